@@ -1,0 +1,1 @@
+"""Replay a recording on the PyTorch model and measure the distances."""

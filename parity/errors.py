@@ -1,0 +1,11 @@
+"""The one error that means "no verdict"."""
+
+
+class CannotCheck(Exception):
+    """There can be no verdict. The message names the cause and what to do about it."""
+
+
+def summary(error: BaseException) -> str:
+    """Someone else's exception as one short line."""
+    text = " ".join(str(error).replace("\x1b[1m", "").replace("\x1b[0m", "").split())
+    return f"{type(error).__name__}: {text[:400]}" if text else type(error).__name__

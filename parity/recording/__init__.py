@@ -1,0 +1,1 @@
+"""What the Keras side did, as plain NumPy arrays and JSON."""

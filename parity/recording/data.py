@@ -1,0 +1,129 @@
+"""The contents of a recording.
+
+Everything here is NumPy arrays and JSON values, so one checking path serves a live
+model, a worker process and a file. Tensors and weights are referred to by position.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import numpy as np
+
+Array = np.ndarray
+
+
+@dataclass
+class Weight:
+    layer: str  # "outer/inner" when nested
+    name: str
+    shape: list[int]
+    dtype: str
+    trainable: bool
+
+    @property
+    def path(self) -> str:
+        return f"{self.layer}/{self.name}"
+
+
+@dataclass
+class Outline:
+    """What is known about the Keras model before any pass is read."""
+
+    name: str
+    seed: int
+    precision: str  # the coarsest floating-point type that it computes in
+    weights: list[Weight]
+    input_names: list[str]
+    inputs_by_name: bool  # the inputs were given as a dict
+    output_names: list[str]
+    outputs_by_name: bool  # the model returns a dict
+    rows: int
+    made_up_inputs: bool
+
+
+@dataclass
+class Step:
+    """One call of a layer, of its fused activation, or of the code between layers."""
+
+    layer: str
+    kind: str  # a stock Keras class, "Activation", "Ops" (raw code) or "Custom" (raw code with a weight)
+    inputs: list[int]
+    outputs: list[int]
+    weights: dict[str, int] = field(default_factory=dict)  # by role: "kernel", "bias", ...
+    settings: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass
+class Draw:
+    """How to make one probe weight again from the seed."""
+
+    style: str
+    scale: float
+
+
+@dataclass
+class Sketch:
+    """A large array in a few numbers: seeded samples, and projections that see every element."""
+
+    samples: Array
+    projections: Array
+
+
+@dataclass
+class Pass:
+    """One call of the model. Without steps it holds only the inputs and outputs."""
+
+    name: str
+    tensors: list[Array]
+    inputs: list[int]
+    outputs: list[int]
+    steps: list[Step] = field(default_factory=list)
+    seed: int = 0
+    draws: list[Draw | None] = field(default_factory=list)  # by weight; None keeps the model's own
+    weight_gradients: list[Sketch | None] = field(default_factory=list)
+    input_gradients: list[Sketch | None] = field(default_factory=list)
+
+
+@dataclass
+class Update:
+    """One optimizer step. The lists are by weight, at the positions that a sketch samples."""
+
+    loss: float
+    rate: float
+    boost: float  # the gradients were multiplied by this, to reach any clipping
+    gradients: list[Array | None]  # without weight penalties
+    weights: list[Array | None]  # after the step
+
+
+@dataclass
+class Training:
+    forward: Pass  # in training mode, with the gradients of the loss without weight penalties
+    targets: list[Array]
+    loss: float  # without weight penalties
+    penalty: float
+    updates: list[Update]
+    settings: dict[str, Any]  # the loss, the optimizer, regularisers and constraints
+
+
+class Recording(Protocol):
+    """The Keras side of a check, produced and read one pass at a time.
+
+    `weights`, where given, stand in for the model's own during the call.
+    A file has no model to put them in, and raises `CannotCheck`.
+    """
+
+    @property
+    def outline(self) -> Outline: ...
+
+    def weight(self, index: int) -> Array:
+        """The model's own value of one weight. Callers do not write to it."""
+
+    def probes(self) -> Iterator[Pass]:
+        """Passes on seeded weights. The first has gradients, and serves for pairing."""
+
+    def runs(self, weights: Sequence[Array] | None = None) -> Iterator[Pass]:
+        """Passes on the user's data: the first batch step by step, the rest end to end."""
+
+    def training(self, weights: Sequence[Array] | None = None) -> Training | None:
+        """A few steps of the compiled model, or None when no targets were given."""

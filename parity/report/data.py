@@ -1,0 +1,92 @@
+"""The result of checking one pair. Every output format renders this one object."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+Verdict = Literal["match", "mismatch", "error"]
+Weights = Literal["keras", "torch", "own"]
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One difference. Notes and waived findings have the same fields."""
+
+    rule: str
+    keras_layer: str | None
+    torch_module: str | None
+    message: str
+    fix: str = ""
+    verified: bool = False  # the fix was tried, and the step then agreed
+    keras_value: str | None = None
+    torch_value: str | None = None
+    measured: str | None = None  # the numbers, kept apart from the inferred cause
+    file: str | None = None  # the user's PyTorch source
+    line: int | None = None
+
+
+@dataclass(frozen=True)
+class Count:
+    trainable: int = 0
+    non_trainable: int = 0
+
+    @property
+    def total(self) -> int:
+        return self.trainable + self.non_trainable
+
+
+@dataclass(frozen=True)
+class Copy:
+    """One line of the mapping."""
+
+    keras_weight: str
+    torch_tensor: str
+    how: str  # "as is", "transposed", ...
+
+
+@dataclass(frozen=True)
+class Layer:
+    """One Keras layer beside its PyTorch counterpart. Either side may be missing."""
+
+    keras_layer: str | None
+    kind: str
+    torch_module: str | None
+    keras_parameters: Count = Count()
+    torch_parameters: Count = Count()
+    mapping: tuple[Copy, ...] = ()
+    error: float | None = None  # largest absolute error; None where it has no value of its own
+    multiple: float | None = None  # worst multiple of the rounding floor, over all passes
+    ok: bool = True
+
+
+@dataclass(frozen=True)
+class Curves:
+    """The loss at each training step."""
+
+    keras: tuple[float, ...]
+    torch: tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class Report:
+    name: str
+    verdict: Verdict
+    weights: Weights = "keras"
+    evidence: str = ""  # whose weights were checked, and on what
+    parameters: dict[str, Count] = field(default_factory=lambda: {"keras": Count(), "torch": Count()})
+    findings: tuple[Finding, ...] = ()  # in data-flow order
+    notes: tuple[Finding, ...] = ()
+    waived: tuple[Finding, ...] = ()
+    layers: tuple[Layer, ...] = ()
+    error: float | None = None  # largest absolute error of the outputs, on the user's weights and data
+    multiple: float | None = None  # worst multiple of the floor, over all steps and passes
+    limit: float | None = None  # the multiple above which a step disagrees
+    training: Curves | None = None
+    reason: str | None = None  # why the verdict is "error"
+
+    @property
+    def ok(self) -> bool:
+        return self.verdict == "match"
+
+    def to_dict(self) -> dict[str, Any]:
+        """The report as JSON values."""
+        return asdict(self, dict_factory=lambda items: {k: list(v) if isinstance(v, tuple) else v for k, v in items})

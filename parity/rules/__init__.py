@@ -1,0 +1,1 @@
+"""Turn measured disagreements into named causes and fixes."""
