@@ -1,0 +1,38 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/installed
+EXAMPLE_PACKAGES := .venv/example-packages
+
+.PHONY: parity test lint bench mnist
+
+parity: $(INSTALLED)
+	@$(BIN)/parity check
+
+test: $(INSTALLED)
+	$(BIN)/pytest
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(INSTALLED)
+	$(BIN)/python -m benchmarks
+
+mnist: $(INSTALLED) $(EXAMPLE_PACKAGES)
+	$(BIN)/python -m examples.copy_trained
+	PYTHONPATH=$(EXAMPLE_PACKAGES) $(BIN)/python -m examples.train_side_by_side
+
+# mlxtend is here for its MNIST file alone. It would bring SciPy, pandas and scikit-learn, all of which Keras
+# imports when it finds them, at a cost to every start.
+$(INSTALLED): requirements.txt pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --requirement requirements.txt
+	$(BIN)/pip install --quiet --no-deps mlxtend==0.25.0 --editable .
+	touch $@
+
+# Keras imports Matplotlib too, so it stays off the default path.
+$(EXAMPLE_PACKAGES): examples/requirements.txt | $(INSTALLED)
+	$(BIN)/pip install --quiet --no-deps --upgrade --target $@ --requirement $<
+	touch $@
