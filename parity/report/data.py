@@ -90,3 +90,14 @@ class Report:
     def to_dict(self) -> dict[str, Any]:
         """The report as JSON values."""
         return asdict(self, dict_factory=lambda items: {k: list(v) if isinstance(v, tuple) else v for k, v in items})
+
+    def __str__(self) -> str:
+        from parity.report import text
+
+        return text.render([self])
+
+    def _repr_html_(self) -> str:
+        """How a notebook shows the report."""
+        from parity.report import html
+
+        return html.fragment([self])

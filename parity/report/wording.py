@@ -1,0 +1,107 @@
+"""The phrases and numbers that every format shares, so that they all say the same thing."""
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from parity.report.data import Finding, Layer, Report
+
+WHOSE = {"keras": "Keras's weights", "torch": "PyTorch's weights", "own": "each side's own weights"}
+
+
+def printable(text: str) -> str:
+    r"""Text on one line, with whatever a terminal would obey, or XML refuse, spelled out.
+
+    >>> print(printable("a\x1b[2J\nb"))
+    a\x1b[2J\nb
+    """
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def printable_lines(text: str) -> str:
+    """Like `printable`, for prose and code that may take several lines."""
+    return "\n".join(map(printable, text.split("\n")))
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def error(value: float | None) -> str:
+    if value is None:
+        return ""
+    return f"{value:.1e}" if value else "0"
+
+
+def multiple(value: float | None) -> str:
+    if value is None:
+        return ""
+    if value < 99.95:
+        return f"{value:.1f}"
+    return f"{value:,.0f}" if value < 1e6 else f"{value:.1e}"
+
+
+def parameters(report: Report, side: str) -> str:
+    return "" if report.verdict == "error" else f"{report.parameters[side].total:,}"
+
+
+def module(name: str | None) -> str:
+    """PyTorch's name for the outermost module is empty."""
+    return "(model)" if name == "" else name or ""
+
+
+def mapping(layer: Layer) -> list[tuple[str, str, str]]:
+    """Each Keras weight, its PyTorch tensor and how it is rearranged, without repeating the layer's own names."""
+    return [
+        (
+            copy.keras_weight.removeprefix(f"{layer.keras_layer}/"),
+            copy.torch_tensor.removeprefix(f"{layer.torch_module}."),
+            "" if copy.how == "as is" else copy.how,
+        )
+        for copy in layer.mapping
+    ]
+
+
+def place(finding: Finding) -> str:
+    """Where a finding is on both sides. Empty for a loss or an optimizer."""
+    sides = (("keras", finding.keras_layer), ("torch", module(finding.torch_module)))
+    return " <-> ".join(f'{side} "{name}"' for side, name in sides if name)
+
+
+def relative(file: str, root: str = ".") -> str:
+    """A path from `root` if it lies below it."""
+    path, base = Path(os.path.realpath(file)), os.path.realpath(root)
+    return path.relative_to(base).as_posix() if path.is_relative_to(base) else file
+
+
+def source(finding: Finding) -> str:
+    if finding.file is None:
+        return ""
+    return relative(finding.file) + (f":{finding.line}" if finding.line else "")
+
+
+def groups(findings: Iterable[Finding]) -> list[list[Finding]]:
+    """Repeats of one cause together, in order of first appearance."""
+    by_cause: dict[tuple[str, str, str, bool], list[Finding]] = {}
+    for finding in findings:
+        by_cause.setdefault((finding.rule, finding.message, finding.fix, finding.verified), []).append(finding)
+    return list(by_cause.values())
+
+
+def evidence(reports: Sequence[Report]) -> str:
+    """Whose weights were checked, and on what."""
+    checked = [report for report in reports if report.verdict != "error"]
+    if not checked:
+        return "Nothing could be checked."
+    if len({report.evidence for report in checked}) == 1:
+        return checked[0].evidence
+    counts = Counter(report.weights for report in checked)
+    whose = " and ".join(f"{plural(count, 'pair')} with {WHOSE[weights]}" for weights, count in counts.items())
+    return f"Checked {whose}, each on its inputs and on seeded probes."
+
+
+def tally(reports: Sequence[Report]) -> str:
+    counts = Counter(report.verdict for report in reports)
+    labels = (("match", "matched"), ("mismatch", "mismatched"), ("error", "could not be checked"))
+    return ", ".join(f"{counts[verdict]} {label}" for verdict, label in labels if counts[verdict])
