@@ -1,0 +1,126 @@
+"""The Keras side of one pair, inside the worker. Each method but `close` is a stream of results."""
+
+from __future__ import annotations
+
+import gc
+import logging
+import math
+import warnings
+from collections.abc import Iterator, Sequence
+from functools import cache
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from parity.errors import CannotCheck
+from parity.pairs.imports import collector_paused, hidden, silenced
+from parity.pairs.pair import Pair
+from parity.pairs.remote import Opening
+from parity.pairs.specs import Code, locate, locate_file
+from parity.pairs.user_code import UserCode
+
+if TYPE_CHECKING:
+    from parity.keras_side.live import LiveRecording
+    from parity.recording.data import Array, Pass, Training
+
+SMALL_MODEL = 16_000_000  # parameters; a second copy of that many weights costs little
+# TensorFlow and Keras import these where they are installed, for features that a check never uses.
+_OPTIONAL = ("scipy", "pandas", "sklearn", "matplotlib", "jax", "IPython", "pydot", "tensorboard")
+
+
+class KerasJob:
+    _live: LiveRecording
+
+    def __init__(self, pair: Pair) -> None:
+        self._pair = pair
+        self._code: UserCode | None = None
+        self.in_step = False  # while this is set, the worker does only what it is asked for
+
+    def opening(self) -> Iterator[Opening]:
+        self.in_step = True  # and it stays so if the model cannot be loaded
+        _import_keras()
+        self._code = UserCode(self._pair.root)
+        self._live, parameters = _load(self._pair, self._code)
+        outline = self._live.outline
+        small = sum(math.prod(weight.shape) for weight in outline.weights) <= SMALL_MODEL
+        # A large model's passes take turns with their replay, so that the two peaks of memory never meet.
+        # Passes on PyTorch's weights cannot be foreseen.
+        self.in_step = not small or self._pair.whose_weights == "torch"
+        yield Opening(outline, parameters, [self._live.weight(i) for i in range(len(outline.weights))] if small else None)
+
+    def weight(self, index: int) -> Iterator[Array]:
+        yield self._live.weight(index)
+
+    def probes(self) -> Iterator[Pass]:
+        yield from self._live.probes()
+
+    def runs(self, weights: Sequence[Array] | None = None) -> Iterator[Pass]:
+        yield from self._live.runs(weights)
+
+    def training(self, weights: Sequence[Array] | None = None) -> Iterator[Training | None]:
+        yield self._live.training(weights)
+
+    def save(self, weights: Sequence[Array], path: Path) -> Iterator[None]:
+        from parity.keras_side import files
+
+        with self._live.holding(weights):
+            files.save(self._live.model, path)
+        yield None
+
+    def close(self) -> None:
+        if self._code is not None:
+            self._code.close()
+        vars(self).pop("_live", None)
+        if self.in_step:
+            gc.collect()  # a model is full of cycles, and the next one may need its memory
+
+
+@cache
+def _import_keras() -> None:
+    if find_spec("tensorflow") is None:
+        raise CannotCheck(
+            "TensorFlow is not installed. Install it to run a Keras model, "
+            "or check against a recording that `parity record` made where it is installed."
+        )
+    with collector_paused(), hidden(_OPTIONAL), silenced():
+        for module in ("tensorflow", "parity.keras_side.files", "parity.keras_side.live"):
+            import_module(module)
+    for library in ("tensorflow", "absl"):
+        logging.getLogger(library).setLevel(logging.ERROR)
+    warnings.filterwarnings("ignore", module=r"(keras|tf_keras|tensorflow)\b")
+
+
+def _load(pair: Pair, code: UserCode) -> tuple[LiveRecording, int | None]:
+    """The pair's model on its data, and a twin's pinned parameter count."""
+    from parity.keras_side import building, files
+    from parity.keras_side.live import LiveRecording
+    from parity.pairs.arrays import read_arrays
+
+    assert pair.keras is not None
+    source = locate(pair.keras, pair.root)
+    weights = locate_file(pair.keras_weights, pair.root) if pair.keras_weights else None
+
+    def from_twin(name: str) -> Code | None:
+        return code.beside(source, name) if pair.twin and isinstance(source, Code) else None
+
+    def data(spec: str | None, name: str) -> Any:
+        found = locate(spec, pair.root) if spec else from_twin(name)
+        if isinstance(found, Code):
+            if (made := code.make(found, is_made=lambda value: False)) is None:
+                raise CannotCheck(f"{found} gave None, not the {name}.")
+            return made
+        return read_arrays(found) if found else None
+
+    building.start_afresh(pair.seed)
+    inputs, targets = data(pair.inputs, "inputs"), data(pair.targets, "targets")
+    if isinstance(source, Code):
+        model = building.as_model(code.make(source, building.is_model), str(source))
+    else:
+        model = files.load_model(source, compiled=targets is not None, weights_follow=weights is not None)
+    if weights is not None:
+        if not model.built:
+            model = LiveRecording(model, inputs, seed=pair.seed).model  # its first call makes the weights
+        files.load_weights(model, weights)
+    pinned = from_twin("PARAMETERS")
+    return LiveRecording(model, inputs, targets=targets, seed=pair.seed), code.get(pinned) if pinned else None

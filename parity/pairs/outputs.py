@@ -1,0 +1,49 @@
+"""The files that a run writes: what a name stands for, and whether it is safe to write there."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from parity.errors import CannotCheck
+from parity.pairs.specs import shown
+from parity.report.data import Weights
+
+TORCH_FORMATS = (".safetensors", ".pt", ".pth")
+KERAS_FORMATS = (".keras", ".weights.h5")
+
+
+def converted_from(path: Path) -> Weights:
+    """Whose weights go into a file of this name."""
+    if path.name.endswith(TORCH_FORMATS):
+        return "keras"
+    if path.name.endswith(KERAS_FORMATS):
+        return "torch"
+    raise CannotCheck(
+        f"The name {path.name} does not say what to write. End it with {', '.join(TORCH_FORMATS)} "
+        f"for PyTorch, or {', '.join(KERAS_FORMATS)} for Keras."
+    )
+
+
+def require_writable(outputs: Sequence[Path], inputs: Iterable[Path]) -> None:
+    """Find out before the work, not after it, that its result has nowhere to go."""
+    existing = [path for path in inputs if path.exists()]
+    for position, output in enumerate(outputs):
+        if not output.parent.is_dir():
+            raise CannotCheck(f"Cannot write {shown(output)}: the folder {shown(output.parent)} does not exist.")
+        if output.exists() and not output.is_file():
+            raise CannotCheck(f"Cannot write {shown(output)}: it exists and is not a regular file.")
+        if output.exists() and any(output.samefile(path) for path in existing):
+            raise CannotCheck(f"{shown(output)} is one of the inputs, and would be overwritten. Choose another name.")
+        if output.resolve() in [earlier.resolve() for earlier in outputs[:position]]:
+            raise CannotCheck(f"{shown(output)} is named for two outputs. Give each its own file.")
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Name the user's file, not a temporary one, when the disk refuses it."""
+    try:
+        yield
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno else str(error)
+        raise CannotCheck(f"Cannot write {shown(path)}: {cause}.") from error

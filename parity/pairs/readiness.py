@@ -1,0 +1,49 @@
+"""Refuse a pair whose mistakes show without loading anything, so that a typo costs no waiting."""
+
+from parity.errors import CannotCheck
+from parity.pairs.pair import Pair
+from parity.pairs.specs import locate, locate_code, shown
+
+
+def require_ready(pair: Pair) -> None:
+    if pair.recorded:
+        _require_recording(pair)
+    else:
+        require_keras(pair)
+    if pair.torch is None:
+        raise CannotCheck(_side_missing(pair, "torch"))
+    locate_code(pair.torch, pair.root)
+    for spec in pair.torch_specs:
+        locate(spec, pair.root)
+
+
+def require_keras(pair: Pair) -> None:
+    if pair.keras is None:
+        raise CannotCheck(_side_missing(pair, "keras"))
+    if pair.keras.lower().endswith(".parity"):
+        raise CannotCheck(f"{pair.keras} is already a recording. Give the Keras model itself.")
+    for spec in pair.keras_specs:
+        locate(spec, pair.root)
+
+
+def _require_recording(pair: Pair) -> None:
+    if pair.recording is None:
+        locate(pair.keras or "", pair.root)
+        if len(pair.keras_specs) > 1:
+            raise CannotCheck(
+                "A recording holds its own Keras weights, inputs and targets. "
+                "To change them, give them to `parity record`."
+            )
+    elif not pair.recording.exists():
+        raise CannotCheck(f"The recording {shown(pair.recording)} is missing. Write it with `pytest --parity-update`.")
+    if pair.whose_weights == "torch":
+        raise CannotCheck("A recording cannot take PyTorch's weights. Give the Keras model itself.")
+
+
+def _side_missing(pair: Pair, side: str) -> str:
+    if pair.twin:
+        return (
+            f"models_{side}/{pair.name}.py is missing. A twin is two files of the same name; "
+            "a file of shared code needs a name that starts with an underscore."
+        )
+    return f"[tool.parity.pairs.{pair.name}] in pyproject.toml has no `{side}` setting."

@@ -1,0 +1,71 @@
+"""A recording whose Keras model lives in the worker process."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from parity.pairs.pair import Pair
+from parity.pairs.worker import Worker
+
+if TYPE_CHECKING:  # NumPy is not imported until the worker is on its way
+    from parity.recording.data import Array, Outline, Pass, Training
+
+
+@dataclass
+class Opening:
+    """The first thing that the worker says about a model."""
+
+    outline: Outline
+    parameters: int | None  # a twin's pinned count
+    weights: list[Array] | None  # None for a large model, whose weights are sent one at a time
+
+
+class RemoteRecording:
+    def __init__(self, worker: Worker, pair: Pair) -> None:
+        """Asks at once for all that a check will read, so that the worker can get on with it."""
+        self._worker = worker
+        self._job = worker.open(pair)
+        self._foreseen = {name: worker.start(self._job, name) for name in ("opening", "probes", "runs", "training")}
+
+    @cached_property
+    def opening(self) -> Opening:
+        (opening,) = self._call("opening")
+        return opening
+
+    @property
+    def outline(self) -> Outline:
+        return self.opening.outline
+
+    def weight(self, index: int) -> Array:
+        if self.opening.weights is not None:
+            return self.opening.weights[index]
+        (weight,) = self._call("weight", index)
+        return weight
+
+    def probes(self) -> Iterator[Pass]:
+        return self._call("probes")
+
+    def runs(self, weights: Sequence[Array] | None = None) -> Iterator[Pass]:
+        return self._call("runs") if weights is None else self._call("runs", list(weights))
+
+    def training(self, weights: Sequence[Array] | None = None) -> Training | None:
+        (training,) = self._call("training") if weights is None else self._call("training", list(weights))
+        return training
+
+    def save(self, weights: Sequence[Array], path: Path) -> None:
+        """Write the Keras model, or its weights file, holding these weights."""
+        (_,) = self._call("save", list(weights), path)
+
+    def close(self) -> None:
+        for stream in self._foreseen.values():
+            self._worker.drop(stream)
+        self._worker.close(self._job)
+
+    def _call(self, method: str, *arguments: Any) -> Iterator[Any]:
+        if method in self._foreseen and not arguments:
+            return self._worker.read(self._foreseen.pop(method))
+        return self._worker.read(self._worker.start(self._job, method, *arguments))

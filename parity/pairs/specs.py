@@ -1,0 +1,84 @@
+r"""Read a SPEC: `file.py:name`, `package.module:name`, or the path of a data file.
+
+Only the last colon can introduce a name, so a drive letter is part of the path.
+
+>>> resolve(r"C:\my models\net.py:build", Path()).name
+'build'
+>>> resolve("zoo.small:Net", Path())
+Code(source='zoo.small', name='Net')
+>>> isinstance(resolve(r"C:\my models\net.keras", Path()), Path)
+True
+"""
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from difflib import get_close_matches
+from pathlib import Path
+
+
+from parity.errors import CannotCheck
+
+
+@dataclass(frozen=True)
+class Code:
+    source: Path | str  # a file, or a module's dotted name
+    name: str
+
+    def __str__(self) -> str:
+        return f"{shown(self.source)}:{self.name}"
+
+
+def resolve(spec: str, root: Path) -> Code | Path:
+    """What the text refers to, whether or not that exists."""
+    source, _, name = spec.rpartition(":")
+    whole = root / os.path.expanduser(spec)
+    if _is_dotted(name) and not os.path.exists(whole):
+        if source.lower().endswith(".py"):
+            return Code(root / os.path.expanduser(source), name)
+        if _is_dotted(source):
+            return Code(source, name)
+    return whole
+
+
+def locate(spec: str, root: Path) -> Code | Path:
+    """Like `resolve`, but a wrong path is refused here, before any framework has been imported."""
+    found = resolve(spec, root)
+    path = found.source if isinstance(found, Code) else found
+    if isinstance(path, Path) and not os.path.exists(path):
+        neighbours = os.listdir(path.parent) if os.path.isdir(path.parent) else []
+        raise CannotCheck(f"{shown(path)} does not exist.{suggestion(path.name, neighbours)}")
+    if isinstance(found, Path) and found.suffix == ".py":
+        raise CannotCheck(f"Say which name in {shown(found)} to use, as in {shown(found)}:build")
+    return found
+
+
+def locate_code(spec: str, root: Path) -> Code:
+    found = locate(spec, root)
+    if isinstance(found, Path):
+        raise CannotCheck(
+            f"{shown(found)} is not code. Give the PyTorch side as file.py:name or package.module:name, "
+            "and a checkpoint with --torch-weights."
+        )
+    return found
+
+
+def locate_file(spec: str, root: Path) -> Path:
+    found = locate(spec, root)
+    if isinstance(found, Code):
+        raise CannotCheck(f"Weights come from a file, but {found} names code.")
+    return found
+
+
+def shown(path: Path | str) -> str:
+    """A path as the user would type it."""
+    return str(path).removeprefix(os.getcwd() + os.sep)
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """A sentence that offers the closest known word, or nothing."""
+    return "".join(f" Did you mean {match!r}?" for match in get_close_matches(word, sorted(known), n=1))
+
+
+def _is_dotted(text: str) -> bool:
+    return all(part.isidentifier() for part in text.split("."))

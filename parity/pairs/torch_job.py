@@ -1,0 +1,79 @@
+"""The PyTorch side of one pair: build the user's model, and compare it with a recording."""
+
+import os
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any
+
+from parity.checks.engine import Options, Outcome, compare
+from parity.errors import CannotCheck
+from parity.pairs.pair import Pair
+from parity.pairs.specs import Code, locate_code, locate_file
+from parity.pairs.user_code import UserCode, required_arguments
+from parity.recording.data import Recording
+from parity.torch_side import building, files
+
+
+class TorchJob:
+    def __init__(self, pair: Pair, scope: ExitStack) -> None:
+        """Builds the model. The seed and the import path stay set until `scope` is closed."""
+        assert pair.torch is not None
+        self._pair, self._scope = pair, scope
+        self._source = locate_code(pair.torch, pair.root)
+        scope.enter_context(building.seeded(pair.seed))
+        self._code = scope.enter_context(UserCode(pair.root))
+        self._model = building.as_model(self._code.make(self._source, building.is_model), str(self._source))
+        if pair.torch_weights:
+            files.load_weights(self._model, locate_file(pair.torch_weights, pair.root))
+        self._loss, self._optimizer = self._training()
+
+    def share_cores(self) -> None:
+        """Leave half of the cores to a worker that is running at the same time."""
+        if "OMP_NUM_THREADS" not in os.environ:
+            self._scope.enter_context(building.half_the_threads())
+
+    def compare(self, recording: Recording, parameters: int | None, progress: Callable[[str], None]) -> Outcome:
+        pair = self._pair
+        options = Options(
+            weights=pair.whose_weights,
+            torch_loss=self._loss,
+            torch_optimizer=self._optimizer,
+            torch_logits=pair.torch_logits,
+            mapping=dict(pair.mapping) or None,
+            ignore=pair.ignore,
+            name=pair.name,
+            parameters=parameters,
+        )
+        return compare(recording, self._model, options, progress)
+
+    def _training(self) -> tuple[Any, Any]:
+        pair = self._pair
+        loss, optimizer = self._named(pair.torch_loss, "loss"), self._named(pair.torch_optimizer, "optimizer")
+        if loss is None and optimizer is None and (pair.targets is None or pair.recorded):
+            return None, None
+        if loss is None or optimizer is None:
+            missing = [name for name, given in (("loss", loss), ("optimizer", optimizer)) if given is None]
+            wanted = [f"{name}() in the PyTorch file" if pair.twin else f"--torch-{name}" for name in missing]
+            raise CannotCheck(f"The training check also needs {' and '.join(wanted)}.")
+        return _callable(self._code.make(loss, _is_loss), loss), _callable(self._code.get(optimizer), optimizer)
+
+    def _named(self, spec: str | None, name_in_twin: str) -> Code | None:
+        if spec:
+            return locate_code(spec, self._pair.root)
+        return self._code.beside(self._source, name_in_twin) if self._pair.twin else None
+
+
+def _is_loss(value: Any) -> bool:
+    """A loss takes an output and a target. What takes nothing makes one."""
+    if isinstance(value, type) or not callable(value):
+        return False
+    return building.is_model(value) or bool(required_arguments(value))
+
+
+def _callable(value: Any, code: Code) -> Any:
+    if not callable(value):
+        raise CannotCheck(
+            f"{code} gave {type(value).__name__}, which cannot be called. "
+            "A loss is (output, target) -> scalar, and an optimizer is (parameters) -> Optimizer."
+        )
+    return value

@@ -1,0 +1,143 @@
+"""Import the code that SPECs name, the way Python would run it, and say where it failed."""
+
+import importlib
+import inspect
+import os
+import sys
+import sysconfig
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from importlib.machinery import PathFinder
+from importlib.util import module_from_spec, spec_from_file_location
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from parity.errors import CannotCheck, summary
+from parity.pairs.specs import Code, shown, suggestion
+
+_PACKAGE = Path(__file__).parents[1]
+_LIBRARIES = [Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "platlib")]
+_folders_used: set[Path] = set()
+
+
+class UserCode(ExitStack):
+    """One pair's code. Each file runs once for the pair, and its folder is importable until this is closed."""
+
+    def __init__(self, root: Path) -> None:
+        super().__init__()
+        self._modules: dict[Path | str, ModuleType] = {}
+        self._search(root)
+
+    def get(self, code: Code) -> Any:
+        value: Any = self._module(code.source)
+        for name in code.name.split("."):
+            if not hasattr(value, name):
+                public = [each for each in dir(value) if not each.startswith("_")]
+                raise CannotCheck(f"{shown(code.source)} has no {code.name!r}.{suggestion(name, public)}")
+            value = getattr(value, name)
+        return value
+
+    def beside(self, code: Code, name: str) -> Code | None:
+        """Another name in the same file, if it is there."""
+        return Code(code.source, name) if hasattr(self._module(code.source), name) else None
+
+    def make(self, code: Code, is_made: Callable[[Any], bool]) -> Any:
+        """The named object, or what it returns if it is a class or function that makes one."""
+        value = self.get(code)
+        if is_made(value) or not callable(value):
+            if isinstance(code.source, str):
+                # Weights may be loaded into this very object, so the next pair must get its own.
+                self.callback(sys.modules.pop, code.source, None)
+            return value
+        if needed := required_arguments(value):
+            raise CannotCheck(
+                f"{code} needs arguments ({', '.join(needed)}). Name a function that takes none and calls it."
+            )
+        with blaming(str(code)):
+            return value()
+
+    def _module(self, source: Path | str) -> ModuleType:
+        if source not in self._modules:
+            arguments, sys.argv = sys.argv, [str(source)]  # a script that parses its arguments must not see ours
+            try:
+                with blaming(f"Importing {shown(source)}"):
+                    loaded = self._run(source) if isinstance(source, Path) else importlib.import_module(source)
+            finally:
+                sys.argv = arguments
+            self._modules[source] = loaded
+        return self._modules[source]
+
+    def _run(self, file: Path) -> ModuleType:
+        file = Path(os.path.abspath(file))
+        top, name = file.parent, file.stem.replace(".", "_")
+        while (top / "__init__.py").is_file() and top != top.parent:  # inside a package, relative imports work
+            top, name = top.parent, f"{top.name}.{name}"
+        self._search(top)
+        self._search(file.parent)
+        while name in sys.modules:
+            name += "_"
+        spec = spec_from_file_location(name, file.with_suffix(".py"))
+        assert spec is not None  # it is None only for other suffixes
+        module = sys.modules[name] = module_from_spec(spec)
+        self.callback(sys.modules.pop, name, None)
+        # Cached bytecode would miss an edit that keeps the file's size and second, such as 1e-5 to 1e-3.
+        exec(compile(file.read_bytes(), file, "exec", dont_inherit=True), vars(module))
+        return module
+
+    def _search(self, folder: Path) -> None:
+        importlib.invalidate_caches()
+        _forget_namesakes(folder)
+        sys.path.insert(0, str(folder))
+        self.callback(_stop_searching, str(folder))
+
+
+def _stop_searching(folder: str) -> None:
+    if folder in sys.path:  # the user's code may have rewritten the path
+        sys.path.remove(folder)
+
+
+def _forget_namesakes(folder: Path) -> None:
+    """Two pairs may each have their own `layers.py`. Keep an earlier pair's from standing in for this one's."""
+    others = [str(each) for each in _folders_used - {folder}]
+    _folders_used.add(folder)
+    for name in {entry.removesuffix(".py") for entry in os.listdir(folder)} & sys.modules.keys():
+        loaded = getattr(sys.modules[name], "__spec__", None)
+        if loaded and any(_same_place(loaded, PathFinder.find_spec(name, [other])) for other in others):
+            for key in [key for key in sys.modules if key.partition(".")[0] == name]:
+                del sys.modules[key]
+
+
+def _same_place(loaded: Any, found: Any) -> bool:
+    return found is not None and found.origin == loaded.origin and found.origin != str(_PACKAGE / "__init__.py")
+
+
+def required_arguments(function: Callable[..., Any]) -> list[str]:
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except ValueError:  # a built-in that does not say
+        return []
+    return [p.name for p in parameters if p.default is p.empty and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+
+
+@contextmanager
+def blaming(action: str) -> Iterator[None]:
+    """Turn whatever goes wrong inside, `sys.exit` included, into a short message with the user's line."""
+    try:
+        yield
+    except (CannotCheck, KeyboardInterrupt):
+        raise
+    except BaseException as error:
+        if os.environ.get("PARITY_TRACEBACK"):
+            traceback.print_exc()
+        what = f"called sys.exit({error.code!r})" if isinstance(error, SystemExit) else f"raised {summary(error)}"
+        raise CannotCheck(f"{action} {what}{_users_line(error)}") from error
+
+
+def _users_line(error: BaseException) -> str:
+    for frame in reversed(traceback.extract_tb(error.__traceback__)):
+        file = Path(frame.filename)
+        if file.is_file() and not any(file.is_relative_to(folder) for folder in (_PACKAGE, *_LIBRARIES)):
+            return f" ({shown(file)}, line {frame.lineno})"
+    return ""

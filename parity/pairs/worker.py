@@ -1,0 +1,125 @@
+"""Start, talk to and stop the process that runs Keras. `serve.py` is its other end.
+
+Work is asked for as numbered streams, each the results of one method of one job.
+The worker may fill streams before they are read, so results are sorted here as they arrive.
+"""
+
+import os
+import pickle
+import signal
+import subprocess
+import sys
+from collections import deque
+from collections.abc import Generator
+from contextlib import suppress
+from itertools import count
+from typing import Any
+
+from parity.errors import CannotCheck
+from parity.pairs.pair import Pair
+
+_START = "import sys; sys.path[:] = sys.argv[1:]; from parity.pairs.serve import main; main()"
+_SECONDS_TO_EXIT = 2
+_DEFAULTS = {
+    "TF_CPP_MIN_LOG_LEVEL": "3",
+    "TF_NUM_INTEROP_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    "OMP_WAIT_POLICY": "PASSIVE",  # idle threads that spin take the cores that PyTorch needs
+}
+_FIXED = {
+    "KERAS_BACKEND": "tensorflow",
+    "CUDA_VISIBLE_DEVICES": "-1",  # the GPU is PyTorch's, and TensorFlow would take all of its memory
+}
+
+
+class Worker:
+    def __init__(self) -> None:
+        self._process = subprocess.Popen(
+            [sys.executable, "-c", _START, *sys.path],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env=_DEFAULTS | dict(os.environ) | _FIXED,
+            start_new_session=True,  # Ctrl-C is ours to handle, and whatever the model starts can be ended with it
+        )
+        assert self._process.stdin and self._process.stdout
+        self._requests, self._results = self._process.stdin, self._process.stdout
+        self._numbers = count()
+        self._arrived: dict[int, deque[tuple[str, Any]]] = {}
+        self.died = False
+
+    def open(self, pair: Pair) -> int:
+        """Queue a job for the Keras side of a pair."""
+        job = next(self._numbers)
+        self._send("open", job, pair)
+        return job
+
+    def close(self, job: int) -> None:
+        self._send("close", job)
+
+    def start(self, job: int, method: str, *arguments: Any) -> int:
+        stream = next(self._numbers)
+        self._arrived[stream] = deque()
+        self._send("start", stream, job, method, arguments)
+        return stream
+
+    def read(self, stream: int) -> Generator[Any, None, None]:
+        try:
+            while True:
+                self._send("take", stream)
+                kind, value = self._next(stream)
+                if kind == "end":
+                    return
+                if kind == "error":
+                    raise CannotCheck(value)
+                yield value
+                del value  # a pass can be large, so it is not kept while the next is made
+        finally:
+            self.drop(stream)
+
+    def drop(self, stream: int) -> None:
+        if self._arrived.pop(stream, None) is not None:
+            self._send("drop", stream)
+
+    def stop(self) -> None:
+        """End the process and all that it started. It ends itself when its requests do, even if we are killed."""
+        if self._results.closed:
+            return
+        try:
+            with suppress(OSError):
+                self._requests.close()
+            with suppress(subprocess.TimeoutExpired):
+                self._process.wait(_SECONDS_TO_EXIT)
+        finally:
+            with suppress(ProcessLookupError, PermissionError):
+                if sys.platform != "win32":
+                    os.killpg(self._process.pid, signal.SIGKILL)
+            self._process.kill()
+            self._process.wait()
+            self._results.close()
+
+    def _send(self, *request: Any) -> None:
+        if not self._requests.closed:
+            with suppress(OSError):  # if it has died, the next read finds out how
+                pickle.dump(request, self._requests, protocol=5)
+                self._requests.flush()
+
+    def _next(self, stream: int) -> tuple[str, Any]:
+        while not self._arrived[stream]:
+            if self.died:
+                raise CannotCheck(_cause_of_death(self._process.returncode))
+            try:
+                number, kind, value = pickle.load(self._results)
+            except (EOFError, pickle.UnpicklingError):
+                self.died = True
+                self.stop()
+            else:
+                if number in self._arrived:
+                    self._arrived[number].append((kind, value))
+        return self._arrived[stream].popleft()
+
+
+def _cause_of_death(status: int) -> str:
+    if status >= 0:
+        return f"The worker process that runs Keras died with exit status {status}."
+    hint = " The usual cause is running out of memory." if -status == signal.SIGKILL else ""
+    return f"The worker process that runs Keras died of signal {-status} ({signal.strsignal(-status)}).{hint}"
