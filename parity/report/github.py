@@ -61,7 +61,9 @@ def summary(reports: Sequence[Report]) -> str:
 def _row(tag: str, cells: Sequence[str]) -> str:
     sides = ("left" if side == "l" else "right" for side in text.PAIR_COLUMNS.values())
     pairs = zip(sides, cells, strict=True)
-    return "<tr>" + "".join(f'<{tag} align="{side}">{escape(printable(cell))}</{tag}>' for side, cell in pairs) + "</tr>"
+    return (
+        "<tr>" + "".join(f'<{tag} align="{side}">{escape(printable(cell))}</{tag}>' for side, cell in pairs) + "</tr>"
+    )
 
 
 def _error(message: str, **properties: str | int | None) -> str:

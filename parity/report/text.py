@@ -49,12 +49,18 @@ def render(reports: Sequence[Report]) -> str:
     return _inert("\n\n".join(filter(None, blocks)))
 
 
+def headline(report: Report) -> str:
+    """The first finding on one line."""
+    first = report.findings[0]
+    return printable(" at ".join(filter(None, [first.rule, wording.source(first) or wording.place(first)])))
+
+
 def details(report: Report) -> str:
     """Why there is no verdict, or the findings, then what was waived and the notes."""
     blocks = [_labelled("could not check", report.reason)] if report.reason else []
     blocks += map(describe, wording.groups(report.findings))
     blocks.append("\n".join([*_asides("waived", report.waived), *_asides("note", report.notes)]))
-    return "\n\n".join(filter(None, blocks))
+    return _inert("\n\n".join(filter(None, blocks)))
 
 
 def describe(group: Sequence[Finding]) -> str:

@@ -1,0 +1,144 @@
+"""A JSON text and its arrays in one safetensors file, in which any damage shows.
+
+Each array is named by a hash of its type, shape and bytes, so equal arrays are stored once
+and every name is a checksum. One more array holds the hash of the text.
+"""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save_file
+
+from parity.errors import CannotCheck
+from parity.recording.data import Array
+
+MAX_BYTES = 16 * 2**30
+MAX_HEADER_BYTES = 100_000_000  # what safetensors reads
+KEY = "parity"  # the only one: safetensors writes several in no fixed order
+CHECKSUM = "sha256"
+DTYPES = {"bool", "float16", "float32", "float64", "complex64"} | {
+    f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
+}
+
+
+def check_size(size: int, what: str) -> None:
+    if size > MAX_BYTES:
+        raise CannotCheck(
+            f"{what} is over the limit of {MAX_BYTES / 2**30:g} GiB for a recording;"
+            " record fewer rows, or check the live model"
+        )
+
+
+class Writer:
+    """Gathers arrays in a scratch file, because safetensors takes them all at once and they may not fit in memory."""
+
+    def __init__(self, scratch: IO[bytes]) -> None:
+        self._scratch = scratch
+        self._places: dict[str, tuple[tuple[int, ...], np.dtype, int]] = {}
+        scratch.write(b"\0")  # an empty file cannot be mapped
+
+    def store(self, array: Array) -> str:
+        if array.dtype.name not in DTYPES:
+            raise CannotCheck(f"a recording cannot hold arrays of type {array.dtype.name}; check the live model")
+        check_size(array.nbytes, f"an array of shape {array.shape}")
+        array = np.asarray(array, array.dtype.newbyteorder("<"), order="C")
+        name = _name(array)
+        if name not in self._places:
+            check_size(self._scratch.tell() + array.nbytes, "what was recorded")
+            self._places[name] = (array.shape, array.dtype, self._scratch.tell())
+            self._scratch.write(_bytes(array))
+        return name
+
+    def save(self, text: str, path: Path) -> None:
+        self._scratch.flush()
+        data = np.memmap(self._scratch, mode="r")
+        arrays: dict[str, Array] = {
+            name: np.ndarray(shape, dtype, data, offset) for name, (shape, dtype, offset) in self._places.items()
+        }
+        arrays[CHECKSUM] = _checksum(text)
+        try:
+            save_file(arrays, path, {KEY: text})
+        except SafetensorError as error:
+            raise OSError(str(error)) from error
+
+
+class Reader:
+    """Raises `ValueError` for damage, and `CannotCheck` for a file that is something else."""
+
+    def __init__(self, path: Path) -> None:
+        _check_frame(path)
+        try:
+            # Not mapped: pages that were read would count as memory in use until the file is closed.
+            self._file = safe_open(path, "numpy", backend="pread")
+        except SafetensorError as error:
+            raise ValueError(f"its header is not valid ({error})") from error
+        metadata = self._file.metadata() or {}
+        if KEY not in metadata:
+            raise CannotCheck(f"{path} is a safetensors file, but not a recording; `parity record` writes one")
+        self.text: str = metadata[KEY]
+
+    def load(self, name: str) -> Array:
+        try:
+            return self._file.get_tensor(name)
+        except (SafetensorError, TypeError, AttributeError) as error:  # the last two: a type that NumPy lacks
+            raise ValueError(f"array {name!r} cannot be read ({error})") from error
+
+    def verify(self) -> dict[str, Array]:
+        """Check every byte, one array at a time. Returns stand-ins that have the arrays' shapes and take no memory."""
+        if self.load(CHECKSUM).tobytes() != _checksum(self.text).tobytes():
+            raise ValueError("its description does not match its checksum")
+        stand_ins = {}
+        for name in sorted(set(self._file.keys()) - {CHECKSUM}):
+            array = self.load(name)
+            if _name(array) != name:
+                raise ValueError(f"an array of shape {array.shape} does not match its checksum")
+            stand_ins[name] = np.broadcast_to(np.zeros((), array.dtype), array.shape)
+        return stand_ins
+
+
+def _check_frame(path: Path) -> None:
+    """Name the usual accidents, which safetensors reports only as a bad header."""
+    size = path.stat().st_size
+    check_size(size, str(path))
+    with path.open("rb") as file:
+        start = file.read(64)
+        if start.startswith(b"version https://git-lfs"):
+            raise CannotCheck(f"{path} is a Git LFS pointer, not the recording itself; run `git lfs pull`")
+        if size == 0:
+            raise ValueError("it is empty")
+        header_size = int.from_bytes(start[:8], "little")
+        if b'{"' not in start[7:12]:  # converted line endings can move the header by a byte or two
+            raise CannotCheck(f"{path} is not a recording, or its start is damaged; `parity record` writes one")
+        if header_size > MAX_HEADER_BYTES:
+            raise ValueError("the length of its header is wrong")
+        if 8 + header_size > size:
+            raise ValueError("it ends inside its header, so it was cut short")
+        file.seek(8)
+        header = file.read(header_size)
+    try:
+        ends = [entry["data_offsets"][1] for name, entry in json.loads(header).items() if name != "__metadata__"]
+        excess = size - (8 + header_size + max(ends, default=0))
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        raise ValueError("its header is not valid") from error
+    if excess > 0:
+        raise ValueError(f"it is {excess:,} bytes too long, as when git converts line endings")
+    if excess < 0:
+        raise ValueError(f"it is {-excess:,} bytes too short: it was cut short, or git converted line endings")
+
+
+def _bytes(array: Array) -> memoryview:
+    return array.reshape(-1).view(np.uint8).data
+
+
+def _name(array: Array) -> str:
+    digest = hashlib.sha256(f"{array.dtype.name}{array.shape}".encode())
+    digest.update(_bytes(array))
+    return digest.hexdigest()[:24]
+
+
+def _checksum(text: str) -> Array:
+    return np.frombuffer(hashlib.sha256(text.encode()).digest(), np.uint8)

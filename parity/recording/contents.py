@@ -1,0 +1,99 @@
+"""A whole recording as JSON values, with each array replaced by a reference.
+
+The dataclasses in `data.py` are the schema: both directions follow their type hints.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import msgspec
+import numpy as np
+
+from parity.recording.data import Array, Outline, Pass, Recording, Training
+
+T = TypeVar("T")
+
+REFERENCE = "$array"
+
+
+@dataclass
+class Contents:
+    outline: Outline
+    weights: list[Array]
+    probes: list[Pass]
+    runs: list[Pass]
+    training: Training | None
+
+
+def encode(recording: Recording, store: Callable[[Array], str]) -> dict[str, Any]:
+    """The fields of `Contents`, one pass at a time. `store` takes each array and names it."""
+
+    def leaf(value: object) -> object:
+        if isinstance(value, np.ndarray):
+            return {REFERENCE: store(value)}
+        if isinstance(value, np.generic):
+            return value.item()
+        raise TypeError(f"a recording holds arrays and JSON values, not {type(value).__name__}")
+
+    def plain(value: object) -> Any:
+        return msgspec.to_builtins(value, enc_hook=leaf)
+
+    return {
+        "outline": plain(recording.outline),
+        "weights": [plain(recording.weight(index)) for index in range(len(recording.outline.weights))],
+        "probes": list(map(plain, recording.probes())),
+        "runs": list(map(plain, recording.runs())),
+        "training": plain(recording.training()),
+    }
+
+
+def decode(tree: Any, kind: type[T], load: Callable[[str], Array]) -> T:
+    """Part of what `encode` gave, as a `kind`. Raises `ValueError` if it is not one."""
+
+    def resolve(value: Any) -> Any:
+        if isinstance(value, list):
+            return list(map(resolve, value))
+        if not isinstance(value, dict):
+            return value
+        if REFERENCE in value:
+            return load(str(value[REFERENCE]))
+        return {key: resolve(item) for key, item in value.items()}
+
+    try:
+        return msgspec.convert(resolve(tree), kind)
+    except msgspec.ValidationError as error:
+        raise ValueError(str(error)) from error
+
+
+def validate(contents: Contents) -> None:
+    """Check what types cannot say: that every position points at something. Raises `ValueError`."""
+    weights = contents.outline.weights
+    if [list(array.shape) for array in contents.weights] != [weight.shape for weight in weights]:
+        raise ValueError("its weights do not have the shapes in its outline")
+    if not contents.probes or not contents.runs:
+        raise ValueError("it lacks the probes or the passes on the inputs")
+    training = contents.training
+    for one in [*contents.probes, *contents.runs, *([training.forward] if training else [])]:
+        what = f"pass {one.name!r}"
+        _within(one.inputs + one.outputs, len(one.tensors), f"{what} refers to tensor")
+        for step in one.steps:
+            _within(step.inputs + step.outputs, len(one.tensors), f"layer {step.layer!r} in {what} refers to tensor")
+            _within(step.weights.values(), len(weights), f"layer {step.layer!r} in {what} refers to weight")
+        _one_each(one.draws, weights, f"draws in {what}")
+        _one_each(one.weight_gradients, weights, f"weight gradients in {what}")
+        _one_each(one.input_gradients, one.inputs, f"input gradients in {what}")
+    for update in training.updates if training else []:
+        _one_each(update.gradients, weights, "gradients in a training step")
+        _one_each(update.weights, weights, "weights in a training step")
+
+
+def _within(positions: Iterable[int], count: int, what: str) -> None:
+    for position in positions:
+        if not 0 <= position < count:
+            raise ValueError(f"{what} {position} of {count}")
+
+
+def _one_each(values: list[Any], owners: list[Any], what: str) -> None:
+    if values and len(values) != len(owners):
+        raise ValueError(f"there are {len(values)} {what}, not {len(owners)}")

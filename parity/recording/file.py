@@ -1,0 +1,111 @@
+"""Save a recording to a file, and read it back with no framework.
+
+The same recording gives the same bytes. Opening a file checks all of it; after
+that, arrays are read when their pass is asked for.
+"""
+
+import json
+import math
+import os
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from parity.atomic import atomic_path
+from parity.errors import CannotCheck
+from parity.recording.container import Reader, Writer, check_size
+from parity.recording.contents import Contents, decode, encode, validate
+from parity.recording.data import Array, Outline, Pass, Recording, Training
+
+T = TypeVar("T")
+
+VERSION = 1
+
+
+def write(recording: Recording, path: str | os.PathLike[str]) -> None:
+    """Write all of `recording`, or leave `path` as it was."""
+    values = sum(math.prod(weight.shape) for weight in recording.outline.weights)
+    check_size(2 * values, f"a model of {values:,} parameters")  # at half precision, the least that it can take
+    with atomic_path(path) as temporary, tempfile.TemporaryFile(dir=temporary.parent) as scratch:
+        writer = Writer(scratch)
+        tree = {"version": VERSION, **encode(recording, writer.store)}
+        writer.save(json.dumps(tree, separators=(",", ":")), temporary)
+        # People delete their Keras code once they have this file, so prove now that it can be read.
+        try:
+            _open(temporary)
+        except ValueError as error:
+            raise CannotCheck(f"cannot write {path}: it would not be a valid recording, since {error}") from error
+
+
+def read(path: str | os.PathLike[str]) -> Recording:
+    """Open a recording, or raise `CannotCheck` with what is wrong with the file."""
+    with _refusing(Path(path)):
+        return _open(Path(path))
+
+
+class FileRecording:
+    def __init__(self, path: Path, reader: Reader, tree: dict[str, Any], outline: Outline) -> None:
+        self._path, self._reader, self._tree = path, reader, tree
+        self.outline = outline
+
+    def weight(self, index: int) -> Array:
+        return self._decode(self._tree["weights"][index], np.ndarray)
+
+    def probes(self) -> Iterator[Pass]:
+        return (self._decode(tree, Pass) for tree in self._tree["probes"])
+
+    def runs(self, weights: Sequence[Array] | None = None) -> Iterator[Pass]:
+        self._refuse(weights)
+        return (self._decode(tree, Pass) for tree in self._tree["runs"])
+
+    def training(self, weights: Sequence[Array] | None = None) -> Training | None:
+        self._refuse(weights)
+        return None if self._tree["training"] is None else self._decode(self._tree["training"], Training)
+
+    def _decode(self, tree: Any, kind: type[T]) -> T:
+        with _refusing(self._path):
+            return decode(tree, kind, self._reader.load)
+
+    def _refuse(self, weights: Sequence[Array] | None) -> None:
+        if weights is not None:
+            raise CannotCheck(
+                f"{self._path} is a recording, so PyTorch's weights cannot be run on its Keras side;"
+                ' use weights "keras" or "own", or check the live Keras model'
+            )
+
+
+def _open(path: Path) -> FileRecording:
+    reader = Reader(path)
+    tree = json.loads(reader.text)
+    version = tree.get("version") if isinstance(tree, dict) else None
+    if not isinstance(version, int) or version < 1:
+        raise ValueError("it has no format version")
+    if version > VERSION:
+        raise CannotCheck(
+            f"{path} has the newer recording format {version}, and this release reads up to format {VERSION};"
+            " upgrade keras-torch-parity"
+        )
+    stand_ins = reader.verify()
+    try:
+        contents = decode(tree, Contents, stand_ins.__getitem__)
+    except KeyError as error:
+        raise ValueError(f"array {error} is missing") from error
+    validate(contents)
+    return FileRecording(path, reader, tree, contents.outline)
+
+
+@contextmanager
+def _refusing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise CannotCheck(f"cannot read {path}: {error.strerror or error}") from error
+    except (ValueError, RecursionError) as error:
+        raise CannotCheck(
+            f"{path} is damaged: {error}. Restore it or record it again;"
+            " the line `*.parity binary` in .gitattributes keeps git from changing it"
+        ) from error
