@@ -47,7 +47,9 @@ class KerasJob:
         # A large model's passes take turns with their replay, so that the two peaks of memory never meet.
         # Passes on PyTorch's weights cannot be foreseen.
         self.in_step = not small or self._pair.whose_weights == "torch"
-        yield Opening(outline, parameters, [self._live.weight(i) for i in range(len(outline.weights))] if small else None)
+        yield Opening(
+            outline, parameters, [self._live.weight(i) for i in range(len(outline.weights))] if small else None
+        )
 
     def weight(self, index: int) -> Iterator[Array]:
         yield self._live.weight(index)
@@ -115,7 +117,7 @@ def _load(pair: Pair, code: UserCode) -> tuple[LiveRecording, int | None]:
     building.start_afresh(pair.seed)
     inputs, targets = data(pair.inputs, "inputs"), data(pair.targets, "targets")
     if isinstance(source, Code):
-        model = building.as_model(code.make(source, building.is_model), str(source))
+        model = building.as_model(code.make_model(source, building.is_model), str(source))
     else:
         model = files.load_model(source, compiled=targets is not None, weights_follow=weights is not None)
     if weights is not None:

@@ -1,8 +1,6 @@
 """The files that a run writes: what a name stands for, and whether it is safe to write there."""
 
-import os
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from parity.errors import CannotCheck
@@ -37,13 +35,3 @@ def require_writable(outputs: Sequence[Path], inputs: Iterable[Path]) -> None:
             raise CannotCheck(f"{shown(output)} is one of the inputs, and would be overwritten. Choose another name.")
         if output.resolve() in [earlier.resolve() for earlier in outputs[:position]]:
             raise CannotCheck(f"{shown(output)} is named for two outputs. Give each its own file.")
-
-
-@contextmanager
-def writing(path: Path) -> Iterator[None]:
-    """Name the user's file, not a temporary one, when the disk refuses it."""
-    try:
-        yield
-    except OSError as error:
-        cause = os.strerror(error.errno) if error.errno else str(error)
-        raise CannotCheck(f"Cannot write {shown(path)}: {cause}.") from error

@@ -11,9 +11,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from parity.atomic import atomic_path
 from parity.errors import CannotCheck
 from parity.pairs.imports import collector_paused
-from parity.pairs.outputs import converted_from, writing
+from parity.pairs.outputs import converted_from
 from parity.pairs.pair import Pair
 from parity.pairs.readiness import require_keras, require_ready
 from parity.pairs.remote import RemoteRecording
@@ -69,8 +70,7 @@ class Runner:
             self._progress(f"{pair.name}: recording")
             from parity.recording.file import write
 
-            with writing(path):
-                write(recording, path)
+            write(recording, path)
 
     def _judge(self, pair: Pair, output: Path | None = None) -> Report:
         try:
@@ -144,10 +144,9 @@ def _read(pair: Pair) -> Recording:
 
 
 def _write_weights(outcome: Outcome, remote: RemoteRecording | None, path: Path) -> None:
-    from parity.atomic import atomic_path
     from parity.torch_side.files import save_weights
 
-    with writing(path), atomic_path(path) as temporary:
+    with atomic_path(path) as temporary:
         if remote and converted_from(path) == "torch":
             remote.save(outcome.keras_weights(), temporary.absolute())
         else:

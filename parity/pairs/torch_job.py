@@ -22,7 +22,7 @@ class TorchJob:
         self._source = locate_code(pair.torch, pair.root)
         scope.enter_context(building.seeded(pair.seed))
         self._code = scope.enter_context(UserCode(pair.root))
-        self._model = building.as_model(self._code.make(self._source, building.is_model), str(self._source))
+        self._model = building.as_model(self._code.make_model(self._source, building.is_model), str(self._source))
         if pair.torch_weights:
             files.load_weights(self._model, locate_file(pair.torch_weights, pair.root))
         self._loss, self._optimizer = self._training()

@@ -47,9 +47,6 @@ class UserCode(ExitStack):
         """The named object, or what it returns if it is a class or function that makes one."""
         value = self.get(code)
         if is_made(value) or not callable(value):
-            if isinstance(code.source, str):
-                # Weights may be loaded into this very object, so the next pair must get its own.
-                self.callback(sys.modules.pop, code.source, None)
             return value
         if needed := required_arguments(value):
             raise CannotCheck(
@@ -57,6 +54,12 @@ class UserCode(ExitStack):
             )
         with blaming(str(code)):
             return value()
+
+    def make_model(self, code: Code, is_model: Callable[[Any], bool]) -> Any:
+        model = self.make(code, is_model)
+        if isinstance(code.source, str) and model is self.get(code):
+            sys.modules.pop(code.source, None)  # weights may be loaded into it, so the next pair must get its own
+        return model
 
     def _module(self, source: Path | str) -> ModuleType:
         if source not in self._modules:

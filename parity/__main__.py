@@ -1,0 +1,6 @@
+"""`python -m parity`."""
+
+from parity.command.main import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,105 @@
+"""What each subcommand does. Each writes its result to `out` and returns the exit status."""
+
+import sys
+from argparse import Namespace
+from collections.abc import Sequence
+from importlib import import_module
+from pathlib import Path
+from typing import TextIO
+
+from parity.atomic import atomic_path
+from parity.command.explain import explain
+from parity.command.progress import progress
+from parity.command.selection import select
+from parity.errors import CannotCheck
+from parity.pairs.outputs import converted_from, require_writable
+from parity.pairs.pair import Pair
+from parity.pairs.runner import Runner
+from parity.report.data import Report
+
+FORMATS = ("json", "junit", "html")
+STATUS = {"match": 0, "mismatch": 1, "error": 2}
+
+
+def perform(arguments: Namespace, out: TextIO) -> int:
+    if arguments.command == "explain":
+        print(explain(arguments.rule), file=out)
+        return 0
+    return {"check": _check, "convert": _convert, "record": _record}[arguments.command](arguments, out)
+
+
+def _check(arguments: Namespace, out: TextIO) -> int:
+    pairs = select(arguments)
+    _require_outputs(arguments, pairs)
+    with progress() as show, Runner(show) as runner:
+        reports = runner.check_all(pairs)
+    return _publish(reports, arguments, out)
+
+
+def _convert(arguments: Namespace, out: TextIO) -> int:
+    (pair,), output = select(arguments), arguments.output
+    direction = converted_from(output)
+    if getattr(arguments, "weights", direction) != direction:
+        raise CannotCheck(f"Writing {output.name} means --weights {direction}, not --weights {arguments.weights}.")
+    if direction == "keras" and "torch_weights" in arguments and "weights" not in arguments:
+        raise CannotCheck(
+            f"{output.name} would get Keras's weights, not those of {arguments.torch_weights}. To convert that "
+            "checkpoint, write a .keras or .weights.h5 file. To replace its weights, add --weights keras."
+        )
+    _require_outputs(arguments, [pair])
+    with progress() as show, Runner(show) as runner:
+        report = runner.convert(pair, output)
+    status = _publish([report], arguments, out)
+    if report.ok:
+        print(f"\nWrote {output}.", file=_for_people(arguments, out))
+    else:
+        print(f"\n{output} was not written.", file=sys.stderr)
+    return status
+
+
+def _record(arguments: Namespace, out: TextIO) -> int:
+    (pair,), output = select(arguments), arguments.output
+    if output.suffix != ".parity":
+        raise CannotCheck(f"A recording is known by its suffix, so name it {output.stem}.parity.")
+    require_writable([output], pair.files())
+    with progress() as show, Runner(show) as runner:
+        runner.record(pair, output)
+    megabytes = output.stat().st_size / 1e6
+    print(f"Wrote {output} ({megabytes:,.2f} MB). It holds the model's weights and the inputs given.", file=out)
+    return 0
+
+
+def _destinations(arguments: Namespace) -> dict[str, str]:
+    return {name: getattr(arguments, name) for name in FORMATS if name in arguments}
+
+
+def _for_people(arguments: Namespace, out: TextIO) -> TextIO:
+    return sys.stderr if "-" in _destinations(arguments).values() else out
+
+
+def _require_outputs(arguments: Namespace, pairs: Sequence[Pair]) -> None:
+    destinations = list(_destinations(arguments).values())
+    if destinations.count("-") > 1:
+        raise CannotCheck("Only one report can go to standard output.")
+    outputs = [Path(name) for name in destinations if name != "-"]
+    inputs = [path for pair in pairs for path in (*pair.files(), pair.recording) if path]
+    require_writable([*outputs, arguments.output] if "output" in arguments else outputs, inputs)
+
+
+def _publish(reports: Sequence[Report], arguments: Namespace, out: TextIO) -> int:
+    from parity.report import github, text
+    from parity.report.wording import printable_lines
+
+    if len(reports) == 1 and reports[0].reason:  # a table of blanks would only hide the cause
+        print(f"parity: could not check: {printable_lines(reports[0].reason)}", file=sys.stderr)
+    else:
+        print(text.render(reports), file=_for_people(arguments, out), flush=True)
+    for name, destination in _destinations(arguments).items():
+        content = import_module(f"parity.report.{name}").render(reports).encode()
+        if destination == "-":
+            out.buffer.write(content)
+        else:
+            with atomic_path(destination) as temporary:
+                temporary.write_bytes(content)
+    github.publish(reports)
+    return max(STATUS[report.verdict] for report in reports)

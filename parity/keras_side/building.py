@@ -1,0 +1,40 @@
+"""Build a user's Keras model the same way every time, whatever this process built before."""
+
+import os
+import sys
+from typing import Any
+
+import keras
+
+from parity.errors import CannotCheck
+
+_FLOATX = keras.config.floatx()
+_LEGACY_AT_IMPORT = os.environ.get("TF_USE_LEGACY_KERAS")
+
+
+def start_afresh(seed: int) -> None:
+    """Reset the automatic layer names, the default dtypes and the random states."""
+    keras.config.set_floatx(_FLOATX)
+    keras.backend.clear_session(free_memory=False)
+    if tf_keras := sys.modules.get("tf_keras"):
+        tf_keras.backend.set_floatx("float32")
+        tf_keras.mixed_precision.set_global_policy(None)
+        tf_keras.backend.clear_session()
+    keras.utils.set_random_seed(seed)
+
+
+def is_model(value: object) -> bool:
+    tf_keras = sys.modules.get("tf_keras")
+    return isinstance(value, keras.Layer) or (tf_keras is not None and isinstance(value, tf_keras.layers.Layer))
+
+
+def as_model(value: object, source: str) -> Any:
+    if not is_model(value):
+        raise CannotCheck(f"{source} gave {type(value).__name__}, not a Keras model.")
+    asked = os.environ.get("TF_USE_LEGACY_KERAS")
+    if asked != _LEGACY_AT_IMPORT and asked in ("1", "true", "True") and isinstance(value, keras.Layer):
+        raise CannotCheck(
+            f"{source} sets TF_USE_LEGACY_KERAS after TensorFlow has been imported, so it got Keras 3. "
+            "Set that variable in the shell, or write `import tf_keras as keras`."
+        )
+    return value

@@ -1,0 +1,158 @@
+"""Open and write Keras's files, with Keras's own loaders.
+
+A file that Keras 2 wrote is opened by Keras 2 (`tf_keras`). Keras 3 refuses many
+of them, and gives others a different `hard_sigmoid` without a word.
+"""
+
+import json
+import re
+import shutil
+import tempfile
+import warnings
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import h5py
+import keras
+import numpy as np
+
+from parity.errors import CannotCheck, summary
+from parity.file_kinds import MODEL_LIMIT, Kind, kind_of, wrong_kind
+from parity.keras_side.saved import BUILD_IT_IN_CODE, custom_object, describe, layer_arrays, refuse_code
+
+_UNKNOWN_OBJECT = re.compile(
+    r"(?:Could not locate \w+|Could not deserialize (?:class|function)|Unknown [\w ]+:"
+    r"|Could not interpret [\w ]+ identifier:) '?([\w.>]+)"
+)
+
+
+def load_model(path: Path, *, compiled: bool, weights_follow: bool) -> Any:
+    """The model in a `.keras`, HDF5 or JSON file. It is compiled only on request, since a loss may be custom."""
+    kind = kind_of(path, MODEL_LIMIT)
+    if kind is Kind.SAVED_MODEL:
+        raise CannotCheck(
+            f"{path.name} is a TensorFlow SavedModel, which keeps a graph and not layers. Save the Keras model with "
+            'model.save("model.keras"). If Keras 2 wrote it and you trust it, '
+            'tf_keras.models.load_model(path).save("model.h5") converts it.'
+        )
+    if kind not in (Kind.KERAS, Kind.HDF5, Kind.JSON):
+        raise wrong_kind(path, kind, "a .keras, .h5, .json or .parity file, or file.py:name")
+    saved = describe(path, kind)
+    if saved.config is None:
+        raise CannotCheck(f"{path.name} holds no model. If it holds weights, they need their code. {BUILD_IT_IN_CODE}")
+    if not isinstance(saved.config, dict) or "class_name" not in saved.config:
+        raise CannotCheck(f"{path.name} does not describe a Keras model.")
+    if kind is Kind.JSON and not weights_follow:
+        raise CannotCheck(f"{path.name} is an architecture without weights. Give its weights with --keras-weights.")
+    refuse_code(saved, path, compiled)
+
+    library = _keras_2(path) if saved.keras_2 else keras
+    with _explained(path, "cannot be loaded"):
+        if kind is Kind.JSON:
+            return library.models.model_from_json(json.dumps(saved.config))
+        with _named(path, ".keras" if kind is Kind.KERAS else ".h5") as name:
+            model = library.models.load_model(name, compile=compiled, safe_mode=True)
+        if kind is Kind.KERAS:
+            _refuse_left_over(model, path, kind)
+        return model
+
+
+def load_weights(model: Any, path: Path) -> None:
+    """Fill a built model from a weights file, or from the weights of a saved model."""
+    kind = kind_of(path, MODEL_LIMIT)
+    if kind not in (Kind.KERAS, Kind.HDF5):
+        raise wrong_kind(path, kind, "Keras weights in a .weights.h5, .h5 or .keras file")
+    describe(path, kind)  # so that a damaged file is not blamed on the model
+    suffix = ".keras" if kind is Kind.KERAS else ".h5" if _has_legacy_layout(path) else ".weights.h5"
+    with _explained(path, "does not fit the Keras model"):
+        with _named(path, suffix) as name:
+            model.load_weights(name)
+        if suffix != ".h5":  # the loader of the legacy layout counts for itself
+            _refuse_left_over(model, path, kind)
+
+
+def save(model: Any, path: Path) -> None:
+    """Write the whole model to `.keras`, or its weights to `.weights.h5`."""
+    try:
+        if path.name.endswith(".weights.h5"):
+            model.save_weights(str(path))
+        else:
+            model.save(str(path))
+    except Exception as error:
+        raise CannotCheck(f"Keras could not write the file: {summary(_first_cause(error))}") from error
+
+
+def _keras_2(path: Path) -> Any:
+    if find_spec("tf_keras") is None:
+        raise CannotCheck(
+            f"{path.name} was written by Keras 2, and only Keras 2 is sure to compute what it did then. "
+            "Install it with `pip install tf_keras`, in the version that matches your TensorFlow."
+        )
+    import tf_keras
+
+    return tf_keras
+
+
+def _has_legacy_layout(path: Path) -> bool:
+    with h5py.File(path, "r") as file:
+        return "model_weights" in file or any(name.startswith("layer_names") for name in file.attrs)
+
+
+@contextmanager
+def _named(path: Path, suffix: str) -> Iterator[str]:
+    """The file under a name that says what it is, because Keras picks its reader by the name."""
+    if path.name.endswith(suffix) and path.name.endswith(".weights.h5") == (suffix == ".weights.h5"):
+        yield str(path.absolute())
+    else:
+        with tempfile.TemporaryDirectory() as folder:
+            yield str(shutil.copyfile(path, Path(folder, f"model{suffix}")))
+
+
+@contextmanager
+def _explained(path: Path, failure: str) -> Iterator[None]:
+    """Keras buries the cause of a failure under pages of configuration."""
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("error", "Skipping nested container")  # it would leave fresh weights in place
+            yield
+    except CannotCheck:
+        raise
+    except Exception as error:
+        if names := _UNKNOWN_OBJECT.findall(str(error)):
+            raise custom_object(path, names[-1]) from error
+        raise CannotCheck(f"{path.name} {failure}: {summary(_first_cause(error))}") from error
+
+
+def _first_cause(error: BaseException) -> BaseException:
+    earlier = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
+    return _first_cause(earlier) if earlier else error
+
+
+def _refuse_left_over(model: Any, path: Path, kind: Kind) -> None:
+    """Keras reads what the model asks for, and ignores whatever else the file holds."""
+    variables = list(model.variables)
+    with layer_arrays(path, kind) as arrays:
+        surplus = Counter(array.shape for array in arrays.values()) - Counter(tuple(v.shape) for v in variables)
+        # A surplus alone proves nothing, because a weight that two layers share is saved twice.
+        left_over = [
+            name
+            for name, array in arrays.items()
+            if array.shape in surplus and not any(_holds(variable, array) for variable in variables)
+        ]
+    if left_over:
+        more = f" and {len(left_over) - 6} more" if len(left_over) > 6 else ""
+        raise CannotCheck(
+            f"{path.name} holds weights that the Keras model has no place for: {', '.join(left_over[:6])}{more}."
+        )
+
+
+def _holds(variable: Any, array: h5py.Dataset) -> bool:
+    if tuple(variable.shape) != array.shape:
+        return False
+    value, stored = np.asarray(variable.numpy()), np.asarray(array)
+    stored = stored if stored.dtype.kind == "V" else stored.astype(value.dtype)  # bfloat16 is saved as raw bytes
+    return value.tobytes() == stored.tobytes()
