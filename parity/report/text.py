@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from textwrap import indent
+from typing import Literal
 
 from prettytable import PrettyTable
 
@@ -12,8 +13,9 @@ from parity.report.wording import printable, printable_lines
 
 REPEATS_SHOWN = 5
 
-# Column titles, each with its alignment.
-PAIR_COLUMNS = {
+Columns = dict[str, Literal["l", "c", "r"]]  # each title with its alignment
+
+PAIR_COLUMNS: Columns = {
     "pair": "l",
     "keras params": "r",
     "torch params": "r",
@@ -21,7 +23,7 @@ PAIR_COLUMNS = {
     "x floor": "r",
     "verdict": "l",
 }
-LAYER_COLUMNS = {
+LAYER_COLUMNS: Columns = {
     "keras layer": "l",
     "kind": "l",
     "torch module": "l",
@@ -122,7 +124,7 @@ def _labelled(label: str, text: str) -> str:
     return f"{label}: " + printable_lines(text).replace("\n", "\n  ")
 
 
-def _table(columns: dict[str, str], rows: list[list[str]]) -> str:
+def _table(columns: Columns, rows: list[list[str]]) -> str:
     table = PrettyTable(list(columns), border=False, padding_width=0, right_padding_width=2)
     table.align.update(columns)
     table.add_rows([[printable(cell) for cell in row] for row in rows])

@@ -102,6 +102,6 @@ def evidence(reports: Sequence[Report]) -> str:
 
 
 def tally(reports: Sequence[Report]) -> str:
-    counts = Counter(report.verdict for report in reports)
+    counts = Counter[str](report.verdict for report in reports)
     labels = (("match", "matched"), ("mismatch", "mismatched"), ("error", "could not be checked"))
     return ", ".join(f"{counts[verdict]} {label}" for verdict, label in labels if counts[verdict])

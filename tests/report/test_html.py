@@ -13,7 +13,7 @@ class Page(HTMLParser):
     def __init__(self, source):
         super().__init__()
         self.tags, self.pieces = [], []
-        self.feed(re.sub(r"(?s)<head>.*?</head>|<style>.*?</style>", "", source))
+        self.feed(re.sub(r"(?s)<head>.*?</head>|<style>.*?</style>|<wbr>", "", source))
         self.text = " ".join(" ".join(self.pieces).split())
 
     def handle_starttag(self, tag, attributes):
