@@ -80,7 +80,10 @@ class FileRecording:
 
 def _open(path: Path) -> FileRecording:
     reader = Reader(path)
-    tree = json.loads(reader.text)
+    try:
+        tree = json.loads(reader.text)
+    except json.JSONDecodeError as error:
+        raise ValueError("its description is not valid JSON") from error
     version = tree.get("version") if isinstance(tree, dict) else None
     if not isinstance(version, int) or version < 1:
         raise ValueError("it has no format version")
