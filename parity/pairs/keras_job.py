@@ -96,6 +96,7 @@ def _import_keras() -> None:
 def _load(pair: Pair, code: UserCode) -> tuple[LiveRecording, int | None]:
     """The pair's model on its data, and a twin's pinned parameter count."""
     from parity.keras_side import building, files
+    from parity.keras_side.inputs import declared
     from parity.keras_side.live import LiveRecording
     from parity.pairs.arrays import read_arrays
 
@@ -121,7 +122,7 @@ def _load(pair: Pair, code: UserCode) -> tuple[LiveRecording, int | None]:
     else:
         model = files.load_model(source, compiled=targets is not None, weights_follow=weights is not None)
     if weights is not None:
-        if not model.built:
+        if not model.built or (inputs is not None and not declared(model)):
             model = LiveRecording(model, inputs, seed=pair.seed).model  # its first call makes the weights
         files.load_weights(model, weights)
     pinned = from_twin("PARAMETERS")

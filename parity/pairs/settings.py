@@ -24,9 +24,11 @@ def _is_text(value: object) -> bool:
     return isinstance(value, str) and value != ""
 
 
-_TEXTS = "keras torch recording inputs targets keras_weights torch_weights torch_loss torch_optimizer".split()
+_FILES = ("recording", "keras_weights", "torch_weights")
+_SPECS = ("keras", "torch", "inputs", "targets", "torch_loss", "torch_optimizer")
 _EXPECTED: dict[str, tuple[str, Callable[[Any], bool]]] = {
-    **dict.fromkeys(_TEXTS, ("a path or a SPEC in quotes", _is_text)),
+    **dict.fromkeys(_SPECS, ("a SPEC in quotes", _is_text)),
+    **dict.fromkeys(_FILES, ("a path in quotes", _is_text)),
     "torch_logits": ("true or false", lambda value: isinstance(value, bool)),
     "weights": ('"keras", "torch" or "own"', lambda value: value in get_args(Weights)),
     "mapping": (

@@ -16,7 +16,6 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
 
-
 from parity.errors import CannotCheck
 
 

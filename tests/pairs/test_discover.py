@@ -1,0 +1,126 @@
+"""Twins and `[tool.parity]` pairs are found without opening a model."""
+
+from pathlib import Path
+
+import pytest
+
+from parity.errors import CannotCheck
+from parity.pairs.discover import bundled_root, discover
+from parity.pairs.pair import Pair
+from parity.pairs.runner import Runner
+
+LISTED = """\
+[tool.parity.pairs.net]
+keras = "saved model.keras"
+torch = "port.py:Net"
+torch-weights = "net.pt"
+torch_logits = true
+mapping = { dense = "body.0" }
+ignore = ["norm-epsilon:bn"]
+seed = 3
+"""
+
+
+def touch(root, *names):
+    for name in names:
+        (root / name).parent.mkdir(exist_ok=True)
+        (root / name).write_text("raise SystemExit('a model was imported')")
+
+
+def test_twins_come_in_order_and_helpers_are_left_out(tmp_path):
+    touch(tmp_path, *(f"models_{side}/{name}.py" for side in ("keras", "torch") for name in ("b", "a", "_shared")))
+
+    assert [(pair.name, pair.torch) for pair in discover(tmp_path)] == [
+        ("a", "models_torch/a.py:build"),
+        ("b", "models_torch/b.py:build"),
+    ]
+    assert [pair.name for pair in discover(tmp_path, ["b", "b"])] == ["b"]
+
+
+def test_an_empty_folder_has_no_pairs_but_the_package_does(tmp_path):
+    assert discover(tmp_path) == []
+    assert "mlp" in [pair.name for pair in discover(bundled_root())]
+
+
+@pytest.mark.parametrize("saved", [LISTED.encode(), LISTED.replace("\n", "\r\n").encode("utf-8-sig")])
+def test_listed_pair_has_every_setting_however_the_file_was_saved(tmp_path, saved):
+    (tmp_path / "pyproject.toml").write_bytes(saved)
+
+    (pair,) = discover(tmp_path)
+
+    assert pair == Pair(
+        "net",
+        tmp_path,
+        keras="saved model.keras",
+        torch="port.py:Net",
+        torch_weights="net.pt",
+        torch_logits=True,
+        mapping=(("dense", "body.0"),),
+        ignore=("norm-epsilon:bn",),
+        seed=3,
+    )
+    assert pair.whose_weights == "own"
+
+
+def test_settings_under_a_twins_name_are_added_to_it(tmp_path):
+    touch(tmp_path, "models_torch/net.py")
+    (tmp_path / "pyproject.toml").write_text('[tool.parity.pairs.net]\nrecording = "net.parity"')
+
+    (pair,) = discover(tmp_path)
+
+    assert (pair.twin, pair.torch, pair.recording) == (True, "models_torch/net.py:build", tmp_path / "net.parity")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('[tool.parity.pairs.net]\ninput = "x.npy"', "unknown setting 'input'. Did you mean 'inputs'?"),
+        ("[tool.parity.pair.net]", "unknown setting 'pair'. Did you mean 'pairs'?"),
+        ('[tool.parity]\nkeras = "a.keras"', r"its own table, \[tool.parity.pairs.NAME\]"),
+        ('[[tool.parity.pairs]]\nname = "net"', r"Write each pair as \[tool.parity.pairs.NAME\]"),
+        ('[tool.parity.pairs.net]\nignore = "norm-epsilon"', "ignore must be a list"),
+        ('[tool.parity.pairs.net]\nweights = "net.pt"', 'weights must be "keras", "torch" or "own"'),
+        ("[tool.parity.pairs.net]\nseed = true", "seed must be a whole number"),
+        ("[tool.parity.pairs.net]\ntorch-logits = true\ntorch_logits = false", "sets torch_logits twice"),
+        ("[tool.parity.pairs.net", "pyproject.toml cannot be read"),
+    ],
+)
+def test_wrong_settings_say_what_is_right(tmp_path, text, message):
+    (tmp_path / "pyproject.toml").write_text(text)
+    with pytest.raises(CannotCheck, match=message):
+        discover(tmp_path)
+
+
+def test_an_unknown_name_suggests_the_right_one():
+    with pytest.raises(CannotCheck, match="no pair named 'mpl'. Did you mean 'mlp'?"):
+        discover(bundled_root(), ["mpl"])
+
+
+@pytest.mark.parametrize(("present", "absent"), [("keras", "torch"), ("torch", "keras")])
+def test_half_a_twin_is_an_error(tmp_path, present, absent):
+    touch(tmp_path, f"models_{present}/net.py")
+    with Runner() as runner:
+        report = runner.check(*discover(tmp_path))
+
+    assert report.verdict == "error"
+    assert f"models_{absent}/net.py is missing" in report.reason
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"keras": "modle.py:build"}, "modle.py does not exist. Did you mean 'model.py'?"),
+        ({"keras": "model.py"}, "Say which name"),
+        ({"torch": "old.parity"}, "is not code"),
+        ({"inputs": "data.npy"}, "data.npy does not exist"),
+        ({"recording": Path("absent.parity")}, "pytest --parity-update"),
+        ({"keras": "old.parity", "inputs": "model.py:x"}, "holds its own"),
+        ({"keras": "old.parity", "weights": "torch"}, "cannot take PyTorch's weights"),
+    ],
+)
+def test_mistakes_that_need_no_model_are_found_without_one(tmp_path, settings, message):
+    touch(tmp_path, "model.py", "old.parity")
+    with Runner() as runner:
+        report = runner.check(Pair("net", tmp_path, **{"keras": "model.py:a", "torch": "model.py:b"} | settings))
+
+    assert message in report.reason

@@ -1,0 +1,99 @@
+"""SPECs name code as people lay it out, and its failures are located."""
+
+import sys
+from pathlib import Path
+
+import pytest
+
+from parity.errors import CannotCheck
+from parity.pairs.specs import Code, locate, resolve
+from parity.pairs.user_code import UserCode
+
+
+def write(root, files):
+    for name, text in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(text)
+
+
+def make(root, spec):
+    with UserCode(root) as code:
+        return code.make_model(locate(spec, root), lambda value: isinstance(value, list))
+
+
+@pytest.mark.parametrize(
+    ("spec", "expected"),
+    [
+        (r"C:\my models\net.py:build", Code(Path(r"C:\my models\net.py"), "build")),
+        (r"C:\my models\net.keras", Path(r"C:\my models\net.keras")),
+        ("D:/data/x.npy", Path("D:/data/x.npy")),
+        ("run 10:30/net.py:Zoo.small", Code(Path("run 10:30/net.py"), "Zoo.small")),
+        ("package.module:Net", Code("package.module", "Net")),
+    ],
+)
+def test_spec_forms(spec, expected):
+    assert resolve(spec, Path()) == expected
+
+
+@pytest.mark.parametrize("name", ["instance", "function", "Class", "Zoo.small"])
+def test_a_name_may_be_the_thing_or_make_it(tmp_path, name):
+    source = """
+instance = [1]
+def function(size=1): return [size]
+class Class(list):
+    def __init__(self): super().__init__([1])
+class Zoo: small = function
+"""
+    write(tmp_path, {"my models/net.py": source})
+    assert make(tmp_path, f"my models/net.py:{name}") == [1]
+
+
+def test_each_file_gets_its_own_siblings(tmp_path):
+    for number in (1, 2):
+        write(tmp_path, {f"{number}/net.py": "from sizes_ import model", f"{number}/sizes_.py": f"model = [{number}]"})
+    path = list(sys.path)
+
+    assert [make(tmp_path, f"{number}/net.py:model") for number in (1, 2, 1)] == [[1], [2], [1]]
+    assert sys.path == path
+
+
+@pytest.mark.parametrize("spec", ["zoo_/net.py:model", "zoo_.net:model"])
+def test_a_model_in_a_package_imports_relatively_and_is_never_shared(tmp_path, spec):
+    files = {"__init__": "", "net": "from .size import SIZE\nmodel = [SIZE]", "size": "SIZE = 4"}
+    write(tmp_path, {f"zoo_/{name}.py": text for name, text in files.items()})
+
+    make(tmp_path, spec).append("weights")
+
+    assert make(tmp_path, spec) == [4]
+
+
+def test_a_file_may_be_named_like_a_loaded_module_and_parse_its_arguments(tmp_path):
+    source = "import argparse, sys\nmodel = [argparse.ArgumentParser().parse_args(), __name__ in sys.modules]"
+    write(tmp_path, {"argparse.py": source})
+    real = sys.modules["argparse"]
+
+    assert make(tmp_path, "argparse.py:model") == [real.Namespace(), True]
+    assert sys.modules["argparse"] is real
+
+
+def test_an_edit_of_the_same_size_is_seen_at_once(tmp_path):
+    for eps in ("1e-5", "1e-3"):
+        write(tmp_path, {"net.py": f"model = [{eps}]"})
+        assert make(tmp_path, "net.py:model") == [float(eps)]
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        ("def biuld(): pass", "has no 'build'. Did you mean 'biuld'?"),
+        ("def build(width, depth=1): pass", r"needs arguments \(width\)"),
+        ("def build():\n    return 1 / 0", r"net.py:build raised ZeroDivisionError: .*net.py, line 2\)"),
+        ("import sys\nsys.exit(1)", r"Importing .*net.py called sys.exit\(1\) .*line 2\)"),
+        ("def build(:", "SyntaxError.*line 1"),
+        ("import not_installed_", "No module named 'not_installed_'"),
+    ],
+)
+def test_failures_name_the_cause(tmp_path, source, message):
+    write(tmp_path, {"net.py": source})
+    with pytest.raises(CannotCheck, match=message):
+        make(tmp_path, "net.py:build")
