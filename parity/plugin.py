@@ -122,19 +122,17 @@ class PairItem(pytest.Item):
         return self.path, 0, f"parity: {self.name}"
 
     def _check(self) -> Report:
-        from parity.pairs.outputs import writing
-        from parity.pairs.specs import shown
         from parity.report.data import Report
+        from parity.report.wording import relative
 
         pair, runner = self.pair, _runner(self.config)
         if self.config.getoption("parity_update") and pair.recording and pair.keras:
             try:
-                with writing(pair.recording):
-                    pair.recording.parent.mkdir(parents=True, exist_ok=True)
+                pair.recording.parent.mkdir(parents=True, exist_ok=True)
                 runner.record(pair, pair.recording)
-            except CannotCheck as error:
+            except (CannotCheck, OSError) as error:
                 return Report(pair.name, "error", pair.whose_weights, reason=str(error))
-            self.written = shown(pair.recording)
+            self.written = relative(str(pair.recording))
         return runner.check(pair)
 
 
