@@ -40,7 +40,7 @@ def _with_flags(pair: Pair, given: dict[str, Any]) -> Pair:
     """Flags replace a pair's settings, but add to its waivers and its mapping."""
     if pair.recording and given.keys() & {"inputs", "targets", "keras_weights"}:
         pair = replace(pair, recording=None)  # the recording was made without them, so only the model can answer
-    added = {key: (*getattr(pair, key), *given.get(key, ())) for key in ("ignore", "mapping")}
+    added: dict[str, Any] = {key: (*getattr(pair, key), *given.get(key, ())) for key in ("ignore", "mapping")}
     return replace(pair, **given | added)
 
 

@@ -115,7 +115,7 @@ class Runner:
     @contextmanager
     def _remote(self, pair: Pair) -> Iterator[RemoteRecording]:
         try:
-            with closing(self._queued.pop(pair, None) or self._open(pair)) as recording:
+            with closing(self._queued.pop(pair) if pair in self._queued else self._open(pair)) as recording:
                 yield recording
         except KeyboardInterrupt:  # a message may be half read
             self._stop_worker()

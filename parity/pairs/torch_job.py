@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any
 
 from parity.checks.engine import Options, Outcome, compare
 from parity.errors import CannotCheck
+from parity.pairs.imports import collector_paused
 from parity.pairs.pair import Pair
 from parity.pairs.specs import Code, locate_code, locate_file
 from parity.pairs.user_code import UserCode, required_arguments
@@ -26,6 +27,10 @@ class TorchJob:
         if pair.torch_weights:
             files.load_weights(self._model, locate_file(pair.torch_weights, pair.root))
         self._loss, self._optimizer = self._training()
+        if self._optimizer is not None:
+            # The first stock optimizer imports as much again as PyTorch did, so make one while Keras is loading.
+            with collector_paused(), suppress(Exception):  # the training check explains a failure
+                self._optimizer(self._model.parameters())
 
     def share_cores(self) -> None:
         """Leave half of the cores to a worker that is running at the same time."""

@@ -100,7 +100,7 @@ def test_a_lambda_layer_is_not_run(tmp_path, library, name, monkeypatch):
     path.write_text(model.to_json()) if name == "a.json" else saved(model, path)
     monkeypatch.setenv("RAN", "no")
 
-    with pytest.raises(CannotCheck, match="has a Lambda layer.*file.py:function"):
+    with pytest.raises(CannotCheck, match=r"has a Lambda layer.*file.py:function"):
         files.load_model(path, compiled=False, weights_follow=True)
     assert os.environ["RAN"] == "no"
 
@@ -127,7 +127,7 @@ def test_keras_2_operators_load_but_file_operations_do_not(tmp_path):
     np.testing.assert_array_equal(load(saved(model, tmp_path / "a.h5"))(X), model(X))
 
     (tmp_path / "a.json").write_text(model.to_json().replace('"__operators__.add"', '"io.read_file"'))
-    with pytest.raises(CannotCheck, match="'io.read_file'"):
+    with pytest.raises(CannotCheck, match=r"'io.read_file'"):
         files.load_model(tmp_path / "a.json", compiled=False, weights_follow=True)
 
 
@@ -138,7 +138,7 @@ def test_a_custom_layer_is_named_with_what_to_do(tmp_path, library, name):
         def call(self, x):
             return 2 * x
 
-    with pytest.raises(CannotCheck, match="custom object 'Doubler'.*--keras-weights"):
+    with pytest.raises(CannotCheck, match=r"custom object 'Doubler'.*--keras-weights"):
         load(saved(net(library, Doubler()), tmp_path / name))
 
 

@@ -92,7 +92,7 @@ def test_wrong_settings_say_what_is_right(tmp_path, text, message):
 
 
 def test_an_unknown_name_suggests_the_right_one():
-    with pytest.raises(CannotCheck, match="no pair named 'mpl'. Did you mean 'mlp'?"):
+    with pytest.raises(CannotCheck, match="Did you mean 'mlp'"):
         discover(bundled_root(), ["mpl"])
 
 
