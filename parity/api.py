@@ -1,0 +1,102 @@
+"""The Python interface. The frameworks are imported only when a function needs them."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from parity.checks.options import Options
+from parity.errors import CannotCheck
+from parity.recording.data import Recording
+from parity.report.data import Report, Weights
+
+
+def check(
+    keras_model: Any,
+    torch_model: Any,
+    inputs: Any = None,
+    *,
+    weights: Weights = "keras",
+    targets: Any = None,
+    torch_loss: Callable[[Any, Any], Any] | None = None,
+    torch_optimizer: Callable[[Any], Any] | None = None,
+    torch_logits: bool = False,
+    mapping: Mapping[str, str] | None = None,
+    ignore: Sequence[str] = (),
+    seed: int = 0,
+) -> Report:
+    """Show that two models compute the same thing, or say where they differ, why, and what to change.
+
+    Both models and the global random states are left as they were. Raises `CannotCheck` when
+    there can be no verdict.
+
+    Args:
+        keras_model: A Keras 3 or `tf_keras` model, or the path of a recording.
+        torch_model: A `torch.nn.Module`.
+        inputs: An array, or a list or dict of arrays, as Keras takes them. Made up when left out.
+        weights: Whose weights both sides run on: "keras", "torch", or "own" for each its own.
+        targets: With the next two, adds the training check. Keras's side comes from `compile()`.
+        torch_loss: `(output, target) -> scalar`.
+        torch_optimizer: `(parameters) -> Optimizer`, or a scheduler around one.
+        torch_logits: PyTorch returns the scores before Keras's final softmax or sigmoid.
+        mapping: `{keras layer: torch module}`, to pin part of the pairing.
+        ignore: Rules to waive, each as "rule" or "rule:layer".
+        seed: For the probes and made-up inputs.
+    """
+    from parity.checks.engine import compare
+
+    if targets is not None and (torch_loss is None or torch_optimizer is None):
+        raise CannotCheck("the training check needs all of targets, torch_loss and torch_optimizer")
+    waivers = (ignore,) if isinstance(ignore, str) else tuple(ignore)
+    options = Options(weights, torch_loss, torch_optimizer, torch_logits, mapping, waivers)
+    return compare(_recording(keras_model, inputs, targets, seed), torch_model, options).report
+
+
+def assert_parity(keras_model: Any, torch_model: Any, inputs: Any = None, **options: Any) -> Report:
+    """Like `check`, but a mismatch raises `AssertionError` with the report."""
+    __tracebackhide__ = True
+    report = check(keras_model, torch_model, inputs, **options)
+    if not report.ok:
+        raise AssertionError(str(report))
+    return report
+
+
+def copy_weights(source: Any, target: Any, inputs: Any = None, *, mapping: Mapping[str, str] | None = None) -> None:
+    """Copy every weight from a Keras model or recording to a PyTorch model, or from PyTorch to Keras.
+
+    If some weight has no counterpart, raises `CannotCheck` and copies nothing. It does not judge
+    the models; `check` does.
+    """
+    from parity.checks import copying
+    from parity.torch_side.model import is_module
+
+    options = Options(mapping=mapping)
+    if not is_module(source):
+        copying.to_torch(_recording(source, inputs), target, options)
+        return
+    from parity.keras_side.live import LiveRecording
+
+    recording = LiveRecording(target, inputs)
+    recording.assign(copying.for_keras(recording, source, options))
+
+
+def record(
+    keras_model: Any, path: str | os.PathLike[str], inputs: Any = None, *, targets: Any = None, seed: int = 0
+) -> None:
+    """Save the Keras side of a check. The file holds the model's weights and the inputs given."""
+    from parity.keras_side.live import LiveRecording
+    from parity.recording import file
+
+    file.write(LiveRecording(keras_model, inputs, targets=targets, seed=seed), Path(path))
+
+
+def _recording(keras_model: Any, inputs: Any, targets: Any = None, seed: int = 0) -> Recording:
+    if isinstance(keras_model, str | os.PathLike):
+        from parity.recording import file
+
+        if inputs is not None or targets is not None:
+            raise CannotCheck("a recording holds its own inputs and targets: leave them out, or record again")
+        return file.read(Path(keras_model))
+    from parity.keras_side.live import LiveRecording
+
+    return LiveRecording(keras_model, inputs, targets=targets, seed=seed)

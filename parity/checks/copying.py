@@ -1,0 +1,60 @@
+"""Copy weights between two models: all of them, or none."""
+
+from typing import Any
+
+from parity.checks.connect import Connection, connect, inputs_of
+from parity.checks.options import Options
+from parity.errors import CannotCheck
+from parity.recording.data import Array, Recording
+from parity.rules import structure
+from parity.torch_side.model import TorchModel, judging
+
+_HARMLESS = (
+    "folded-bias",
+    "constant-weight",
+    "layer-order",
+    "missing-draw",
+    "extra-draw",
+    "dropout-rate",
+    "dropout-shape",
+)
+
+
+def to_torch(recording: Recording, torch_model: Any, options: Options) -> None:
+    model = TorchModel(torch_model)
+    with judging(model, recording.outline.seed):
+        connection, inputs = _connect_wholly(recording, model, options)
+        copied, weights = connection.in_torch(recording.weight), connection.pairing.map
+        values = {
+            name: copied(name) for name in connection.model.tensors if weights.has_tensor(name) or name in weights.fills
+        }
+        model.built(inputs, connection.feed, in_place=True).assign(values)
+
+
+def for_keras(recording: Recording, torch_model: Any, options: Options) -> list[Array]:
+    model = TorchModel(torch_model)
+    if model.is_lazy:
+        raise CannotCheck("the PyTorch model has lazy modules without weights yet: call it once first")
+    with judging(model, recording.outline.seed):
+        return _connect_wholly(recording, model, options)[0].in_keras()
+
+
+def _connect_wholly(recording: Recording, model: TorchModel, options: Options) -> tuple[Connection, list[Array]]:
+    probe = next(recording.probes())
+    connection = connect(recording, model, probe, options)
+    pairing, outline, tensors = connection.pairing, connection.outline, connection.model.tensors
+    for problem, cause in structure.causes(pairing, probe, outline, connection.model, training=False):
+        if problem.rule not in _HARMLESS and not structure.is_inert(problem, connection.model):
+            where = "" if cause.step is None else f"at {probe.steps[cause.step].layer!r}, "
+            raise CannotCheck(f"nothing was copied: {where}{cause.message}")
+    ours = [
+        weight.path
+        for index, weight in enumerate(outline.weights)
+        if weight.trainable and not pairing.map.has_weight(index)
+    ]
+    theirs = [name for name, info in tensors.items() if info.trainable and not pairing.map.has_tensor(name)]
+    if ours and theirs:
+        raise CannotCheck(
+            f"nothing was copied: {ours[0]} and {theirs[0]} do not affect the outputs, so they cannot be paired"
+        )
+    return connection, inputs_of(probe)

@@ -1,0 +1,67 @@
+"""Compare the outputs of a whole call, in which nothing is replaced by Keras's values."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from parity.checks.floor import Distance, Rounding, judge
+from parity.checks.replay import Plan
+from parity.pairing.pair import input_anchors
+from parity.recording.data import Array, Pass
+from parity.torch_side.evaluate import CannotRun, Jitter, Segment
+from parity.torch_side.graph import Graph
+from parity.torch_side.model import Feed
+
+_JITTERS = 3
+_AGREEMENT = 4  # errors that pile up over many layers spread wider than those of one step
+
+
+def compare(
+    plan: Plan,
+    graph: Graph,
+    feed: Feed,
+    outputs: Sequence[Array] | None,
+    run: Pass,
+    weights: Callable[[str], Array],
+    *,
+    careful: bool,
+) -> Distance:
+    """`outputs` are those of the real model, and `graph` is its trace, which gives the float64 run.
+
+    Unless `careful`, only the size of the error is wanted.
+    """
+    inputs = input_anchors(graph, feed, run)
+
+    def given(value: int) -> Array:
+        name = graph.values[value].tensor
+        anchor = inputs[value] if name is None else plan.pairing.borrowed.get(name)
+        return weights(str(name)) if anchor is None else anchor.arrangement.to_torch(run.tensors[anchor.tensor])
+
+    segment = Segment.of(graph, graph.outputs)
+    outputs = segment.forward(given) if outputs is None else outputs
+    roundings = plan.roundings.values()
+    rounding = Rounding(plan.epsilon, length=max((r.length for r in roundings), default=1))
+
+    def worst(runs: list[Sequence[Array]], exact: Sequence[Array]) -> Distance:
+        distances = []
+        for ours, theirs in plan.pairing.outputs.items():
+            keras, value = run.tensors[run.outputs[ours]], plan.pairing.graph.outputs[theirs]
+            layout = replace(plan.anchors[value].arrangement, keras_shape=keras.shape)
+            if keras.size != outputs[theirs].size:
+                return Distance(float("inf"), float("inf"))
+            found = judge(keras, [layout.to_keras(r[theirs]) for r in runs], layout.to_keras(exact[theirs]), rounding)
+            error = judge(keras, [], layout.to_keras(outputs[theirs]), rounding)
+            multiple = found.multiple / _AGREEMENT if error.multiple < float("inf") else error.multiple
+            distances.append(replace(found, error=error.error, multiple=multiple))
+        return replace(max(distances, key=lambda d: d.multiple), error=max(d.error for d in distances))
+
+    if (distance := worst([], outputs)).agrees or not careful:  # the measured floor could only be higher
+        return distance
+    try:
+        exact = segment.forward(given, precise=True)
+    except CannotRun:
+        exact = list(outputs)
+    runs = [outputs]
+    if not worst(runs, exact).agrees:
+        absolute = {value for value, step in plan.roundings.items() if step.absolute}
+        runs += [segment.forward(given, jitter=Jitter(seed, absolute)) for seed in range(_JITTERS)]
+    return worst(runs, exact)

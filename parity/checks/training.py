@@ -1,0 +1,111 @@
+"""The training check, stage by stage: forward pass, statistics, loss, gradients and optimizer.
+
+Each stage starts from Keras's recorded values, so a fault in one does not spoil the next.
+"""
+
+from dataclasses import dataclass, field
+from functools import lru_cache
+
+import numpy as np
+
+from parity.checks.connect import Connection, Keras, inputs_of
+from parity.checks.forward import Forward
+from parity.checks.loss import Loss
+from parity.checks.options import Options
+from parity.checks.replay import Plan, Replay
+from parity.checks.updates import Updates
+from parity.errors import CannotCheck
+from parity.pairing.binding import Binding
+from parity.pairing.pair import pair
+from parity.recording.data import Array, Training
+from parity.report.data import Curves
+from parity.rules import gradients, losses, optimizers, statistics
+from parity.rules.fault import Cause
+from parity.torch_side.model import Call
+
+
+@dataclass
+class Result:
+    causes: list[Cause] = field(default_factory=list)
+    notes: list[Cause] = field(default_factory=list)
+    curves: Curves | None = None
+
+
+def compare(
+    connection: Connection, plan: Plan, recorded: Training, keras: Keras, options: Options, known: list[Cause]
+) -> Result:
+    """`plan` and `known` are the plan and the findings of evaluation mode."""
+    assert options.torch_optimizer is not None
+    run, model, outline, keras = recorded.forward, connection.model, connection.outline, lru_cache(maxsize=8)(keras)
+    if not np.isfinite(recorded.loss):
+        raise CannotCheck("Keras's loss on these targets is NaN or infinite, which proves nothing")
+    try:
+        call = _call(connection, plan, recorded, keras, options)
+    except CannotCheck as error:
+        return Result([losses.refused(error, recorded)])
+    paired = {link.key for links in plan.pairing.map.by_weight.values() for link in links}
+
+    def as_before(binding: Binding) -> bool:
+        return all(link.key in paired for link in binding.links)
+
+    pairing = pair(
+        call.graph, connection.feed, model, run, outline, keras, pins=options.mapping or {}, preferred=as_before
+    )
+    training_plan = Plan(pairing, run, outline, outline.precision)
+    forward = Forward(training_plan, run, outline, model)
+    replay = Replay(training_plan, call.graph, run, lambda name: pairing.map.torch_tensor(name, keras, model.own))
+    forward.compare(replay, keras)
+    result = Result(forward.causes)
+    faulty_layers = {plan.steps[cause.step].layer for cause in known if cause.step is not None}
+    faulty = [
+        *forward.causes,
+        *(Cause("", i, None, "") for i, step in enumerate(run.steps) if step.layer in faulty_layers),
+    ]
+    if not forward.is_whole or any(call.graph.outputs[i] not in pairing.anchors for i in pairing.outputs.values()):
+        result.notes.append(
+            Cause("not-compared", None, None, "the loss and the optimizer were not compared, because the layers differ")
+        )
+        return result
+    for cause, is_note in statistics.causes(replay, recorded, call.buffers, keras, spoiled=bool(faulty)):
+        (result.notes if is_note else result.causes).append(cause)
+    loss = Loss(replay, recorded)
+    if not loss.equals_keras(loss.value):
+        result.causes.append(losses.diagnose(loss, call.warnings, logits=options.torch_logits))
+    elif not any(cause.rule.startswith(("gradient", "padding-index")) for cause in known):
+        result.causes += losses.attribute(
+            list(gradients.causes(replay, outline, loss.cotangents, faulty)),
+            loss,
+            call.warnings,
+            logits=options.torch_logits,
+        )
+    updates = Updates(connection, loss, keras)
+    trial = updates.run(options.torch_optimizer)
+    result.causes += optimizers.causes(updates, trial, options.torch_optimizer)
+    result.notes += optimizers.notes(updates, trial)
+    result.curves = Curves(tuple(update.loss for update in recorded.updates), tuple(trial.losses))
+    return result
+
+
+def _call(connection: Connection, plan: Plan, recorded: Training, keras: Keras, options: Options) -> Call:
+    """Keras casts targets as its loss needs. PyTorch's losses do not, so the other number type gets a try."""
+    targets = list(recorded.targets)
+    for ours, theirs in list(plan.pairing.outputs.items())[: len(targets)]:
+        anchor = plan.anchors.get(plan.pairing.graph.outputs[theirs])
+        if (
+            anchor
+            and targets[ours].shape == anchor.arrangement.keras_shape
+            and list(anchor.arrangement.axes) != sorted(anchor.arrangement.axes)
+        ):
+            targets[ours] = anchor.arrangement.to_torch(targets[ours])
+
+    def call(targets: list[Array]) -> Call:
+        inputs, weights = inputs_of(recorded.forward), connection.in_torch(keras)
+        return connection.model.call(inputs, connection.feed, weights, loss=options.torch_loss, targets=targets)
+
+    try:
+        return call(targets)
+    except CannotCheck as error:
+        try:
+            return call([t.astype(np.float32 if t.dtype.kind != "f" or (t % 1).any() else np.int64) for t in targets])
+        except CannotCheck:
+            raise error from error.__cause__

@@ -1,0 +1,167 @@
+"""Take the user's inputs as Keras does, or make some from the model's input shapes."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from parity.errors import CannotCheck, summary
+from parity.recording import seeded
+from parity.recording.data import Array, Pass, Step
+
+_ROWS = 16
+_LARGE_ROW = 20_000  # values; two such rows are evidence enough
+_FREE_SIZE = {3: 12}  # for an axis of any length, by rank; images get 32
+
+
+@dataclass(frozen=True)
+class Inputs:
+    arrays: list[Array]
+    names: list[str]
+    form: str  # "one", "list" or "dict"
+
+    @property
+    def rows(self) -> int:
+        return len(self.arrays[0]) if self.arrays[0].ndim else 1
+
+    @property
+    def divisible(self) -> bool:
+        return all(array.ndim and len(array) == self.rows for array in self.arrays)
+
+    def part(self, start: int, count: int) -> "Inputs":
+        return replace(self, arrays=[a[start : start + count] for a in self.arrays]) if self.divisible else self
+
+    def packed(self, tensors: list[Any]) -> Any:
+        if self.form == "dict":
+            return dict(zip(self.names, tensors, strict=True))
+        return tensors if self.form == "list" else tensors[0]
+
+
+def _named_inputs(model: Any) -> dict[str, Any]:
+    structure = getattr(model, "_inputs_struct", getattr(model, "_nested_inputs", None))
+    return dict(structure) if isinstance(structure, dict) else {}
+
+
+def declared(model: Any) -> dict[str, Any]:
+    """The symbolic inputs of a functional or Sequential model, by name."""
+    if named := _named_inputs(model):
+        return named
+    return {tensor.name.split(":")[0]: tensor for tensor in getattr(model, "inputs", None) or []}
+
+
+def as_arrays(given: Any, what: str) -> Inputs:
+    def array(value: Any) -> Array:
+        try:
+            result = np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
+        except (ValueError, TypeError) as error:
+            raise CannotCheck(f"the {what} are not arrays: {summary(error)}") from error
+        if result.dtype.kind not in "biuf" and "float" not in result.dtype.name:
+            raise CannotCheck(f"the {what} must be arrays of numbers, but one holds {result.dtype}")
+        if not result.size:
+            raise CannotCheck(f"the {what} are empty: one has the shape {result.shape}")
+        return result.astype(result.dtype.newbyteorder("="), copy=False)
+
+    if isinstance(given, Mapping) and given:
+        return Inputs([array(value) for value in given.values()], [str(name) for name in given], "dict")
+    if isinstance(given, list | tuple) and given and all(hasattr(item, "shape") for item in given):
+        return Inputs([array(value) for value in given], [f"input {i}" for i in range(len(given))], "list")
+    return Inputs([array(given)], ["input"], "one")
+
+
+def take(model: Any, given: Any) -> Inputs:
+    inputs, expected = as_arrays(given, "inputs"), declared(model)
+    if not expected:
+        dtype = "float64" if model.compute_dtype == "float64" else "float32"
+        return replace(
+            inputs,
+            arrays=[a if a.dtype.kind in "biu" and a.dtype != np.uint8 else a.astype(dtype) for a in inputs.arrays],
+        )
+    if len(inputs.arrays) != len(expected):
+        raise CannotCheck(
+            f"the Keras model takes {len(expected)} inputs ({', '.join(expected)}), not {len(inputs.arrays)}"
+        )
+    arrays = inputs.arrays
+    if inputs.form == "dict" and len(expected) > 1:
+        if set(inputs.names) != set(expected):
+            raise CannotCheck(f"the Keras inputs are named {', '.join(expected)}, not {', '.join(inputs.names)}")
+        arrays = [arrays[inputs.names.index(name)] for name in expected]
+    fitted = [_fit(array, name, spec) for array, (name, spec) in zip(arrays, expected.items(), strict=True)]
+    return Inputs(fitted, list(expected), _form(model, len(expected), by_name=inputs.form == "dict"))
+
+
+def _form(model: Any, count: int, *, by_name: bool) -> str:
+    if _named_inputs(model):
+        return "dict"
+    return "one" if count == 1 else "dict" if by_name else "list"
+
+
+def _fit(array: Array, name: str, spec: Any) -> Array:
+    shape = tuple(spec.shape)
+    squeezed = shape[:-1] if shape[-1:] == (1,) and array.ndim == len(shape) - 1 else shape  # Keras adds that axis
+    if array.ndim != len(squeezed) or any(
+        n not in (None, m) for n, m in zip(squeezed[1:], array.shape[1:], strict=True)
+    ):
+        raise CannotCheck(f"the Keras input {name!r} has the shape {shape}, but the array given has {array.shape}")
+    dtype = tf.as_dtype(spec.dtype)
+    if not dtype.is_floating:
+        return array.astype(dtype.as_numpy_dtype, copy=False)
+    return array.astype(np.float64 if dtype == tf.float64 else np.float32, copy=False)
+
+
+def make_up(model: Any, seed: int, survey: Callable[[Inputs], Pass]) -> Inputs:
+    """Seeded inputs. A trial call on zeros shows which of them are ids, and how large they may be."""
+    specs = {name: (tuple(spec.shape), tf.as_dtype(spec.dtype)) for name, spec in declared(model).items()}
+    built_for = getattr(model, "_build_shapes_dict", None) or {}
+    if not specs and model.built and all(isinstance(n, int | None) for shape in built_for.values() for n in shape):
+        specs = {name: ((None, *shape[1:]), tf.float32) for name, shape in list(built_for.items())[:1]}
+    if not specs:
+        state = "does not declare its input shapes" if model.built else "is not built"
+        raise CannotCheck(f"the Keras model {state}: give inputs, or start it with keras.Input")
+    shapes = [[n or _FREE_SIZE.get(len(shape), 32) for n in shape[1:]] for shape, _ in specs.values()]
+    rows = next(iter(specs.values()))[0][0] or (2 if max(map(math.prod, shapes)) > _LARGE_ROW else _ROWS)
+    dtypes = [np.float32 if dtype.is_floating else dtype.as_numpy_dtype for _, dtype in specs.values()]
+    zeros = [np.zeros((rows, *shape), dtype) for shape, dtype in zip(shapes, dtypes, strict=True)]
+    inputs = Inputs(zeros, list(specs), _form(model, len(specs), by_name=False))
+    looks_up = any("embed" in weight.name for weight in model.weights) or any(a.dtype.kind == "i" for a in zeros)
+    tables = tables_fed(survey(inputs)) if looks_up else {}
+    sizes = {index: min(step.settings["rows"] for step in steps) for index, steps in tables.items()}
+    arrays = []
+    for index, (name, zero) in enumerate(zip(specs, zeros, strict=True)):
+        fraction = (seeded.uniform(zero.shape, seed, name) + 1) / 2
+        if index in tables:
+            padded = any(step.settings.get("mask_zero") for step in tables[index])
+            ids = (padded + fraction * (sizes[index] - padded)).astype(np.int64)
+            arrays.append((ids * _padding(zero.shape, seed) if padded else ids).astype(zero.dtype))
+        elif zero.dtype == bool or (len(specs) > 1 and "mask" in name):
+            arrays.append(_padding(zero.shape, seed).astype(zero.dtype))
+        elif zero.dtype.kind == "f":
+            arrays.append(seeded.noise(zero.shape, seed, name))
+        else:
+            arrays.append((fraction * (256 if zero.dtype == np.uint8 else 2)).astype(zero.dtype))
+    return replace(inputs, arrays=arrays)
+
+
+def _padding(shape: tuple[int, ...], seed: int) -> Array:
+    """True at real positions. Padding is at the end, and never fills a row."""
+    if len(shape) < 2:
+        return np.ones(shape, bool)
+    lengths = 1 + ((seeded.uniform((*shape[:-1], 1), seed, "lengths") + 1) / 2 * shape[-1]).astype(int)
+    lengths.flat[0] = shape[-1]
+    return np.arange(shape[-1]) < lengths
+
+
+def tables_fed(run: Pass) -> dict[int, list[Step]]:
+    """For each input that holds ids, the lookups that it feeds."""
+    sources = {number: {index} for index, number in enumerate(run.inputs)}
+    tables: dict[int, list[Step]] = {}
+    for step in run.steps:
+        reaching = {index for number in step.inputs for index in sources.get(number, ())}
+        if "rows" in step.settings:
+            for index in reaching:
+                tables.setdefault(index, []).append(step)
+        elif not step.weights:
+            sources.update((number, reaching) for number in step.outputs)
+    return tables

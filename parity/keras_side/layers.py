@@ -1,0 +1,190 @@
+"""Name a model's layers and weights, and describe the stock ones. Serves Keras 3 and tf_keras."""
+
+import sys
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from parity.errors import CannotCheck
+from parity.recording.data import Array, Weight
+
+_STOCK_MODULES = ("keras.src.layers", "tf_keras.src.layers")
+
+_KERNEL = {"kernel": "kernel", "bias": "bias"}
+_AFFINE = {"scale": "gamma", "shift": "beta"}
+_CELL = {"kernel": "kernel", "recurrent_kernel": "recurrent_kernel", "bias": "bias"}
+# For each stock layer with weights: the role of a weight, and the attribute that holds it.
+_ROLES: dict[str, dict[str, str]] = {
+    "Dense": _KERNEL,
+    "EinsumDense": _KERNEL,
+    **{f"Conv{n}D{suffix}": _KERNEL for n in (1, 2, 3) for suffix in ("", "Transpose")},
+    **{f"DepthwiseConv{n}D": {"depthwise": "depthwise_kernel", **_KERNEL} for n in (1, 2)},
+    **{
+        f"SeparableConv{n}D": {"depthwise": "depthwise_kernel", "kernel": "pointwise_kernel", "bias": "bias"}
+        for n in (1, 2)
+    },
+    "Embedding": {"table": "embeddings"},
+    "BatchNormalization": {"mean": "moving_mean", "variance": "moving_variance", **_AFFINE},
+    "LayerNormalization": _AFFINE,
+    "GroupNormalization": _AFFINE,
+    "RMSNormalization": {"scale": "scale"},
+    "Normalization": {"mean": "adapt_mean", "variance": "adapt_variance"},
+    "PReLU": {"slope": "alpha"},
+    "SimpleRNN": _CELL,
+    "LSTM": _CELL,
+    "GRU": _CELL,
+}
+_SETTINGS = """
+    activation recurrent_activation epsilon momentum axis groups rate equation strides padding dilation_rate
+    kernel_size pool_size data_format negative_slope alpha max_value threshold return_sequences go_backwards
+    reset_after dropout recurrent_dropout mask_zero mask_value merge_mode rms_scaling interpolation scale offset
+    approximate units trainable
+"""
+
+
+@dataclass
+class Stock:
+    """A layer that is recorded as a whole, because what it does is known."""
+
+    kind: str
+    variables: dict[str, Any]
+    settings: dict[str, Any]
+    fused: Any = None  # the layer that holds a fused activation
+
+
+def library_of(model: Any) -> Any:
+    """The Keras package that a model belongs to."""
+    for cls in type(model).__mro__:
+        package = cls.__module__.partition(".")[0]
+        if cls.__name__ == "Layer" and package in ("keras", "tf_keras"):
+            library = sys.modules[package]
+            if library.backend.backend() != "tensorflow":
+                raise CannotCheck("Keras must run on TensorFlow: set KERAS_BACKEND=tensorflow")
+            return library
+    raise CannotCheck(f"expected a Keras model, but got {type(model).__name__}")
+
+
+def to_numpy(tensor: Any) -> Array:
+    """Half precision is widened, as NumPy has no bfloat16."""
+    tensor = tf.convert_to_tensor(tensor)
+    return np.asarray(tf.cast(tensor, tf.float32) if tensor.dtype in (tf.float16, tf.bfloat16) else tensor)
+
+
+def backing(variable: Any) -> Any:
+    """The `tf.Variable` behind a Keras weight."""
+    return variable if isinstance(variable, tf.Variable) else variable.value
+
+
+def stock_class(layer: Any) -> str | None:
+    classes = (cls for cls in type(layer).__mro__ if cls.__module__.startswith(_STOCK_MODULES))
+    return next((cls.__name__ for cls in classes if cls.__name__ != "Layer"), None)
+
+
+def children(layer: Any) -> list[Any]:
+    return list(layer._flatten_layers(include_self=False, recursive=False))
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    if value is None or isinstance(value, bool | int | float | str):
+        return value
+    return getattr(value, "__name__", type(value).__name__) if callable(value) else None
+
+
+def settings_of(layer: Any) -> dict[str, Any]:
+    values = ((name, _plain(getattr(layer, name, None))) for name in _SETTINGS.split())
+    return {name: value for name, value in values if value is not None}
+
+
+def describe(layer: Any) -> Stock | None:
+    """None for a layer whose inside has to be watched: a container, or custom code."""
+    kind = stock_class(layer)
+    if kind is None or not type(layer).call.__module__.startswith(_STOCK_MODULES):
+        return None
+    if kind == "TimeDistributed":
+        return describe(layer.layer)
+    if kind == "Bidirectional":
+        forward, backward = describe(layer.forward_layer), describe(layer.backward_layer)
+        if not (forward and backward):
+            return None
+        variables = forward.variables | {f"backward_{role}": v for role, v in backward.variables.items()}
+        return Stock(forward.kind, variables, forward.settings | {"merge_mode": layer.merge_mode})
+    holder = getattr(layer, "cell", layer)
+    if holder is not layer:
+        if not type(holder).__module__.startswith(_STOCK_MODULES):
+            return None
+        kind = type(holder).__name__.removesuffix("Cell")
+    elif children(layer) and not hasattr(layer, "activation") or kind in ("Lambda", "GaussianNoise"):
+        return None
+    if kind not in _ROLES:
+        return None if layer.weights or children(layer) else Stock(kind, {}, settings_of(layer))
+    owned = {id(variable) for variable in layer.weights}
+    found = {role: getattr(holder, attribute, None) for role, attribute in _ROLES[kind].items()}
+    variables = {role: variable for role, variable in found.items() if id(variable) in owned}
+    if kind.startswith("Depthwise") and "kernel" in variables:
+        variables["depthwise"] = variables.pop("kernel")
+    if len(variables) < len(owned) and kind != "Normalization":  # LoRA, quantisation, a weighted activation
+        return None
+    settings = settings_of(holder) | settings_of(layer)
+    fused = holder is layer and settings.get("activation", "linear") != "linear"
+    return Stock(kind, variables, settings, layer if fused else None)
+
+
+class Index:
+    """The layers and weights of one built model."""
+
+    def __init__(self, model: Any) -> None:
+        self.model = model
+        self.layers: list[Any] = []
+        self.paths: dict[int, str] = {}
+        self.stock: dict[int, Stock | None] = {}
+        self.variables: list[Any] = list(model.weights)
+        self.position = {id(variable): index for index, variable in enumerate(self.variables)}
+        self._owners: dict[int, tuple[str, str]] = {}
+        self._visit(model, model.name, "", whole=False)
+
+    def _visit(self, layer: Any, path: str, part: str, *, whole: bool) -> None:
+        """The parts of attention and of a stock layer go under the name that the user gave it."""
+        self.layers.append(layer)
+        self.paths[id(layer)] = path
+        self.stock[id(layer)] = describe(layer)
+        whole = whole or self.stock[id(layer)] is not None or is_attention(layer)
+        prefix = "" if layer is self.model else f"{path}/"
+        taken: set[str] = set()
+        for child in children(layer):
+            if id(child) in self.paths:
+                continue
+            name = child.name
+            while name in taken:
+                name += "'"
+            taken.add(name)
+            if not whole:
+                self._visit(child, prefix + name, "", whole=False)
+            else:
+                named = is_attention(layer) or stock_class(layer) == "Bidirectional"
+                self._visit(child, path, f"{part}{name}/" if named else part, whole=True)
+        for variable in layer.weights:
+            self._owners.setdefault(id(variable), (path, part + variable.name.split("/")[-1].removesuffix(":0")))
+
+    @cached_property
+    def weights(self) -> list[Weight]:
+        trainable = {id(variable) for variable in self.model.trainable_weights}
+        return [
+            Weight(*self._owners[id(v)], list(v.shape), tf.as_dtype(v.dtype).name, id(v) in trainable)
+            for v in self.variables
+        ]
+
+    @cached_property
+    def precision(self) -> str:
+        used = {layer.compute_dtype for layer in self.layers if layer.weights and not children(layer)}
+        return next((name for name in ("bfloat16", "float16", "float32", "float64") if name in used), "float32")
+
+
+def is_attention(layer: Any) -> bool:
+    return stock_class(layer) in ("MultiHeadAttention", "GroupedQueryAttention", "GroupQueryAttention")

@@ -1,0 +1,234 @@
+"""A recording made on demand from a Keras model in this process."""
+
+import logging
+import math
+import random
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from parity.errors import CannotCheck, summary
+from parity.keras_side.capture import Capture, tensors_in
+from parity.keras_side.inputs import Inputs, as_arrays, declared, make_up, tables_fed, take
+from parity.keras_side.layers import Index, backing, library_of, to_numpy
+from parity.keras_side.probes import FAR, MIDDLE, SMALL, ProbeWeights, Range, probe_input
+from parity.keras_side.training import record_training, sketch_of
+from parity.recording import seeded
+from parity.recording.data import Array, Outline, Pass, Sketch, Training
+
+_FEW_ROWS = 16  # always one batch
+_MOST_ROWS = 256
+_STEPWISE_VALUES = 4_000_000  # activations of the batch that is compared step by step
+_END_TO_END_VALUES = 32_000_000
+_ENOUGH_VALUES = 32  # with fewer in a layer, one probe could miss a whole range
+
+
+class LiveRecording:
+    """The model is changed only while a pass is being made, and is then put back."""
+
+    def __init__(self, model: Any, inputs: Any = None, *, targets: Any = None, seed: int = 0) -> None:
+        library_of(model)
+        self.model, self._seed = model, seed
+        self._targets = None if targets is None else as_arrays(targets, "targets")
+        self._inputs = make_up(model, seed, self._survey) if inputs is None else take(model, inputs)
+        self._batch_rows, self._chunk_rows = self._inputs.rows, self._inputs.rows
+        self._ids: set[int] = set()
+        fixed = next((spec.shape[0] for spec in declared(model).values()), None)
+        whole = [a.dtype.kind == "f" and np.array_equal(a[:2], np.rint(a[:2])) for a in self._inputs.arrays if a.ndim]
+        if not declared(model) or any(whole) or self._inputs.rows > _FEW_ROWS:
+            self._plan(fixed)
+        self._index = Index(model)
+        self._batch = self._typed(self._inputs.part(0, self._batch_rows))
+        self._first = self._probe(MIDDLE, seed, gradients=True)
+        self.outline = Outline(
+            name=model.name,
+            seed=seed,
+            precision=self._index.precision,
+            weights=self._index.weights,
+            input_names=self._inputs.names,
+            inputs_by_name=self._inputs.form == "dict",
+            output_names=self._output_names,
+            outputs_by_name=self._outputs_by_name,
+            rows=self._inputs.rows,
+            made_up_inputs=inputs is None,
+        )
+
+    def weight(self, index: int) -> Array:
+        return to_numpy(backing(self._index.variables[index]))
+
+    def probes(self) -> Iterator[Pass]:
+        ready = [self.__dict__.pop("_first", None) or self._probe(MIDDLE, self._seed, gradients=True)]
+        sizes = [ready[0].tensors[n].size for step in ready[0].steps if step.weights for n in step.outputs]
+        rounds = min(math.ceil(_ENOUGH_VALUES / max(min(sizes, default=_ENOUGH_VALUES), 1)), 4)
+        yield ready.pop()
+        yield self._probe(SMALL, self._seed + 1)
+        # A single output unit is usual, and needs no repeats when the layers before it are wide.
+        for turn in range(rounds if sorted(sizes)[:2][-1:] < [_ENOUGH_VALUES] else 1):
+            yield self._probe(FAR, self._seed + 2 + turn)
+
+    def runs(self, weights: Sequence[Array] | None = None) -> Iterator[Pass]:
+        with self.holding(weights):
+            run = self._call("own", self._batch, Capture(self._index, self._seed))
+        yield run
+        del run
+        for start in range(self._batch_rows, self._inputs.rows, self._chunk_rows):
+            inputs = self._typed(self._inputs.part(start, self._chunk_rows))
+            with self.holding(weights), _running():
+                outputs = tensors_in(self.model(inputs.packed(self._tensors(inputs))))
+            tensors, count = [*inputs.arrays, *map(to_numpy, outputs)], len(inputs.arrays)
+            yield Pass(f"rows from {start}", tensors, list(range(count)), list(range(count, len(tensors))))
+
+    def training(self, weights: Sequence[Array] | None = None) -> Training | None:
+        if self._targets is None:
+            return None
+        if self._targets.rows != self._inputs.rows:
+            raise CannotCheck(f"there are {self._inputs.rows} rows of inputs, but {self._targets.rows} of targets")
+        with self.holding(weights, changing=True), _running():
+            tensors, targets = self._tensors(self._batch), self._targets.part(0, self._batch_rows)
+            return record_training(self._index, self._batch, tensors, targets, self.outline)
+
+    @contextmanager
+    def holding(self, weights: Sequence[Array] | None, *, changing: bool = False) -> Iterator[None]:
+        """Whatever happens to the model's state in here is undone, and it starts with these weights."""
+        with _kept(self.model, everything=changing or weights is not None):
+            if weights is not None:
+                self.assign(weights)
+            yield
+
+    def assign(self, weights: Sequence[Array]) -> None:
+        for variable, values in zip(self._index.variables, weights, strict=True):
+            backing(variable).assign(np.asarray(values, backing(variable).dtype.as_numpy_dtype))
+        _refresh(self.model)
+
+    def _plan(self, fixed_rows: int | None) -> None:
+        """A trial call builds the model, and shows which inputs are ids and how many rows fit in memory."""
+        sample = self._inputs.part(0, fixed_rows or 2)
+        trial = self._survey(sample)
+        self._ids = set(tables_fed(trial))
+        if self._inputs.divisible and self._inputs.rows > _FEW_ROWS:
+            per_row = sum(tensor.size for tensor in trial.tensors) // sample.rows
+            self._batch_rows = fixed_rows or min(max(_STEPWISE_VALUES // per_row, 2), _MOST_ROWS, self._inputs.rows)
+            self._chunk_rows = fixed_rows or max(_END_TO_END_VALUES // per_row, 2)
+
+    def _survey(self, inputs: Inputs) -> Pass:
+        if not declared(self.model):  # a subclassed model may say it is built before its layers are
+            with _kept(self.model, everything=False), _running():
+                self.model(inputs.packed(self._tensors(inputs)))
+        with _kept(self.model, everything=False):
+            return self._call("trial", inputs, Capture(Index(self.model), self._seed))
+
+    def _typed(self, inputs: Inputs) -> Inputs:
+        """Keras takes ids as floats too, and a subclassed model takes measurements as integers."""
+        arrays = list(inputs.arrays)
+        for index in self._ids:
+            if arrays[index].dtype.kind == "f" and np.array_equal(arrays[index], np.rint(arrays[index])):
+                arrays[index] = arrays[index].astype(np.int64)
+        return replace(inputs, arrays=arrays)
+
+    def _tensors(self, inputs: Inputs) -> list[Any]:
+        dtypes = [spec.dtype for spec in declared(self.model).values()] or [a.dtype for a in inputs.arrays]
+        return [tf.cast(tf.constant(array), dtype) for array, dtype in zip(inputs.arrays, dtypes, strict=True)]
+
+    def _is_measurement(self, index: int) -> bool:
+        array = self._batch.arrays[index]
+        is_mask = len(self._batch.arrays) > 1 and array.dtype.kind == "f" and np.isin(array, (0, 1)).all()
+        return array.dtype.kind == "f" and index not in self._ids and not is_mask
+
+    def _probe(self, target: Range, seed: int, *, gradients: bool = False) -> Pass:
+        stocks = (stock for stock in self._index.stock.values() if stock and stock.kind == "Masking")
+        mask_value = next((stock.settings["mask_value"] for stock in stocks), None)
+        arrays = [
+            probe_input(array, target, seed, index, mask_value) if self._is_measurement(index) else array
+            for index, array in enumerate(self._batch.arrays)
+        ]
+        with self.holding(None, changing=True):
+            weights = ProbeWeights(self._index, target, seed)
+            capture = Capture(self._index, seed, weights.before_layer)
+            run = self._call(f"{target.name} probe", replace(self._batch, arrays=arrays), capture, gradients=gradients)
+        run.draws = weights.draws
+        return run
+
+    def _call(self, name: str, inputs: Inputs, capture: Capture, *, gradients: bool = False) -> Pass:
+        with _running():
+            tensors = self._tensors(inputs)
+            watched = [t if gradients and self._is_measurement(i) else None for i, t in enumerate(tensors)]
+            with tf.GradientTape(watch_accessed_variables=gradients) as tape, capture.watching(tensors):
+                tape.watch([tensor for tensor in watched if tensor is not None])
+                result = self.model(inputs.packed(tensors))
+            outputs = tensors_in(result)
+            if not outputs:
+                raise CannotCheck("the Keras model returns no tensor")
+            run = capture.result(name, outputs)
+            for number, array in zip(run.inputs, inputs.arrays, strict=True):
+                run.tensors[number] = array
+            self._name_outputs(result, len(outputs))
+            if gradients:
+                self._differentiate(run, tape, outputs, watched)
+        return run
+
+    def _name_outputs(self, result: Any, count: int) -> None:
+        self._outputs_by_name = isinstance(result, dict) and len(result) == count
+        names = list(result) if self._outputs_by_name else list(getattr(self.model, "output_names", None) or [])
+        self._output_names = [str(n) for n in names] if len(names) == count else [f"output {i}" for i in range(count)]
+
+    def _differentiate(self, run: Pass, tape: Any, outputs: list[Any], inputs: list[Any]) -> None:
+        pairs = zip(self._index.variables, self._index.weights, strict=True)
+        sources = [backing(variable) if weight.trainable else None for variable, weight in pairs] + inputs
+        floating = {i: output for i, output in enumerate(outputs) if output.dtype.is_floating}
+        cotangents = [tf.cast(seeded.cotangent(o.shape, run.seed, i), o.dtype) for i, o in floating.items()]
+        wanted = {i: source for i, source in enumerate(sources) if source is not None}
+        found = tape.gradient(list(floating.values()), wanted, cotangents) if floating and wanted else {}
+        sketches: list[Sketch | None] = [None] * len(sources)
+        for i, source in wanted.items():
+            sketches[i] = sketch_of(found.pop(i, None), source)
+        run.weight_gradients, run.input_gradients = sketches[: -len(inputs)], sketches[-len(inputs) :]
+
+
+@contextmanager
+def _running() -> Iterator[None]:
+    """Run the user's code quietly and eagerly, with global state kept and its errors explained."""
+    states = random.getstate(), np.random.get_state()
+    logger, eager = logging.getLogger("tensorflow"), tf.config.functions_run_eagerly()
+    disabled, logger.disabled = logger.disabled, True
+    tf.config.run_functions_eagerly(True)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    except (CannotCheck, MemoryError):
+        raise
+    except Exception as error:
+        raise CannotCheck(f"the Keras model raised {summary(error)}") from error
+    finally:
+        tf.config.run_functions_eagerly(eager)
+        logger.disabled = disabled
+        random.setstate(states[0])
+        np.random.set_state(states[1])
+
+
+@contextmanager
+def _kept(model: Any, *, everything: bool) -> Iterator[None]:
+    """Put variables back afterwards. A read shares the variable's buffer, so keeping one copies nothing."""
+    variables = list(model.variables if everything else model.non_trainable_variables)
+    for layer in model._flatten_layers():
+        if getattr(layer, "stateful", False):
+            variables += [state for state in tf.nest.flatten(getattr(layer, "states", None)) if state is not None]
+    saved = [(backing(variable), backing(variable).value()) for variable in variables]
+    try:
+        yield
+    finally:
+        for variable, value in saved:
+            tf.raw_ops.AssignVariableOp(resource=variable.handle, value=value)
+        if everything:
+            _refresh(model)
+
+
+def _refresh(model: Any) -> None:
+    """Normalization computes with a copy of its statistics."""
+    for layer in model._flatten_layers():
+        if hasattr(layer, "adapt_mean"):
+            layer.finalize_state()

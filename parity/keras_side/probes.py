@@ -1,0 +1,100 @@
+"""Choose probe weights and inputs that reach a given range at every depth.
+
+Each layer's weights are scaled as the call reaches it, from the size of the input that
+really arrives, so the hundredth layer sees the same range as the first.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from parity.keras_side.layers import Index, Stock, backing, to_numpy
+from parity.recording import seeded
+from parity.recording.data import Array, Draw
+
+# Softmax scores and recurrent gates turn chaotic beyond this, and then show nothing.
+_GATE_LIMIT = 2.0
+
+
+@dataclass(frozen=True)
+class Range:
+    name: str
+    size: float
+    spread: bool = False  # channels differ in size, from an eighth to eight times
+
+
+MIDDLE = Range("middle", 1.0)
+SMALL = Range("small", 0.003)  # variances near a norm's epsilon
+FAR = Range("far", 8.0, spread=True)  # past caps and thresholds
+
+
+class ProbeWeights:
+    """Puts seeded weights into the model, which the caller restores."""
+
+    def __init__(self, index: Index, target: Range, seed: int) -> None:
+        self._index, self._target, self._seed = index, target, seed
+        self.draws: list[Draw | None] = [None] * len(index.variables)
+        known = {id(v) for stock in index.stock.values() if stock for v in stock.variables.values()}
+        for variable, weight in zip(index.variables, index.weights, strict=True):
+            # Custom state that is not trained may be a constant in PyTorch, so it keeps its value.
+            if id(variable) not in known and weight.trainable and "float" in weight.dtype:
+                sizes = [n for n in weight.shape if n > 1]
+                fan_in = math.prod(sizes[:-1])
+                self._put(variable, Draw("plain", fan_in**-0.5) if len(sizes) > 1 else Draw("positive", 1.0))
+
+    def before_layer(self, stock: Stock, tensor: Any, in_attention: bool) -> None:
+        if stock.kind == "Normalization":  # its statistics describe the data, and are often constants in PyTorch
+            return
+        arriving = seeded.rms(to_numpy(tensor))
+        arriving = arriving if 0 < arriving < math.inf else 1.0
+        gated = in_attention or "recurrent_kernel" in stock.variables
+        size = min(self._target.size, _GATE_LIMIT) if gated else self._target.size
+        spread = " spread" if self._target.spread and not gated else ""
+        for role, variable in stock.variables.items():
+            if self.draws[self._index.position[id(variable)]] is None:
+                fan_in = _fan_in(stock, role, list(variable.shape))
+                draws = {
+                    "kernel": Draw("plain" + spread, size / arriving / math.sqrt(fan_in)),
+                    "depthwise": Draw("plain", (1 if "kernel" in stock.variables else size / arriving) / fan_in**0.5),
+                    "recurrent_kernel": Draw("plain", 0.7 / math.sqrt(fan_in)),
+                    "table": Draw("plain" + spread, size),
+                    "scale": Draw("positive" + spread, size),
+                    "mean": Draw("plain", 0.3 * arriving),
+                    "variance": Draw("positive", arriving**2),
+                    "slope": Draw("positive", 0.4),
+                }
+                self._put(variable, draws.get(role.removeprefix("backward_"), Draw("plain", 0.3 * size)))
+
+    def _put(self, variable: Any, draw: Draw) -> None:
+        position = self._index.position[id(variable)]
+        # Three digits, so that the last bit of an activation cannot change a recording.
+        self.draws[position] = draw = Draw(draw.style, float(f"{draw.scale:.3g}"))
+        values = seeded.probe_weight(draw, list(variable.shape), self._seed, position)
+        backing(variable).assign(values.astype(backing(variable).dtype.as_numpy_dtype, copy=False))
+
+
+def _fan_in(stock: Stock, role: str, shape: list[int]) -> int:
+    if stock.kind == "EinsumDense" and role == "kernel":
+        operands, result = stock.settings["equation"].split("->")
+        return math.prod(n for letter, n in zip(operands.split(",")[1], shape, strict=True) if letter not in result)
+    if role == "depthwise":
+        return math.prod(shape[:-2])
+    return math.prod(shape[:-2] + shape[-1:] if stock.kind.endswith("Transpose") else shape[:-1])
+
+
+def probe_input(given: Array, target: Range, seed: int, index: int, mask_value: float | None) -> Array:
+    """Fresh values in place of the user's. The middle range stays near them, where the model is defined."""
+    values = seeded.noise(given.shape, seed, f"input {index}")
+    if target is MIDDLE:
+        finite = given[np.isfinite(given)].astype(np.float64)
+        mean, deviation = (finite.mean(), finite.std()) if finite.size else (0.0, 1.0)
+        values = values * (deviation or abs(mean) or 1.0) + mean
+        if finite.size and finite.min() >= 0:
+            values = np.abs(values)
+    else:
+        values *= target.size * (seeded.gains(given.shape[-1], seed, "input") if target.spread and given.ndim else 1)
+    if mask_value is not None and given.ndim > 2:
+        values = np.where((given == mask_value).all(axis=-1, keepdims=True), given, values)
+    return np.asarray(values, given.dtype)

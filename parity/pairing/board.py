@@ -1,0 +1,192 @@
+"""The state of a pairing in progress: which PyTorch values are known so far, and what they stand for.
+
+Operations run as soon as their data is known and their weights are bound. Each result that equals
+a Keras tensor becomes an anchor, and Keras's value goes on in its place. Every change can be undone.
+"""
+
+from collections.abc import Callable
+from functools import lru_cache, partial
+from typing import Any
+
+import numpy as np
+
+from parity.pairing.align import Aligner, Anchor
+from parity.pairing.binding import Binding, Scene
+from parity.pairing.edits import Edit
+from parity.pairing.links import WeightMap
+from parity.pairing.sites import Site, Sites
+from parity.recording.data import Array, Pass, Weight
+from parity.torch_side.evaluate import CannotRun, Segment
+from parity.torch_side.graph import MOVES
+from parity.torch_side.model import TorchModel
+
+_MISSING = object()
+CHANNELS_FIRST = (
+    "conv",
+    "batch_norm",
+    "group_norm",
+    "instance_norm",
+    "max_pool",
+    "avg_pool",
+    "adaptive_",
+    "interpolate",
+)
+
+
+class Board:
+    def __init__(
+        self,
+        sites: Sites,
+        run: Pass,
+        weights: list[Weight],
+        keras: Callable[[int], Array],
+        model: TorchModel,
+        same: float,
+    ) -> None:
+        self.sites, self.graph, self.run = sites, sites.graph, run
+        self._keras, self._model = lru_cache(maxsize=8)(keras), model
+        self.aligner, self.map = Aligner(run, same), WeightMap()
+        self.values: dict[int, Array] = {}
+        self.anchors: dict[int, Anchor] = {}
+        self.found: dict[int, int] = {}  # for each Keras tensor that has been met, a value that equals it
+        self.waiting: dict[Site, None] = {}  # their data is known
+        self.claimed: dict[Site, None] = {}
+        self.released: dict[int, None] = {}  # operations that run on their own weights
+        self.borrowed: dict[str, Anchor] = {}
+        self.edits: dict[Edit, None] = {}
+        self._given: dict[int, None] = {}  # operands that are bound, though their tensor is not yet whole
+        self._undo: list[Callable[[], Any]] = []
+        self._matches: dict[tuple[int, int], tuple[Array, Anchor | None]] = {}
+        self.scene = Scene(run, weights, model.tensors, sites, self.aligner, self.map, self.values, self.arrival)
+
+    def mark(self) -> int:
+        return len(self._undo)
+
+    def rewind(self, mark: int) -> None:
+        while len(self._undo) > mark:
+            self._undo.pop()()
+
+    def put(self, table: dict[Any, Any], key: Any, value: Any = None) -> None:
+        before = table.get(key, _MISSING)
+        self._undo.append(partial(table.pop, key) if before is _MISSING else partial(table.__setitem__, key, before))
+        table[key] = value
+
+    def start(self, inputs: dict[int, Anchor]) -> None:
+        for value, anchor in inputs.items():
+            self.pin(value, anchor)
+        self._spread(
+            [
+                index
+                for index in self.sites.order
+                if index in self.sites.at or set(self.graph.ops[index].inputs) & set(inputs)
+            ]
+        )
+
+    def pin(self, value: int, anchor: Anchor) -> None:
+        self.put(self.anchors, value, anchor)
+        self.put(self.values, value, anchor.arrangement.to_torch(self.run.tensors[anchor.tensor]))
+        self.put(self.found, anchor.tensor, value)
+
+    def edit(self, edit: Edit, index: int) -> None:
+        self._undo.append(partial(self.graph.ops.__setitem__, index, self.graph.ops[index]))
+        self.put(self.edits, edit)
+        edit(self.graph)
+
+    def match(self, tensor: int, value: int | None) -> Anchor | None:
+        """How a known value equals a Keras tensor, if it does."""
+        if value is None or (array := self.values.get(value)) is None:
+            return None
+        if (anchor := self.anchors.get(value)) and anchor.tensor == tensor:
+            return anchor
+        if self._matches.get((tensor, value), (None,))[0] is not array:
+            self._matches[tensor, value] = array, self.aligner.match(tensor, array)
+        return self._matches[tensor, value][1]
+
+    def arrival(self, tensor: int, value: int | None) -> Anchor | None:
+        if value is None or value not in self.values:
+            return None
+        near = [self.graph.producer(value), *(self.graph.ops[index] for index in self.sites.users.get(value, ()))]
+        first_axis = any(op is not None and op.name.startswith(CHANNELS_FIRST) for op in near)
+        return self.match(tensor, value) or self.aligner.nearest(tensor, self.values[value], first_axis=first_axis)
+
+    def bind(self, binding: Binding, output: int | None = None) -> None:
+        """With `output`, that Keras tensor replaces the binding's result, whether or not they are equal."""
+        for link in binding.links:
+            self.map.add(link)
+            self._undo.append(partial(self.map.remove, link))
+            self.put(self._given, link.slot.operand)
+        for name, fill in binding.fills.items():
+            self.put(self.map.fills, name, fill)
+        for name, anchor in binding.borrowed.items():
+            self.put(self.borrowed, name, anchor)
+        for edit in binding.edits:
+            self.edit(edit, edit.args[0])  # type: ignore[attr-defined]
+        for site in binding.sites:
+            self.put(self.claimed, site)
+            if binding.problems or not site.tensors:
+                self.put(self.released, site.op)
+        if output is not None and binding.output in self.values and (anchor := self.arrival(output, binding.output)):
+            self.pin(binding.output, anchor)  # type: ignore[arg-type]
+        self._spread([site.op for site in self.open_sites(claimed=True)], {binding.output: output})
+
+    def release(self, site: Site) -> None:
+        self.put(self.released, site.op)
+        self._spread([site.op])
+
+    def open_sites(self, *, claimed: bool = False) -> list[Site]:
+        """The sites that have their data and wait for weights."""
+        return [
+            site for site in self.waiting if site.output not in self.values and (claimed or site not in self.claimed)
+        ]
+
+    def _is_bound(self, index: int) -> bool:
+        operands = self.sites.operands[index]
+        return index in self.released or (
+            bool(operands)
+            and all(v in self._given or all(map(self.map.covers, self.sites.sources[v])) for v in operands)
+        )
+
+    def _spread(self, pending: list[int], forced: dict[int | None, int | None] | None = None) -> None:
+        pending = pending[::-1]
+        while pending:
+            index = pending.pop()
+            op = self.graph.ops[index]
+            if op.outputs[0] in self.values or op.outputs[0] not in self.sites.dynamic:
+                continue
+            if any(value in self.sites.dynamic and value not in self.values for value in op.inputs):
+                continue
+            if index in self.sites.at and not self._is_bound(index):
+                for site in self.sites.at[index]:
+                    if site not in self.waiting:
+                        self.put(self.waiting, site)
+                continue
+            for value, array in zip(op.outputs, self._run(index), strict=True):
+                self.put(self.values, value, array)
+                if (wanted := (forced or {}).get(value)) is not None:
+                    anchor = self.arrival(wanted, value)
+                elif op.name in MOVES and array.size == self.graph.values[op.inputs[0]].size or op.name == "join":
+                    anchor = None
+                else:
+                    anchor = self.aligner.find(array)
+                if anchor:
+                    self.pin(value, anchor)
+                pending += self.sites.users.get(value, ())[::-1]
+
+    def _run(self, index: int) -> list[Array]:
+        op = self.graph.ops[index]
+        if op.name == "port" and op.inputs[0] in self.values:
+            return [self.values[op.inputs[0]]]
+        try:
+            results = Segment.of(self.graph, op.outputs, self.values).forward(self._value)
+        except CannotRun:  # the replay meets the same error, and reports it
+            results = []
+        shapes = [self.graph.values[value].shape for value in op.outputs]
+        return results if len(results) == len(shapes) else [np.full(shape, np.nan, np.float32) for shape in shapes]
+
+    def _value(self, value: int) -> Array:
+        name = self.graph.values[value].tensor
+        if name is None:
+            return self.values[value]
+        if anchor := self.borrowed.get(name):
+            return anchor.arrangement.to_torch(self.run.tensors[anchor.tensor])
+        return self.map.torch_tensor(name, self._keras, self._model.own)

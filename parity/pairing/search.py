@@ -1,0 +1,298 @@
+"""Pair each weighted Keras step with PyTorch operations, by data flow and values.
+
+The steps are taken depth first from the outputs. A step tries the sites that wait for weights,
+and keeps the first binding whose result equals its own. Branches of equal shape pass that test
+either way round, so when a later step finds nothing, the latest such ties are tried the other way.
+"""
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+from parity.errors import CannotCheck
+from parity.pairing import edits
+from parity.pairing.align import Anchor, distance
+from parity.pairing.binding import Binding, Problem
+from parity.pairing.board import Board
+from parity.pairing.flow import Flow
+from parity.pairing.layouts import layout_of
+from parity.pairing.sites import Site
+from parity.recording.data import Step
+
+_TIES_TRIED = 8
+_TRIALS = 48  # for one failure
+_FORCED_TRIALS = 24
+_UNPAIRED = 3  # how much worse a step without a counterpart is than one that differs
+
+
+@dataclass
+class Choice:
+    mark: int  # the board before it
+    binding: Binding | None = None
+    options: int = 0  # bindings that were as likely
+    trouble: int = 0
+    problems: list[Problem] = field(default_factory=list)
+
+
+class Search:
+    def __init__(
+        self,
+        board: Board,
+        pins: Mapping[str, str],
+        preferred: Callable[[Binding], bool] | None,
+        ends: Callable[[], int],
+    ) -> None:
+        self._board, self._scene, self._pins, self._preferred, self._ends = board, board.scene, pins, preferred, ends
+        self._steps, self._flow = board.run.steps, Flow(board.run)
+        self.units = [i for i in self._flow.upstream(board.run.outputs) if layout_of(self._steps[i])]
+        self.choices: list[Choice] = []
+        self._picks: dict[int, int] = {}
+        self._budget = 2000 + 8 * len(self.units)  # steps that may be taken again
+
+    def start(self, inputs: dict[int, Anchor]) -> None:
+        """Buffers and draws that no Keras step could claim hold nothing up."""
+        board = self._board
+        wanted = {size for unit in self.units for size in self._needs(self._steps[unit])}
+        for site in board.sites.all:
+            if not any(self._scene.tensors[name].is_parameter for name in site.tensors):
+                if not wanted.intersection(self._offers(site)):
+                    self._release(site)
+        board.start(inputs)
+
+    def run(self) -> None:
+        while len(self.choices) <= len(self.units):
+            self.choices.append(self._choose(len(self.choices)))
+            if self.choices[-1].trouble:
+                self._reconsider()
+
+    def _reconsider(self) -> None:
+        last = len(self.choices) - 1
+        ends = self._board.run.outputs if last == len(self.units) else self._steps[self.units[last]].inputs
+        ties = [position for position in range(last) if self.choices[position].options > 1]
+        upstream = set(self._flow.upstream(ends)) if ties else set()
+        ties = sorted(ties[-64:], key=lambda position: (self.units[position] not in upstream, -position))[:_TIES_TRIED]
+        singles = [{p: pick} for p in ties for pick in range(self.choices[p].options) if pick != self._picks.get(p, 0)]
+        doubles = (a | b for a, b in itertools.combinations(singles, 2) if a.keys() != b.keys())
+        best, least, current = dict(self._picks), sum(choice.trouble for choice in self.choices), dict(self._picks)
+        original, floor = dict(self._picks), least - self.choices[last].trouble
+        for change in itertools.islice(itertools.chain(singles, doubles), _TRIALS):
+            if self._budget < 0 or least <= floor:
+                break
+            trial = {p: pick for p, pick in original.items() if p < min(change)} | change
+            current, trouble = trial, self._retake(current, trial, last)
+            if trouble < least:
+                best, least = trial, trouble
+        if current != best:
+            self._retake(current, best, last)
+
+    def _retake(self, current: dict[int, int], picks: dict[int, int], last: int) -> int:
+        first = min((p for p in current | picks if current.get(p, 0) != picks.get(p, 0)), default=last)
+        self._board.rewind(self.choices[first].mark)
+        del self.choices[first:]
+        self._picks = picks
+        self._budget -= last + 1 - first
+        for position in range(first, last + 1):
+            self.choices.append(self._choose(position))
+        return sum(choice.trouble for choice in self.choices)
+
+    def _choose(self, position: int) -> Choice:
+        board, choice = self._board, Choice(self._board.mark())
+        if position == len(self.units):
+            while sites := [site for site in board.open_sites(claimed=True) if site.op not in board.released]:
+                self._release(sites[0])
+            choice.trouble = self._ends()
+            return choice
+        step = self._steps[self.units[position]]
+        if step.weights and all(map(board.map.has_weight, step.weights.values())):
+            return self._again(step, choice)
+        while not (options := self._options(step)):
+            if not self._clear_way(position):
+                return self._unpaired(position, choice)
+        likely = [option for option in options if option.port is None or board.match(step.inputs[0], option.port)]
+        pick = self._picks.get(position, 0)
+        likely = likely[pick:] + likely[:pick]
+        # Some results need not exist in PyTorch at all. Such a binding is taken on trust, unless another agrees.
+        trusted = [option for option in likely if option.output is None and "recurrent_kernel" not in step.weights]
+        for option in trusted[:1] if pick and trusted else likely:
+            mark = self._bind(step, option)
+            if self._agrees(step):
+                return replace(choice, binding=option, options=len(likely), trouble=len(option.problems))
+            board.rewind(mark)
+        if trusted:
+            self._bind(step, trusted[0])
+            return replace(choice, binding=trusted[0], options=len(likely), trouble=len(trusted[0].problems))
+        return self._force(position, [o for o in likely or options if not o.speculative], choice)
+
+    def _options(self, step: Step) -> list[Binding]:
+        board, layout = self._board, layout_of(step)
+        assert layout is not None
+        by_name = step.kind == "Custom" or "table" in step.weights  # these may meet their data late, or bit by bit
+        sites = sorted(board.open_sites(claimed=by_name), key=lambda site: site.rank)
+        options = [option for site in sites if self._may(step, site) for option in layout(step, site, self._scene)]
+        if not options:
+            late = (s for s in board.sites.all if s.op in board.released or (by_name and s.kind == "other"))
+            late = (s for s in late if s not in board.claimed and s.tensors and self._may(step, s))
+            options = [option for site in late for option in layout(step, site, self._scene)]
+        if len(options) > 1:
+            options.sort(key=lambda o: (not (self._preferred and self._preferred(o)), o.speculative, len(o.problems)))
+        return options
+
+    def _may(self, step: Step, site: Site) -> bool:
+        module = self._board.graph.ops[site.op].place.module
+        names = [module, *site.tensors]
+
+        def within(owner: str) -> bool:
+            return any(name == owner or name.startswith(f"{owner}.") for name in names)
+
+        mine = [m for layer, m in self._pins.items() if f"{step.layer}/".startswith(f"{layer}/")]
+        return all(map(within, mine)) if mine else not any(map(within, self._pins.values()))
+
+    def _bind(self, step: Step, binding: Binding, *, port: bool = False, output: bool = False) -> int:
+        """Returns the mark that undoes it."""
+        board, mark = self._board, self._board.mark()
+        if binding.port is not None and self._board.run.tensors[step.inputs[0]].dtype.kind == "f":
+            anchor = (board.arrival if port else board.match)(step.inputs[0], binding.port)
+            if anchor:
+                board.pin(binding.port, anchor)
+        board.bind(binding, step.outputs[0] if output else None)
+        return mark
+
+    def _agrees(self, step: Step) -> bool:
+        return any(tensor in self._board.found for tensor in step.outputs) and step.kind != "Noise"
+
+    def _force(self, position: int, options: list[Binding], choice: Choice) -> Choice:
+        """Nothing agrees as it stands. Give the step Keras's input, take the nearest, and hand on Keras's output."""
+        board, step = self._board, self._steps[self.units[position]]
+        if not options:
+            return self._unpaired(position, choice)
+        gaps = []
+        for option in options[:_FORCED_TRIALS] if len(options) > 1 else ():
+            mark = self._bind(step, option, port=True)
+            anchor = board.arrival(step.outputs[0], option.output)
+            ours = anchor and anchor.arrangement.to_torch(board.run.tensors[step.outputs[0]])
+            gap = math.inf if anchor is None else distance(ours, board.values[option.output])  # type: ignore[arg-type, index]
+            gaps.append(0.0 if self._agrees(step) else gap)
+            board.rewind(mark)
+        ranked = sorted(range(len(gaps)), key=gaps.__getitem__) or [0]
+        ranked = [index for index in ranked if not gaps or gaps[index] == gaps[ranked[0]]]
+        option = options[ranked[self._picks.get(position, 0) % len(ranked)]]
+        late = [site for site in option.sites[:1] if site.op in board.released and site.output in board.values]
+        late = [site for site in late if any(self._scene.tensors[name].is_parameter for name in site.tensors)]
+        self._bind(step, option, port=True, output=True)
+        problems = [Problem("layer-order", site=site) for site in late]
+        return replace(choice, binding=option, options=len(ranked), trouble=1 + len(option.problems), problems=problems)
+
+    def _again(self, step: Step, choice: Choice) -> Choice:
+        """A shared layer's later call has already run, unless PyTorch gives it weights of its own."""
+        if not self._agrees(step):
+            for option in self._options(step):
+                is_free = not any(self._board.map.has_tensor(link.slot.tensor) for link in option.links)
+                if is_free and not self._is_wanted(option.sites[0], len(self.choices) + 1):
+                    self._bind(step, option, port=True, output=True)
+                    tied = Problem("tied-weights", site=option.sites[0], facts={"tied in": "Keras"})
+                    return replace(choice, binding=option, trouble=1, problems=[tied])
+        return choice
+
+    def _needs(self, step: Step) -> list[tuple[str, int]]:
+        """What a step takes from the PyTorch side, in the terms of `_offers`. Biases are too common to count."""
+        if not step.weights:
+            return [("draw", self._board.run.tensors[step.outputs[0]].size)]
+        weights = (weight for role, weight in step.weights.items() if not role.endswith("bias"))
+        return [("weight", math.prod(self._scene.weights[weight].shape)) for weight in weights]
+
+    def _offers(self, site: Site) -> list[tuple[str, int]]:
+        if not site.tensors:
+            return [("draw", self._board.graph.values[site.output].size)]
+        slots = [slot for role, slot in site.slots.items() if not role.endswith("bias")]
+        return [("weight", slot.size) for slot in slots or map(self._board.sites.tensor_slot, site.tensors)]
+
+    def _balance(self, position: int) -> Counter[tuple[str, int]]:
+        """How many more of each thing PyTorch has left than Keras's remaining steps need."""
+        board = self._board
+        free = {_identity(site): site for site in self._free_sites()}
+        steps = {tuple(self._steps[unit].weights.values()) or unit: self._steps[unit] for unit in self.units[position:]}
+        balance = Counter(thing for site in free.values() for thing in self._offers(site))
+        balance.subtract(
+            thing
+            for step in steps.values()
+            if not any(map(board.map.has_weight, step.weights.values()))
+            for thing in self._needs(step)
+        )
+        return balance
+
+    def _free_sites(self) -> Iterator[Site]:
+        board = self._board
+        return (s for s in board.sites.all if s not in board.claimed and s.output not in board.values)
+
+    def _is_wanted(self, site: Site, position: int) -> bool:
+        return self._balance(position)[self._offers(site)[0]] <= 0
+
+    def _clear_way(self, position: int) -> bool:
+        """If the step's counterpart waits behind layers that Keras does not have here, let the first of them run."""
+        board, step = self._board, self._steps[self.units[position]]
+        need, layout = self._needs(step)[0], layout_of(step)
+        if self._balance(position)[need] < 0 or layout is None:
+            return False
+        for site in self._free_sites():
+            if need in self._offers(site) and self._may(step, site) and site not in board.waiting:
+                if site.tensors and not next(layout(step, site, self._scene), None):
+                    continue
+                upstream = set(board.graph.between([site.output], board.values)[0])
+                blocking = [
+                    s for s in board.open_sites(claimed=True) if s.op in upstream and s.op not in board.released
+                ]
+                if blocking and (step.weights or not blocking[0].tensors):
+                    self._release(blocking[0])
+                    return True
+                return False
+        return False
+
+    def _release(self, site: Site) -> None:
+        if site.kind == "dropout":
+            self._board.edit(partial(edits.skip_dropout, site.op), site.op)
+        self._board.release(site)
+
+    def _unpaired(self, position: int, choice: Choice) -> Choice:
+        board, step = self._board, self._steps[self.units[position]]
+        if not step.weights:
+            return replace(choice, trouble=1, problems=[Problem("missing-draw")])
+        if step.kind in ("Custom", "Normalization") and not any(
+            self._scene.weights[w].trainable for w in step.weights.values()
+        ):
+            return replace(choice, problems=[Problem("constant-weight")])
+        balance = self._balance(position)
+        for site in board.sites.all:  # it has run already, on another layer's weights
+            if site not in board.claimed and site.output in board.values and site.op not in board.released:
+                if self._needs(step)[0] in self._offers(site) and board.match(step.inputs[0], site.port):
+                    board.put(board.claimed, site)
+                    tied = Problem("tied-weights", site=site, facts={"tied in": "PyTorch"})
+                    return replace(choice, binding=Binding([site]), trouble=_UNPAIRED - 1, problems=[tied])
+        has_kernel = any(role.endswith(("kernel", "depthwise")) for role in step.weights)
+        for site in sorted(
+            board.open_sites(),
+            key=lambda site: (not any(board.match(tensor, site.port) for tensor in step.inputs), site.rank),
+        ):
+            alike = has_kernel == ("kernel" in site.slots) and ("table" in step.weights) == (site.kind == "embedding")
+            spare = site.tensors and (balance[self._offers(site)[0]] > 0 or self._needs(step)[0] in self._offers(site))
+            if alike and spare and step.kind != "Custom" and self._may(step, site):
+                sites = [
+                    site,
+                    *(s for s in board.sites.at[site.op] if s is not site and "backward_kernel" in step.weights),
+                ]
+                binding = Binding(sites, [], site.port, site.output, [Problem("layer-shape", site=site)])
+                self._bind(step, binding, port=True, output="recurrent_kernel" not in step.weights)
+                return replace(choice, binding=binding, trouble=_UNPAIRED - 1)
+        if any(f"{step.layer}/".startswith(f"{layer}/") for layer in self._pins):
+            raise CannotCheck(
+                f"mapping pins the Keras layer {step.layer!r} to a module that cannot take its weights there"
+            )
+        return replace(choice, trouble=_UNPAIRED, problems=[Problem("missing-layer")])
+
+
+def _identity(site: Site) -> object:
+    """The calls of one shared module count once."""
+    pieces = tuple((slot.tensor, None if slot.is_whole else slot.operand) for slot in site.slots.values())
+    return pieces or tuple(site.tensors) or site.op

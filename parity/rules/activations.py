@@ -1,0 +1,105 @@
+"""An activation that is missing, extra or different."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from parity.pairing.flow import only_moves
+from parity.rules.fault import Cause, Fault
+from parity.torch_side.activations import IDENTITY, Activation, identify
+from parity.torch_side.graph import MOVES, Op
+
+_WIDER = 12.0  # inputs this much larger reach a cap that the pass does not
+_HEADS = ("softmax", "sigmoid")
+
+
+def activation(fault: Fault) -> Iterator[Cause]:
+    for start in fault.starts[:4]:
+        step, ours = _in_keras(fault, start)
+        value, theirs = _in_torch(fault, start)
+        if ours is None or theirs is None or ours.code == theirs.code:
+            continue
+        tried = ours(fault.replay.given(start)).reshape(fault.graph.values[value].shape)
+        op = fault.graph.producer(value) if theirs is not IDENTITY else None
+        verified = fault.mended(instead={value: tried})
+        # Without a verified fix, Keras's activation may just be elsewhere in the segment, or hidden in raw code.
+        if verified or (ours is not IDENTITY and (theirs is not IDENTITY or not _has_more_code(fault))):
+            yield replace(_cause(fault, ours, theirs, step, op), verified=verified)
+            return
+
+
+def _has_more_code(fault: Fault) -> bool:
+    return any(op.name not in MOVES and "pool" not in op.name for _, op in fault.ops(""))
+
+
+def _in_keras(fault: Fault, start: int) -> tuple[int | None, Activation | None]:
+    """The function that Keras applies next to this value."""
+    anchor = fault.plan.anchors[start]
+    tensor, layout = anchor.tensor, anchor.arrangement
+    found: tuple[int | None, Activation | None] = None, IDENTITY
+    for index in fault.region:
+        step = fault.plan.steps[index]
+        if (
+            step.inputs == [tensor]
+            and not step.weights
+            and fault.tensors[step.outputs[0]].size == fault.tensors[tensor].size
+        ):
+            tensor = step.outputs[0]
+            if not only_moves(step) and found[0] is None:
+                result = layout.to_torch(fault.tensors[tensor].reshape(layout.keras_shape))
+                settings = [6.0] if step.settings.get("activation") == "relu6" else []
+                settings += [
+                    step.settings[key] for key in ("max_value", "alpha", "negative_slope") if step.settings.get(key)
+                ]
+                found = index, identify(fault.replay.given(start), result, first=settings)
+    return found
+
+
+def _in_torch(fault: Fault, start: int) -> tuple[int, Activation | None]:
+    """The last value that is a known function of this one alone."""
+    graph, given = fault.graph, fault.replay.given(start)
+    own, values = {start}, []
+    for _, op in fault.ops(""):
+        if all(v in own or not (graph.values[v].varies or graph.values[v].tensor) for v in op.inputs) and own & set(
+            op.inputs
+        ):
+            own.update(op.outputs)
+            if (
+                op.name not in MOVES
+                and graph.values[op.outputs[0]].size == given.size
+                and graph.values[op.outputs[0]].floating
+            ):
+                values.append(op.outputs[0])
+    if not values:
+        return start, IDENTITY
+    value = values[-1]
+    for wider in (given * (_WIDER / (given.std() or 1.0)), given):
+        result = fault.compute([value], {start: wider})[0]
+        if found := identify(wider, result.reshape(given.shape), fault.numbers):
+            return value, found
+    return value, None
+
+
+def _cause(fault: Fault, ours: Activation, theirs: Activation, step: int | None, op: Op | None) -> Cause:
+    is_output = fault.value in fault.graph.outputs
+    if is_output and ours.family in _HEADS and theirs.family in ("linear", "log_softmax"):
+        rule, message = (
+            "output-logits",
+            f"Keras ends in {ours.family}, and PyTorch returns logits, as its losses expect",
+        )
+        fix = f"pass torch_logits=True (--torch-logits) to check it so, or end the PyTorch model with {ours.code}"
+    elif theirs is IDENTITY:
+        rule, message, fix = (
+            "missing-activation",
+            f"Keras applies {ours} here, and PyTorch applies nothing",
+            f"add {ours.code}",
+        )
+    elif ours is IDENTITY:
+        rule, message = "extra-activation", f"PyTorch applies {theirs} here, and Keras applies nothing"
+        fix = f"remove {theirs.code}"
+    else:
+        setting = (ours.setting or theirs.setting) if ours.family == theirs.family else ""
+        rule = (
+            f"activation-{setting}" if setting in ("slope", "cap", "axis", "approximation") else "different-activation"
+        )
+        message, fix = f"Keras applies {ours}, and PyTorch applies {theirs}", f"use {ours.code}"
+    return fault.cause(rule, message, fix, step=step, op=op, keras_value=ours, torch_value=theirs)

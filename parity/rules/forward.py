@@ -1,0 +1,64 @@
+"""Find the cause of a step that disagrees. Each rule yields the causes that it can show."""
+
+from collections.abc import Callable, Iterator
+
+from parity.rules import activations, merges, norms, sequences, windows
+from parity.rules.fault import Cause, Fault
+from parity.torch_side.evaluate import CannotRun
+
+RULES: tuple[Callable[[Fault], Iterator[Cause]], ...] = (
+    norms.stock,
+    norms.hand_written,
+    windows.convolution,
+    windows.pooling,
+    windows.global_pooling,
+    windows.resizing,
+    sequences.recurrent,
+    sequences.attention,
+    activations.activation,
+    merges.shortcut,
+    merges.operands,
+    merges.constant,
+    merges.wrong_input,
+    norms.absent,
+    merges.rearranged,
+)
+
+
+def diagnose(fault: Fault) -> list[Cause]:
+    """The causes from the first rule whose fix works, or else from the first that sees a difference."""
+    seen: list[Cause] = []
+    for rule in RULES:
+        try:
+            causes = list(rule(fault))
+        except CannotRun:
+            continue
+        if any(cause.verified for cause in causes):
+            return causes
+        seen = seen or causes
+    return seen or [_unexplained(fault)]
+
+
+def geometry(fault: Fault) -> list[Cause]:
+    """Where values cannot be compared, the settings that change a shape still can."""
+    return [*windows.convolution(fault), *windows.pooling(fault)]
+
+
+def _unexplained(fault: Fault) -> Cause:
+    assert fault.distance is not None
+    steps = [fault.plan.steps[index] for index in fault.region]
+    ours = (
+        ", ".join(dict.fromkeys(name for step in steps for name in step.settings.get("ops", [step.kind]))) or "nothing"
+    )
+    theirs = ", ".join(dict.fromkeys(op.name for _, op in fault.ops("") if op.name != "port")) or "nothing"
+    fix = "compare the two pieces of code by hand"
+    if any(step.kind == "Custom" for step in steps):
+        fix += "; if only the layout of the weights differs, tell parity.register_layout"
+    message = f"the results differ and no rule explains the numbers. Keras runs {ours} here, and PyTorch runs {theirs}"
+    return fault.cause(
+        "unexplained",
+        message,
+        fix,
+        keras_value=f"{fault.distance.keras:.7g}",
+        torch_value=f"{fault.distance.torch:.7g}",
+    )

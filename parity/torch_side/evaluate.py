@@ -1,0 +1,172 @@
+"""Run part of a graph on NumPy arrays, in float32 or float64, forward or backward."""
+
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from parity.errors import summary
+from parity.recording import seeded
+from parity.recording.data import Array
+from parity.torch_side.graph import Graph, Op, Ref, substitute
+from parity.torch_side.trace import results_of
+
+Given = Callable[[int], Array]
+
+_CASTS = ("float", "double", "half", "bfloat16")
+_EPSILON = float(np.finfo(np.float32).eps)
+_TABLE_ROUNDING = 16  # a table computed ahead in float32, such as sines of positions, is off by several units
+
+
+class CannotRun(Exception):
+    """An operation refused the values, or the precision, that it was given."""
+
+
+@dataclass(frozen=True)
+class Jitter:
+    """Moves every value by about one rounding error, to see how much that matters."""
+
+    seed: int
+    absolute: Container[int] = ()  # values whose rounding does not shrink with their size
+
+    def move(self, tensor: Tensor, value: int, units: float = 1.0) -> Tensor:
+        noise = torch.from_numpy(seeded.uniform(tensor.shape, self.seed, str(value), _EPSILON * units)).to(tensor)
+        return tensor + noise * (tensor.abs() + (value in self.absolute)).nan_to_num(0.0, 0.0).detach()
+
+
+@dataclass
+class Segment:
+    """The operations that make some values from the nearest cuts."""
+
+    graph: Graph
+    targets: Sequence[int]
+    ops: list[int]
+    starts: list[int]
+    patches: Mapping[int, Op] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, graph: Graph, targets: Sequence[int], cuts: Container[int] = ()) -> "Segment":
+        return cls(graph, targets, *graph.between(targets, cuts))
+
+    def patched(self, patches: Mapping[int, Op]) -> "Segment":
+        return Segment(self.graph, self.targets, self.ops, self.starts, patches)
+
+    def forward(self, given: Given, *, precise: bool = False, jitter: Jitter | None = None) -> list[Array]:
+        dtype = torch.float64 if precise else torch.float32
+        with torch.no_grad():
+            return [to_array(t) for t in self._run(lambda value: self._start(value, given, dtype), dtype, jitter)]
+
+    def backward(
+        self, given: Given, cotangents: Sequence[Array], wanted: Container[int], *, precise: bool = False
+    ) -> dict[int, Array]:
+        """The gradient at each wanted start that the targets depend on."""
+        dtype = torch.float64 if precise else torch.float32
+        starts = {value: self._start(value, given, dtype) for value in self.starts}
+        sources = {v: t.requires_grad_() for v, t in starts.items() if v in wanted and t.is_floating_point()}
+        results = self._run(starts.__getitem__, dtype, None)
+        pairs = [(r, to_tensor(c).to(r)) for r, c in zip(results, cotangents, strict=True) if r.requires_grad]
+        if not pairs:
+            return {}
+        with _explained("the backward pass"):
+            found = torch.autograd.grad(sum((o * s).sum() for o, s in pairs), list(sources.values()), allow_unused=True)
+        return {v: to_array(g.to_dense()) for v, g in zip(sources, found, strict=True) if g is not None}
+
+    def _start(self, value: int, given: Given, dtype: torch.dtype) -> Tensor:
+        described = self.graph.values[value]
+        if described.constant is not None:
+            return described.constant.to(dtype).detach() if described.floating else described.constant  # type: ignore[no-any-return]
+        return to_tensor(given(value)).to(
+            self.graph.device, dtype if described.floating else getattr(torch, described.dtype)
+        )
+
+    def _run(self, start: Callable[[int], Tensor], dtype: torch.dtype, jitter: Jitter | None) -> list[Tensor]:
+        ops = [self.patches.get(index, self.graph.ops[index]) for index in self.ops]
+        starts, targets = set(self.starts), set(self.targets)
+        last_use = {value: turn for turn, op in enumerate(ops) for value in op.inputs}
+        held: dict[int, Tensor] = {}
+        results: dict[int, Tensor] = {}
+
+        def moved(tensor: Tensor, value: int) -> Tensor:
+            if jitter is None or not tensor.is_floating_point():
+                return tensor
+            described = self.graph.values[value]
+            is_table = not described.varies and described.size > 1 and described.tensor is None
+            return jitter.move(tensor, value, _TABLE_ROUNDING if is_table else 1)
+
+        with _default_dtype(dtype):
+            for turn, op in enumerate(ops):
+                for value in op.inputs:
+                    if value not in held:
+                        held[value] = moved(start(value), value)
+                for value, tensor in zip(op.outputs, _apply(op, held, dtype), strict=False):
+                    if value in targets:
+                        results[value] = tensor
+                    if value in last_use and value not in starts:
+                        held[value] = moved(tensor, value)
+                for value in op.inputs:
+                    if last_use[value] == turn:  # so that a whole model runs in the memory of one layer
+                        del held[value]
+        return [results[value] if value in results else start(value) for value in self.targets]
+
+
+def _apply(op: Op, held: Mapping[int, Tensor], dtype: torch.dtype) -> list[Tensor]:
+    """Every float is lifted to the run's type, so that both precisions compute the same function."""
+    if op.name in _CASTS:
+        return [held[op.inputs[0]].to(dtype)]
+    written = {*op.mutates, op.operand("running_mean"), op.operand("running_var")}
+    operands = {value: held[value].clone() if value in written else held[value] for value in op.inputs}
+    if op.name in ("view", "view_as"):  # a recorded value may be laid out otherwise than the one it replaces
+        operands = {value: tensor.contiguous() for value, tensor in operands.items()}
+
+    def resolve(item: Any) -> Any:
+        return operands[item.value] if isinstance(item, Ref) else dtype if item.is_floating_point else item
+
+    args, kwargs = substitute((op.args, op.kwargs), (Ref, torch.dtype), resolve)  # type: ignore[arg-type]
+    with _explained(op.name), torch.set_grad_enabled(op.tracks_gradient and torch.is_grad_enabled()):
+        made = results_of(op.call(*args, **kwargs), args, bool(op.mutates))
+    return [tensor.to(dtype) if tensor.is_floating_point() else tensor for tensor in made]
+
+
+@contextmanager
+def _explained(what: str) -> Iterator[None]:
+    try:
+        yield
+    except MemoryError:
+        raise
+    except Exception as error:
+        raise CannotRun(f"{what} raised {summary(error)}") from error
+
+
+@contextmanager
+def _default_dtype(dtype: torch.dtype) -> Iterator[None]:
+    before = torch.get_default_dtype()
+    torch.set_default_dtype(dtype)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(before)
+
+
+def to_tensor(array: Array) -> Tensor:
+    """Shares memory where it can. Nothing here writes to the result."""
+    array = np.asarray(array)
+    return torch.from_numpy(array.copy() if any(stride < 0 for stride in array.strides) else array)
+
+
+def to_array(tensor: Tensor) -> Array:
+    return (tensor.float() if tensor.dtype in (torch.float16, torch.bfloat16) else tensor).numpy(force=True)
+
+
+def move(ops: Sequence[tuple[Op, int]], array: Array) -> Array:
+    """Pass an array through a chain of operations that only move values, each with the output to follow."""
+    tensor = to_tensor(array)
+    for op, output in ops:
+        if op.name not in ("to", "type", "type_as", "cpu", "cuda", "clone", "contiguous", *_CASTS):
+            source = tensor.contiguous() if op.name == "view" else tensor
+            args, kwargs = substitute((op.args, op.kwargs), Ref, lambda _, source=source: source)  # type: ignore[misc]
+            tensor = results_of(op.call(*args, **kwargs), args, False)[op.outputs.index(output)]
+    return tensor.numpy()

@@ -1,0 +1,232 @@
+"""Run a PyTorch model once, and write down every operation as a graph.
+
+The tracer hands each operation a copy of any parameter or buffer that it asks for. So the
+model can run on other weights, and can update its statistics, without being touched.
+"""
+
+import sys
+import threading
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from parity.torch_side import stock
+from parity.torch_side.graph import Graph, Op, Place, Ref, Value, leaves, substitute
+
+_NOT_THE_USERS = (str(Path(torch.__file__).parent), str(Path(__file__).parent))
+_METADATA = frozenset(
+    """
+    shape size dim ndim ndimension numel nelement len dtype device layout requires_grad is_cuda is_cpu is_nested
+    is_meta is_sparse is_floating_point is_complex is_contiguous is_leaf grad grad_fn stride data_ptr hash _version
+    is_inference element_size is_mps is_xpu get_device cudnn_is_acceptable _set_grad_enabled
+    """.split()
+)
+_DATA_SHAPED = frozenset("nonzero masked_select unique unique_consecutive argwhere repeat_interleave".split())
+_RANDOM = ("bernoulli", "normal_", "uniform_", "multinomial", "randint", "randperm", "rrelu", "gumbel", "alpha_dropout")
+_WEIGHTED = ("linear", "conv", "prelu", "recurrent", "matmul", "mm", "addmm", "einsum", *stock.NORMS)
+
+
+def _name(call: Any) -> str:
+    name: str = getattr(call, "__name__", type(call).__name__)
+    if name == "__get__":
+        name = getattr(call.__self__, "__name__", name)
+    return name[2:-2] if name.startswith("__") else name
+
+
+def _version(tensor: Tensor) -> int:
+    return 0 if tensor.is_inference() else tensor._version
+
+
+class Tracer(TorchFunctionMode):
+    def __init__(self, model: nn.Module, names: dict[int, str], weights: Callable[[str], Tensor]) -> None:
+        super().__init__()
+        self.graph = Graph()
+        self.buffers: dict[str, Tensor] = {}  # as the call left them
+        self._names, self._weights = names, weights
+        self._modules = {id(module): name for name, module in model.named_modules()}
+        self._known: dict[int, tuple[weakref.ref[Tensor], int, int]] = {}
+        self._root: FrameType | None = None
+        self._busy = False
+
+    @contextmanager
+    def tracing(self, root: FrameType) -> Iterator[None]:
+        """A custom autograd function has its own backward pass, so it is kept as one operation."""
+        self._root, thread = root, threading.get_ident()
+        original = torch.autograd.Function.__dict__["apply"]
+
+        def apply(cls: type, *args: Any, **kwargs: Any) -> Any:
+            if self._busy or threading.get_ident() != thread:
+                return original.__func__(cls, *args, **kwargs)
+            if cls.__name__ == "CheckpointFunction":
+                return args[0](*args[2:])
+
+            def call(*args: Any, **kwargs: Any) -> Any:
+                return original.__func__(cls, *args, **kwargs)
+
+            call.__name__ = f"{cls.__name__}.apply"
+            return self.record(call, *args, **kwargs)
+
+        torch.autograd.Function.apply = classmethod(apply)  # type: ignore[method-assign, assignment]
+        try:
+            with self:
+                yield
+        finally:
+            torch.autograd.Function.apply = original  # type: ignore[method-assign]
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if self._busy or _name(func) in _METADATA:
+            return func(*args, **kwargs)
+        if parts := stock.in_parts(func, args, kwargs, self.record):
+            with self:
+                return parts()
+        return self.record(func, *args, **kwargs)
+
+    def add_input(self, tensor: Tensor) -> int:
+        return self._remember(tensor, self.graph.add_value(_describe(tensor, varies=True)))
+
+    def port(self, tensor: Tensor) -> int:
+        return self._remember(tensor, self._port(self.value_of(tensor), self._place()))
+
+    def record(self, call: Any, /, *args: Any, **kwargs: Any) -> Any:
+        self._busy = True
+        try:
+            return self._record(call, args, kwargs)
+        finally:
+            self._busy = False
+
+    def _record(self, call: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        name, graph = _name(call), self.graph
+        if (named := stock.named_arguments(call, args, kwargs)) is not None:
+            args, kwargs = (), named
+        actual: dict[int, Tensor] = {}
+
+        def refer(tensor: Tensor) -> Ref:
+            value = self.value_of(tensor)
+            if value not in actual:
+                weight = graph.values[value].tensor
+                actual[value] = tensor if weight is None else self._copy_of(weight, tensor)
+            return Ref(value)
+
+        args, kwargs = substitute(args, Tensor, refer), substitute(kwargs, Tensor, refer)
+        versions = {value: _version(tensor) for value, tensor in actual.items()}
+        real_args, real_kwargs = substitute((args, kwargs), Ref, lambda ref: actual[ref.value])
+        result = call(*real_args, **real_kwargs)
+        mutated = tuple(value for value, tensor in actual.items() if _version(tensor) != versions[value])
+        made = results_of(result, real_args, bool(mutated))
+        if (name.startswith(_RANDOM) or name == "normal") and kwargs.get(
+            "training", args[2] if "dropout" in name and len(args) > 2 else True
+        ):
+            name = "random"
+        op = Op(name, call, args, kwargs, [], self._place(), torch.is_grad_enabled(), mutated)
+        if (
+            name in _DATA_SHAPED
+            or not made
+            or (name == "getitem" and any(t.dtype == torch.bool for t in actual.values()))
+        ):
+            graph.follows_data |= any(graph.values[v].varies and graph.values[v].floating for v in op.inputs)
+        if name in stock.DROPOUTS and not (kwargs["training"] and kwargs["p"]):
+            graph.idle_dropouts.append(op)
+            return result
+        if len(made) == 1 and not mutated:
+            for value, tensor in actual.items():
+                if made[0] is tensor:  # nothing happened, as in a cast to its own type
+                    self._remember(tensor, value)
+                    return result
+        if made:
+            self._add(op, made)
+        return result
+
+    def _add(self, op: Op, made: list[Tensor]) -> None:
+        graph = self.graph
+        data = [value for value in op.inputs if graph.values[value].varies and graph.values[value].floating]
+        main = op.operand("input") if op.operand("input") in data else data[0] if len(data) == 1 else None
+        if main is not None and op.name.startswith(_WEIGHTED) and not op.mutates:
+            port = Ref(self._port(main, op.place))
+            args, kwargs = substitute((op.args, op.kwargs), Ref, lambda ref: port if ref.value == main else ref)
+            op = Op(op.name, op.call, args, kwargs, [], op.place, op.tracks_gradient)
+        op.outputs = [self._remember(tensor, graph.add_value(_describe(tensor))) for tensor in made]
+        graph.add_op(op)
+        if op.mutates and (base := made[0]._base) is not None and id(base) in self._known:
+            self._alias("write_through", _write_through, base, made[0], [self._known[id(base)][1], op.outputs[0]], base)
+
+    def _port(self, value: int, place: Place) -> int:
+        source = self.graph.values[value]
+        output = self.graph.add_value(Value(source.shape, source.dtype))
+        self.graph.add_op(Op("port", stock.port, (Ref(value),), {}, [output], place))
+        return output
+
+    def value_of(self, tensor: Tensor) -> int:
+        graph = self.graph
+        if (name := self._names.get(id(tensor))) is not None:
+            if name not in graph.tensors:
+                graph.tensors[name] = graph.add_value(_describe(tensor, tensor_name=name))
+            return graph.tensors[name]
+        known = self._known.get(id(tensor))
+        if known is None or known[0]() is not tensor:
+            return self._remember(tensor, graph.add_value(_describe(tensor, constant=tensor.detach().clone())))
+        base = tensor._base
+        if known[2] != _version(tensor) and base is not None and id(base) in self._known:
+            return self._alias("read_through", _read_through, base, tensor, [self._known[id(base)][1]], tensor)
+        return known[1]
+
+    def _alias(self, name: str, call: Any, base: Tensor, view: Tensor, sources: list[int], made: Tensor) -> int:
+        """A write to a view changes its base, and the other views of it. The graph has to say so."""
+        extent = base.untyped_storage().nbytes() // base.element_size()
+        order = torch.zeros(extent, dtype=torch.long, device=base.device)
+        order.as_strided(base.shape, base.stride(), base.storage_offset()).copy_(
+            torch.arange(base.numel()).view(base.shape)
+        )
+        positions = order.as_strided(view.shape, view.stride(), view.storage_offset())
+        refs = [Ref(v) for v in (*sources, self.graph.add_value(_describe(positions, constant=positions)))]
+        output = self._remember(made, self.graph.add_value(_describe(made)))
+        self.graph.add_op(Op(name, call, tuple(refs), {}, [output], self._place()))
+        return output
+
+    def _remember(self, tensor: Tensor, value: int) -> int:
+        self._known[id(tensor)] = (weakref.ref(tensor), value, _version(tensor))
+        return value
+
+    def _copy_of(self, name: str, original: Tensor) -> Tensor:
+        if name in self.buffers:
+            return self.buffers[name]
+        copy = self._weights(name).to(original.device, original.dtype, copy=True)
+        if self._names.get(id(original)) == name and not isinstance(original, nn.Parameter):
+            self.buffers[name] = copy
+        return copy
+
+    def _place(self) -> Place:
+        module, file, line = None, None, None
+        frame: FrameType | None = sys._getframe(2)
+        while frame is not None and frame is not self._root and (module is None or file is None):
+            code = frame.f_code
+            if file is None and not code.co_filename.startswith(_NOT_THE_USERS):
+                file, line = code.co_filename, frame.f_lineno
+            elif module is None and code.co_name == "_call_impl":
+                module = self._modules.get(id(frame.f_locals["self"]))
+            frame = frame.f_back
+        return Place(module or "", file, line)
+
+
+def results_of(result: Any, args: tuple[Any, ...], mutated: bool) -> list[Tensor]:
+    """`x[i] = y` returns nothing; its result is x."""
+    return [args[0]] if result is None and mutated else list(leaves(result, Tensor))
+
+
+def _describe(tensor: Tensor, *, tensor_name: str | None = None, constant: Any = None, varies: bool = False) -> Value:
+    return Value(tuple(tensor.shape), str(tensor.dtype).removeprefix("torch."), None, tensor_name, constant, varies)
+
+
+def _write_through(base: Tensor, view: Tensor, positions: Tensor) -> Tensor:
+    return base.flatten().index_put((positions.flatten(),), view.flatten()).view(base.shape)
+
+
+def _read_through(base: Tensor, positions: Tensor) -> Tensor:
+    return base.flatten()[positions]
