@@ -5,6 +5,7 @@ pytest loads this module in every project, so it imports the rest of the package
 
 from __future__ import annotations
 
+import re
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack
 from pathlib import Path
@@ -137,7 +138,8 @@ class PairItem(pytest.Item):
 
 
 def _may_list_pairs(path: Path) -> bool:
-    return path.name == SETTINGS_FILE and path.is_file() and b"parity" in path.read_bytes()
+    """A glance, since `discover` takes longer to import. Naming the package as a dependency does not count."""
+    return path.name == SETTINGS_FILE and path.is_file() and bool(re.search(rb"(?<![\w-])parity", path.read_bytes()))
 
 
 def _home(pair: Pair) -> Path:

@@ -2,9 +2,11 @@ import hashlib
 import json
 import math
 import random
+import re
 import resource
 import subprocess
 import sys
+import tomllib
 import tracemalloc
 
 import numpy as np
@@ -253,3 +255,11 @@ def test_fuzzed_descriptions_are_refused_or_read_to_the_end(path):
             Held(recording)
 
     assert 100 < refused < 200  # the rest changed a free value, such as a setting
+
+
+def test_the_documented_install_has_every_dependency_but_tensorflow():
+    root = PATH.parents[2]
+    requirements = tomllib.loads((root / "pyproject.toml").read_text())["project"]["dependencies"]
+    names = sorted({re.match(r"[\w-]+", line)[0] for line in requirements} - {"keras", "tensorflow"})
+
+    assert f"pip install {' '.join(names)}\n" in (root / "docs" / "recordings.md").read_text()
