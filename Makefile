@@ -20,6 +20,9 @@ lint: $(INSTALLED)
 bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks
 
+# TensorFlow starts quietly only with both of these.
+mnist: export TF_CPP_MIN_LOG_LEVEL = 3
+mnist: export TF_ENABLE_ONEDNN_OPTS = 0
 mnist: $(INSTALLED) $(EXAMPLE_PACKAGES)
 	$(BIN)/python -m examples.copy_trained
 	PYTHONPATH=$(EXAMPLE_PACKAGES) $(BIN)/python -m examples.train_side_by_side

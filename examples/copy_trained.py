@@ -40,6 +40,7 @@ def predictions(keras_model, torch_model, images):
 
 
 def main():
+    torch.set_num_threads(1)  # two frameworks' thread pools slow each other down
     train, _, held_out = digits.load()
     for title, train_and_copy in [("Keras to PyTorch", keras_to_torch), ("PyTorch to Keras", torch_to_keras)]:
         models = train_and_copy(train)

@@ -136,6 +136,7 @@ def plot(runs, title):
 
 
 def main():
+    torch.set_num_threads(1)  # two frameworks' thread pools slow each other down
     *_, held_out = data = digits.load()
     by_seed = {}
     for seed in SEEDS:
