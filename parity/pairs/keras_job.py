@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import gc
 import logging
-import math
 import warnings
 from collections.abc import Iterator, Sequence
 from functools import cache
@@ -16,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 from parity.errors import CannotCheck
 from parity.pairs.imports import bind_lazily, collector_paused, hidden, silenced
 from parity.pairs.pair import Pair
-from parity.pairs.remote import Opening
+from parity.pairs.remote import Opening, is_small
 from parity.pairs.specs import Code, locate, locate_file
 from parity.pairs.user_code import UserCode
 
@@ -24,7 +23,6 @@ if TYPE_CHECKING:
     from parity.keras_side.live import LiveRecording
     from parity.recording.data import Array, Pass, Training
 
-SMALL_MODEL = 16_000_000  # parameters; a second copy of that many weights costs little
 # TensorFlow and Keras import these where they are installed, for features that a check never uses.
 _OPTIONAL = ("scipy", "pandas", "sklearn", "matplotlib", "jax", "IPython", "pydot", "tensorboard")
 
@@ -43,7 +41,7 @@ class KerasJob:
         self._code = UserCode(self._pair.root)
         self._live, parameters = _load(self._pair, self._code)
         outline = self._live.outline
-        small = sum(math.prod(weight.shape) for weight in outline.weights) <= SMALL_MODEL
+        small = is_small(outline)
         # A large model's passes take turns with their replay, so that the two peaks of memory never meet.
         # Passes on PyTorch's weights cannot be foreseen.
         self.in_step = not small or self._pair.whose_weights == "torch"

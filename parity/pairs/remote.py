@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,6 +14,13 @@ from parity.pairs.worker import Worker
 
 if TYPE_CHECKING:  # NumPy is not imported until the worker is on its way
     from parity.recording.data import Array, Outline, Pass, Training
+
+SMALL_MODEL = 16_000_000  # parameters
+
+
+def is_small(outline: Outline) -> bool:
+    """Whether there is memory to spare for a second copy of the weights, and for both sides to run at once."""
+    return sum(math.prod(weight.shape) for weight in outline.weights) <= SMALL_MODEL
 
 
 @dataclass

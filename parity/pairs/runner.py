@@ -97,8 +97,6 @@ class Runner:
         if remote is None:
             return job.compare(recording, None, progress)
         progress("loading the Keras model")
-        if remote.opening.weights is not None:
-            job.share_cores()
         return job.compare(remote, remote.opening.parameters, progress)
 
     def _queue(self, pairs: Sequence[Pair]) -> None:

@@ -9,6 +9,7 @@ from parity.checks.engine import Options, Outcome, compare
 from parity.errors import CannotCheck
 from parity.pairs.imports import collector_paused
 from parity.pairs.pair import Pair
+from parity.pairs.remote import is_small
 from parity.pairs.specs import Code, locate_code, locate_file
 from parity.pairs.user_code import UserCode, required_arguments
 from parity.recording.data import Recording
@@ -32,13 +33,11 @@ class TorchJob:
             with collector_paused(), suppress(Exception):  # the training check explains a failure
                 self._optimizer(self._model.parameters())
 
-    def share_cores(self) -> None:
-        """Leave half of the cores to a worker that is running at the same time."""
-        if "OMP_NUM_THREADS" not in os.environ:
-            self._scope.enter_context(building.half_the_threads())
-
     def compare(self, recording: Recording, parameters: int | None, progress: Callable[[str], None]) -> Outcome:
         pair = self._pair
+        if is_small(recording.outline) and "OMP_NUM_THREADS" not in os.environ:
+            # The other cores are the worker's. A file gets no more, since the thread count changes the rounding.
+            self._scope.enter_context(building.half_the_threads())
         options = Options(
             weights=pair.whose_weights,
             torch_loss=self._loss,
