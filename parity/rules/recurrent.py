@@ -1,4 +1,4 @@
-"""Recurrent layers and attention."""
+"""Recurrent layers that step, gate or mask otherwise."""
 
 import itertools
 from collections.abc import Iterator
@@ -131,79 +131,3 @@ def _works_with_batch_first(fault: Fault, position: int, batch_first: bool) -> b
     return fault.mended({position: type(op)(op.name, call, op.args, op.kwargs, op.outputs, op.place)})
 
 
-def _attend(parts: list[Array], heads: int, scale: float, *, causal: bool) -> Array:
-    query, key, value = (part.reshape(*part.shape[:2], heads, -1).astype(np.float64) for part in parts)
-    scores = np.einsum("bqhd,bkhd->bhqk", query, key) * scale
-    scores = np.where(np.tri(*scores.shape[-2:], dtype=bool) | (not causal), scores, -np.inf)
-    weights = np.exp(scores - scores.max(-1, keepdims=True))
-    return np.asarray(np.einsum("bhqk,bkhd->bqhd", weights / weights.sum(-1, keepdims=True), value)).reshape(
-        *query.shape[:2], -1
-    )
-
-
-def attention(fault: Fault) -> Iterator[Cause]:
-    """Find the heads, scale and mask that give each side's numbers."""
-    for index, step in fault.steps("Ops"):
-        producers = [(t, fault.plan.flow.producer.get(t)) for t in step.inputs]
-        parts = [
-            fault.tensors[t] for t, made in producers if made is not None and "heads" in fault.plan.steps[made].settings
-        ]
-        if (
-            "heads" not in step.settings
-            or len(parts) != 3
-            or fault.anchor.tensor not in step.outputs
-            or {p.ndim for p in parts} != {4}
-        ):
-            continue
-        if len({part.shape[2] for part in parts}) > 1:
-            continue
-        heads, depth = parts[0].shape[2:]
-        parts, width = [part[:4] for part in parts], heads * depth
-        expected, result = (array[:4].reshape(*parts[0].shape[:2], -1) for array in (fault.expected, fault.result))
-        counts = [n for n in dict.fromkeys([heads, *range(1, 65)]) if width % n == 0 and expected.shape[-1] % n == 0]
-        options = [
-            (n, scale, causal)
-            for n in counts
-            for scale, causal in itertools.product(
-                dict.fromkeys([(width / n) ** -0.5, 1.0, width**-0.5, n / width, (width / n) ** 0.5]), (False, True)
-            )
-        ]
-        ours, theirs = (
-            next((o for o in candidates if fault.equal(target, _attend(parts, o[0], o[1], causal=o[2]))), None)
-            for target, candidates in ((expected, options[:2]), (result, options))
-        )
-        op = next((op for _, op in fault.ops("scaled_dot", "softmax")), None)
-        if ours and theirs and ours[0] != theirs[0]:
-            rule, what, values = "attention-heads", "heads", (ours[0], theirs[0])
-            fix = f"use num_heads={heads}, with a head size of {depth}"
-        elif ours and theirs and ours[2] == theirs[2]:
-            rule, what, values = "attention-scale", "as the scale of the scores", (f"{ours[1]:.4g}", f"{theirs[1]:.4g}")  # type: ignore[assignment]
-            fix = f"divide the scores by math.sqrt({depth}), the square root of key_dim"
-        elif ours or theirs or len(step.inputs) > 3 or step.settings.get("masked"):
-            masks = [
-                ("another mask" if side is None else "a causal mask" if side[2] else "no mask")
-                for side in (ours, theirs)
-            ]
-            rule, what, values = "attention-mask", "", tuple(masks)  # type: ignore[assignment]
-            fix = "use the same mask; True means attend in Keras, and blocked in nn.MultiheadAttention"
-            if (
-                theirs is None
-                and len(step.inputs) == 3
-                and not any(fault.ops("masked_fill", "where", "baddbmm", "tri"))
-                and not (op and len(op.inputs) > 3)
-                and not ours[2]
-            ):  # type: ignore[index]
-                continue
-        else:
-            continue
-        message = f"Keras's attention has {values[0]} {what}".rstrip() + f", and PyTorch's has {values[1]}"
-        yield fault.cause(
-            rule,
-            message,
-            fix,
-            step=index,
-            op=op,
-            verified=bool(ours and theirs),
-            keras_value=values[0],
-            torch_value=values[1],
-        )
