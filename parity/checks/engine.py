@@ -94,7 +94,7 @@ class _Check:
             if (value := replay.graph.outputs[theirs]) in self._plan.anchors
             and (tensor := probe.tensors[probe.outputs[ours]]).dtype.kind == "f"
         }
-        self._causes += gradients.causes(replay, self._outline, lambda _: cotangents, self._forward.causes)
+        self._causes += gradients.causes(replay, self._outline, lambda _: cotangents, self._forward.faulty_steps)
 
     def _probe(self, probe: Pass, *, real_call: bool = False) -> Replay | None:
         outputs = [probe.tensors[tensor] for tensor in probe.outputs]

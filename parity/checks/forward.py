@@ -57,6 +57,12 @@ class Forward:
         first = min((cause.step or 0 for cause in found), default=None)
         return found + [cause for cause in self._consequences[:1] if first is None or (cause.step or 0) < first]
 
+    @property
+    def faulty_steps(self) -> set[int]:
+        """The Keras steps that may be wrong in PyTorch."""
+        behind = {index for value in self._found for index in self.plan.regions.get(value, ())}
+        return behind | {cause.step for cause in self.causes if cause.step is not None}
+
     def compare(self, replay: Replay, keras: Callable[[int], Array], *, own: bool = False) -> None:
         """On the user's `own` weights and data the floor is always measured, as the report shows it."""
         try:
@@ -70,13 +76,11 @@ class Forward:
             if fault and value in excused:
                 self._found.setdefault(value, forward.geometry(fault))
                 continue
-            if fault and not any(cause.verified for cause in self._found.get(value, ())):
+            # Near zero most functions look alike, so the small probe never overrules another pass.
+            is_open = any(cause.rule == "unexplained" for cause in self._found.get(value, ())) and not replay.is_small
+            if fault and (value not in self._found or is_open):
                 causes = forward.diagnose(fault)
-                if (
-                    value not in self._found
-                    or any(c.verified for c in causes)
-                    or self._found[value][0].rule == "unexplained"
-                ):
+                if not is_open or any(cause.verified for cause in causes):
                     self._found[value] = causes
             self._note(
                 self._found[value][0].step if fault else self.plan.flow.producer.get(self.plan.anchors[value].tensor),

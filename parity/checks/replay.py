@@ -94,6 +94,10 @@ class Replay:
         self.weights = lru_cache(maxsize=8)(weights)
         self.dropped: set[int] = set()  # anchors that turned out not to stand for their Keras tensors in this pass
 
+    @property
+    def is_small(self) -> bool:
+        return self.run.name == "small probe"
+
     def given(self, value: int) -> Array:
         name = self.graph.values[value].tensor
         anchor = self.plan.anchors[value] if name is None else self.plan.pairing.borrowed.get(name)

@@ -57,16 +57,13 @@ def compare(
     forward.compare(replay, keras)
     result = Result(forward.causes)
     faulty_layers = {plan.steps[cause.step].layer for cause in known if cause.step is not None}
-    faulty = [
-        *forward.causes,
-        *(Cause("", i, None, "") for i, step in enumerate(run.steps) if step.layer in faulty_layers),
-    ]
+    faulty = forward.faulty_steps | {index for index, step in enumerate(run.steps) if step.layer in faulty_layers}
     if not forward.is_whole or any(call.graph.outputs[i] not in pairing.anchors for i in pairing.outputs.values()):
         result.notes.append(
             Cause("not-compared", None, None, "the loss and the optimizer were not compared, because the layers differ")
         )
         return result
-    for cause, is_note in statistics.causes(replay, recorded, call.buffers, keras, spoiled=bool(faulty)):
+    for cause, is_note in statistics.causes(replay, recorded, keras, faulty):
         (result.notes if is_note else result.causes).append(cause)
     loss = Loss(replay, recorded)
     if not loss.equals_keras(loss.value):

@@ -57,7 +57,8 @@ def tensors_in(structure: Any) -> list[Any]:
 class Capture:
     def __init__(self, index: Index, seed: int, before_layer: BeforeLayer | None = None) -> None:
         self._index, self._seed, self._before_layer = index, seed, before_layer
-        self._handles = {id(backing(v).handle): position for position, v in enumerate(index.variables)}
+        variables = enumerate(map(backing, index.variables))
+        self._handles = {id(form): position for position, v in variables for form in (v, v.handle)}
         self._tensors: list[Any] = []
         self._numbers: dict[int, int] = {}
         self._origins: dict[int, _Origin] = {}
@@ -77,6 +78,8 @@ class Capture:
             stack.enter_context(replaced(layer, "__call__", self._wrap(layer.__call__, self._layer)))
             if operation := getattr(library, "Operation", None):
                 stack.enter_context(replaced(operation, "__call__", self._wrap(operation.__call__, self._operation)))
+            stack.callback(tf.config.run_functions_eagerly, tf.config.functions_run_eagerly())
+            tf.config.run_functions_eagerly(True)
             op_callbacks.add_op_callback(self._raw_op)
             stack.callback(op_callbacks.remove_op_callback, self._raw_op)
             yield
@@ -150,12 +153,14 @@ class Capture:
             settings["rows"] = self._index.weights[weights["table"]].shape[0]
         step = Step(path, stock.kind, inputs, [], weights, settings)
         self._inside = settings
+        tf.config.run_functions_eagerly(False)  # a grouped convolution has gradients only when compiled
         try:
             if self._before_layer and weights:
                 self._before_layer(stock, given[0], "heads" in settings)
             return self._run_stock(step, stock, layer, lambda: call(layer, *args, **kwargs))
         finally:
             self._inside = None
+            tf.config.run_functions_eagerly(True)
 
     def _run_stock(self, step: Step, stock: Stock, layer: Any, call: Callable[[], Any]) -> Any:
         """A fused activation becomes a step of its own, as it is one in PyTorch."""

@@ -28,6 +28,11 @@ class Inputs:
         return len(self.arrays[0]) if self.arrays[0].ndim else 1
 
     @property
+    def shown_names(self) -> list[str]:
+        """Keras's automatic names count every model in the process, and tell the user nothing."""
+        return self.names if self.form == "dict" else [f"input {index}" for index in range(len(self.names))]
+
+    @property
     def divisible(self) -> bool:
         return all(array.ndim and len(array) == self.rows for array in self.arrays)
 

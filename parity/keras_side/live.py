@@ -50,7 +50,7 @@ class LiveRecording:
             seed=seed,
             precision=self._index.precision,
             weights=self._index.weights,
-            input_names=self._inputs.names,
+            input_names=self._inputs.shown_names,
             inputs_by_name=self._inputs.form == "dict",
             output_names=self._output_names,
             outputs_by_name=self._outputs_by_name,
@@ -191,11 +191,10 @@ class LiveRecording:
 
 @contextmanager
 def _running() -> Iterator[None]:
-    """Run the user's code quietly and eagerly, with global state kept and its errors explained."""
+    """Run the user's code quietly, with global state kept and its errors explained."""
     states = random.getstate(), np.random.get_state()
-    logger, eager = logging.getLogger("tensorflow"), tf.config.functions_run_eagerly()
+    logger = logging.getLogger("tensorflow")
     disabled, logger.disabled = logger.disabled, True
-    tf.config.run_functions_eagerly(True)
     try:
         with warnings.catch_warnings(action="ignore"):
             yield
@@ -204,7 +203,6 @@ def _running() -> Iterator[None]:
     except Exception as error:
         raise CannotCheck(f"the Keras model raised {summary(error)}") from error
     finally:
-        tf.config.run_functions_eagerly(eager)
         logger.disabled = disabled
         random.setstate(states[0])
         np.random.set_state(states[1])

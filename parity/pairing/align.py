@@ -128,17 +128,14 @@ class Aligner:
         near = sorted(entries[low:high], key=lambda entry: (round(abs(entry[0] - size) / size, 6), entry[1]))
         return next((anchor for _, tensor in near if (anchor := self.match(tensor, value))), None)
 
-    def nearest(self, tensor: int, value: Array, *, first_axis: bool) -> Anchor | None:
-        """The likeliest layout for a value that is known to differ. `first_axis`: channels usually come first here."""
-        options = list(self.arrangements(tensor, value.shape))
-        if not options:
-            return None
-        array = self._tensors[tensor]
-        wanted = channels_first(array.ndim) if first_axis else tuple(range(array.ndim))
+    def nearest(self, tensor: int, value: Array, usual: tuple[int, ...]) -> Anchor | None:
+        """The likeliest layout for a value that is known to differ. Failing a likeness, its axes begin as `usual`."""
+        options, array = list(self.arrangements(tensor, value.shape)), self._tensors[tensor]
+        if len(options) < 2:
+            return Anchor(tensor, options[0]) if options else None
         best = max(options, key=lambda option: _likeness(option.to_torch(array), value))
         if _likeness(best.to_torch(array), value) < max(0.2, 4 / math.sqrt(value.size)):
-            plain = [o for o in options if o.axes == wanted and [array.shape[a] for a in o.axes] == list(value.shape)]
-            best = (plain or options)[0]
+            best = next((option for option in options if option.axes[: len(usual)] == usual), options[0])
         return Anchor(tensor, best)
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from parity.pairing.align import Aligner, Anchor
+from parity.pairing.align import Aligner, Anchor, channels_first
 from parity.pairing.binding import Binding, Scene
 from parity.pairing.edits import Edit
 from parity.pairing.links import WeightMap
@@ -105,9 +105,18 @@ class Board:
     def arrival(self, tensor: int, value: int | None) -> Anchor | None:
         if value is None or value not in self.values:
             return None
+        return self.match(tensor, value) or self.aligner.nearest(
+            tensor, self.values[value], self._usual_axes(tensor, value)
+        )
+
+    def _usual_axes(self, tensor: int, value: int) -> tuple[int, ...]:
+        """Channels come first beside a convolution. Elsewhere the batch and time axes stay as they last were."""
+        shape = self.run.tensors[tensor].shape
         near = [self.graph.producer(value), *(self.graph.ops[index] for index in self.sites.users.get(value, ()))]
-        first_axis = any(op is not None and op.name.startswith(CHANNELS_FIRST) for op in near)
-        return self.match(tensor, value) or self.aligner.nearest(tensor, self.values[value], first_axis=first_axis)
+        if any(op is not None and op.name.startswith(CHANNELS_FIRST) for op in near):
+            return channels_first(len(shape))
+        last = next(reversed(self.anchors.values())).arrangement
+        return (1, 0) if last.axes[:2] == (1, 0) and last.keras_shape[:2] == shape[:2] else (0,)
 
     def bind(self, binding: Binding, output: int | None = None) -> None:
         """With `output`, that Keras tensor replaces the binding's result, whether or not they are equal."""

@@ -51,9 +51,11 @@ def pair(
         ]
     outputs = _outputs(board, outline)
     anchors = board.anchors | {graph.outputs[index]: anchor for index, anchor, _ in outputs.values() if anchor}
+    reported = set(board.map.fills)
     for site in board.sites.all:
         unpaired = [n for n in site.tensors if model.tensors[n].is_parameter and not board.map.has_tensor(n)]
-        if site not in board.claimed and (not site.tensors or set(unpaired) - set(board.map.fills)):
+        if site not in board.claimed and (not site.tensors or set(unpaired) - reported):
+            reported.update(unpaired)
             problems.append(
                 Problem("extra-layer" if site.tensors else "extra-draw", site=site, facts={"tensors": unpaired})
             )

@@ -49,6 +49,7 @@ class Search:
         self._steps, self._flow = board.run.steps, Flow(board.run)
         self.units = [i for i in self._flow.upstream(board.run.outputs) if layout_of(self._steps[i])]
         self.choices: list[Choice] = []
+        self._overtook: dict[Site, int] = {}  # a site that ran early, and the step that had to wait for it
         self._picks: dict[int, int] = {}
         self._budget = 2000 + 8 * len(self.units)  # steps that may be taken again
 
@@ -182,7 +183,7 @@ class Search:
         late = [site for site in option.sites[:1] if site.op in board.released and site.output in board.values]
         late = [site for site in late if any(self._scene.tensors[name].is_parameter for name in site.tensors)]
         self._bind(step, option, port=True, output=True)
-        problems = [Problem("layer-order", site=site) for site in late]
+        problems = [Problem("layer-order", site=site, facts={"before": self._overtook.get(site)}) for site in late]
         return replace(choice, binding=option, options=len(ranked), trouble=1 + len(option.problems), problems=problems)
 
     def _again(self, step: Step, choice: Choice) -> Choice:
@@ -245,6 +246,7 @@ class Search:
                     s for s in board.open_sites(claimed=True) if s.op in upstream and s.op not in board.released
                 ]
                 if blocking and (step.weights or not blocking[0].tensors):
+                    self._overtook[blocking[0]] = self.units[position]
                     self._release(blocking[0])
                     return True
                 return False

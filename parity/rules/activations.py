@@ -72,7 +72,7 @@ def _in_torch(fault: Fault, start: int) -> tuple[int, Activation | None]:
     if not values:
         return start, IDENTITY
     value = values[-1]
-    for wider in (given * (_WIDER / (given.std() or 1.0)), given):
+    for wider in (given * max(_WIDER / (given.std() or 1.0), 1.0), given):
         result = fault.compute([value], {start: wider})[0]
         if found := identify(wider, result.reshape(given.shape), fault.numbers):
             return value, found

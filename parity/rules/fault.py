@@ -123,4 +123,6 @@ class Fault:
         self, rule: str, message: str, fix: str = "", *, step: int | None = None, op: Op | None = None, **rest: Any
     ) -> Cause:
         step, place = self.step if step is None else step, self.place if op is None else op.place
-        return Cause(rule, step, place, message, fix, measured=str(self.distance) if self.distance else None, **rest)
+        source = f"the {self.replay.run.name}" if self.replay.run.draws else "your data"
+        measured = f"on {source}, {self.distance}" if self.distance else None
+        return Cause(rule, step, place, message, fix, measured=measured, **rest)

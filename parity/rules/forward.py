@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
-from parity.rules import activations, merges, norms, sequences, windows
+from parity.rules import activations, attention, merges, norms, recurrent, windows
 from parity.rules.fault import Cause, Fault
 from parity.torch_side.evaluate import CannotRun
 
@@ -13,8 +13,8 @@ RULES: tuple[Callable[[Fault], Iterator[Cause]], ...] = (
     windows.pooling,
     windows.global_pooling,
     windows.resizing,
-    sequences.recurrent,
-    sequences.attention,
+    recurrent.recurrent,
+    attention.attention,
     activations.activation,
     merges.shortcut,
     merges.operands,

@@ -36,9 +36,9 @@ def frozen(replay: Replay, outline: Outline, model: TorchModel) -> Iterator[Caus
 
 
 def causes(
-    replay: Replay, outline: Outline, cotangents: Callable[[bool], Mapping[int, Array]], faulty: list[Cause]
+    replay: Replay, outline: Outline, cotangents: Callable[[bool], Mapping[int, Array]], faulty: set[int]
 ) -> Iterator[Cause]:
-    """`faulty` are the forward findings. No gradient that passes through one of them can agree."""
+    """`faulty` are the steps with forward findings. No gradient that passes through one of them can agree."""
     plan, run = replay.plan, replay.run
     step_of = {weight: index for index, step in enumerate(run.steps) for weight in step.weights.values()}
 
@@ -51,7 +51,7 @@ def causes(
         return {*steps, *plan.flow.upstream(tensor for index in steps for tensor in run.steps[index].inputs)}
 
     # A fault may lie just after the step that it is named for, and so reach that step's neighbours.
-    named = [cause.step for cause in faulty if cause.step is not None]
+    named = list(faulty)
     spoiled = upstream(
         [*named, *(user for index in named for t in run.steps[index].outputs for user in plan.flow.users[t])]
     )

@@ -109,6 +109,8 @@ def operands(fault: Fault) -> Iterator[Cause]:
 
 def constant(fault: Fault) -> Iterator[Cause]:
     """A factor on the result or on one of the values that go into it, perhaps with an offset."""
+    if fault.replay.is_small:  # there every smooth function is a straight line
+        return
     expected, result = fault.expected.astype(np.float64), fault.result.astype(np.float64)
     factor, offset = _line(result, expected)
     offset = offset if abs(offset) > 1e-5 * np.abs(expected).max() else 0.0
@@ -150,6 +152,7 @@ def wrong_input(fault: Fault) -> Iterator[Cause]:
             ours, theirs = _name(fault, tensor), _name(fault, fault.plan.anchors[start].tensor)
             step = fault.step if tensor != fault.anchor.tensor else next(iter(fault.plan.flow.users[tensor][-1:]), None)
             outputs = fault.value in fault.graph.outputs and tensor == fault.anchor.tensor
+            step = fault.step if outputs else step
             message = f"Keras {'returns' if outputs else 'takes'} {ours} here, and PyTorch {'returns' if outputs else 'takes'} {theirs}"
             message += "" if outputs else ", so a shortcut or a layer is connected to another place"
             yield fault.cause(

@@ -1,11 +1,9 @@
 """Recurrent layers that step, gate or mask otherwise."""
 
-import itertools
 from collections.abc import Iterator
 
 import numpy as np
 
-from parity.recording.data import Array
 from parity.rules.fault import Cause, Fault
 
 
@@ -129,5 +127,3 @@ def _works_with_batch_first(fault: Fault, position: int, batch_first: bool) -> b
         return op.call(**arguments | {"state": state, "batch_first": batch_first})
 
     return fault.mended({position: type(op)(op.name, call, op.args, op.kwargs, op.outputs, op.place)})
-
-

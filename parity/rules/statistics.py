@@ -1,25 +1,44 @@
 """How one training step moves a batch norm's running statistics."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
 
 from parity.checks.floor import LIMIT
 from parity.checks.replay import Replay
+from parity.pairing.links import add_into
 from parity.recording.data import Array, Training
 from parity.recording.seeded import rms, sample
 from parity.rules.fault import Cause
 from parity.rules.notes import momentum
+from parity.torch_side.evaluate import Segment
 
 _OF_THE_UPDATE = 1e-5
 
 
+def _after_one_step(replay: Replay, index: int, name: str) -> Array:
+    """A buffer after the training call, computed from Keras's recorded input."""
+    graph, op = replay.graph, replay.graph.ops[index]
+    if op.name != "batch_norm":
+        return Segment.of(graph, [graph.buffers.get(name, graph.tensors[name])], replay.plan.anchors).forward(
+            replay.given
+        )[0]
+    argument = "running_mean" if op.operand("running_mean") == graph.tensors[name] else "running_var"
+
+    def updated(**arguments: object) -> object:
+        op.call(**arguments)
+        return arguments[argument]
+
+    segment = Segment.of(graph, op.outputs, replay.plan.anchors)
+    return segment.patched({index: replace(op, call=updated)}).forward(replay.given)[0]
+
+
 def causes(
-    replay: Replay, recorded: Training, buffers: Mapping[str, Array], keras: Callable[[int], Array], *, spoiled: bool
+    replay: Replay, recorded: Training, keras: Callable[[int], Array], faulty: set[int]
 ) -> Iterator[tuple[Cause, bool]]:
-    """Each cause, and whether it is only a note. `spoiled`: a forward fault has changed the batches that PyTorch saw."""
+    """Each cause, and whether it is only a note."""
     pairing, run = replay.plan.pairing, replay.run
     for index, binding in pairing.bindings.items():
         step, op = run.steps[index], pairing.graph.ops[binding.sites[0].op]
@@ -28,35 +47,29 @@ def causes(
         rate = 1 - step.settings["momentum"]
         their_rate = op.kwargs.get("momentum", rate)
         count = run.tensors[step.inputs[0]].size // keras(step.weights["mean"]).size
-        calls = sum(other.weights == step.weights for other in run.steps)
+        is_shared = sum(other.weights == step.weights for other in run.steps) > 1  # its updates pile up
         agrees, corrected = True, False
-        for link in (link for link in binding.links if link.weight in (step.weights["mean"], step.weights["variance"])):
-            old, name = sample(keras(link.weight)).astype(np.float64), link.slot.tensor
-            ours = recorded.updates[0].weights[link.weight] - old
-            before, after = (
-                sample(
-                    pairing.map.keras_weight(
-                        link.weight,
-                        keras(link.weight).shape,
-                        lambda n, t=t, name=name: t if n == name else replay.weights(n),
-                    )
-                )  # type: ignore[misc]
-                for t in (replay.weights(name), buffers.get(name, replay.weights(name)))
-            )
+        for link in binding.links:
+            if is_shared or link.weight not in (step.weights["mean"], step.weights["variance"]):
+                continue
+            old, name = keras(link.weight), link.slot.tensor
+            ours = recorded.updates[0].weights[link.weight] - sample(old).astype(np.float64)
+            before, after = np.zeros((2, *old.shape))
+            add_into(before, link.pick, link.to_keras(replay.weights(name)))
+            add_into(after, link.pick, link.to_keras(_after_one_step(replay, binding.sites[0].op, name)))
             # What the batch added, with PyTorch's momentum and its n-1 taken out and Keras's put in.
-            kept = (1 - their_rate) ** calls
-            batch = (after.astype(np.float64) - kept * before) / ((1 - kept) or math.inf)
+            batch = sample(after - (1 - their_rate) * before) / (their_rate or math.inf)
             factors = (1.0, (count - 1) / count) if link.weight == step.weights["variance"] else (1.0,)
-            spread = math.sqrt(rms(run.tensors[step.inputs[0]]) ** (2 * len(factors)))
-            floor = _OF_THE_UPDATE * (rms(ours) + rate * spread) + replay.plan.epsilon * rms(old) * max(
-                rate / (their_rate or 1), 1
+            size = rate * rms(run.tensors[step.inputs[0]]) ** len(factors)
+            rounding = replay.plan.epsilon * rms(before) * max(rate / (their_rate or 1), 1)
+            gaps = [rms(rate * (batch * factor - sample(before)) - ours) for factor in factors]
+            agrees &= min(gaps) <= LIMIT * (
+                _OF_THE_UPDATE * (rms(ours) + size) + rounding + replay.plan.epsilon * rms(old)
             )
-            gaps = [rms((1 - (1 - rate) ** calls) * (batch * factor - before) - ours) for factor in factors]
-            agrees &= min(gaps) <= LIMIT * floor
             corrected |= gaps[-1] < gaps[0]
         if "momentum" in op.kwargs and (cause := momentum(index, op, step.settings["momentum"])):
             yield replace(cause, verified=agrees), False
-        elif not agrees and not spoiled:
+        elif not agrees and index not in faulty:
             message = f"the running statistics move otherwise in a training step; Keras's momentum={1 - rate:g} weighs the old ones"
             yield (
                 Cause(

@@ -35,6 +35,7 @@ def causes(
         place = pairing.graph.ops[problem.site.op].place if problem.site else None
         rule, message, fix, ours, theirs = _describe(problem, step, pairing, outline, model, training=training)
         position = problem.step if problem.step is not None else step_before(pairing, run, problem.site.output)  # type: ignore[union-attr]
+        position = position if problem.facts.get("before") is None else problem.facts["before"]
         yield (
             problem,
             Cause(rule, position, place or _place_after(pairing, run, position), message, fix, False, ours, theirs),
@@ -84,6 +85,9 @@ def _describe(
                     f"the weight {paths} of the custom layer {step.layer!r} ({step.settings['class']}) fits no PyTorch "
                     "tensor: give its layout with parity.register_layout, or pin its module with mapping="
                 )
+            if pairing.graph.escapes:
+                message = "a value leaves PyTorch through NumPy or a list, so no gradient reaches this layer"
+                return "gradient-stopped", message, "keep the value a tensor", "flows", "stopped"
             kind = step.settings.get("class", step.kind)
             return (
                 rule,
@@ -134,7 +138,7 @@ def _describe(
         case "layer-order":
             return (
                 rule,
-                f"PyTorch applies this {step.kind} layer in another order: before a layer that Keras has first",
+                f"the layers are in another order: PyTorch applies the {step.kind} {step.layer!r} before this one, and Keras after it",
                 "call the layers in Keras's order",
                 None,
                 None,

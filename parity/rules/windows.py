@@ -31,16 +31,17 @@ def _keras_pads(step: Step, sizes: tuple[int, ...], reach: list[int], strides: t
     return [(total // 2, total - total // 2) if step.settings["padding"] == "same" else (0, 0) for total in totals]
 
 
-def _pads_before(fault: Fault, rank: int) -> tuple[Pads, Pads, str]:
-    """What separate padding layers add on each side, and with what PyTorch fills it."""
+def _pads_before(fault: Fault, step: Step, op: Op, rank: int) -> tuple[Pads, Pads, str]:
+    """What a padding layer just before the step adds on each side, and with what PyTorch fills it."""
     ours, theirs, mode = np.zeros((rank, 2), int), np.zeros((rank, 2), int), "constant"
-    for _, step in fault.steps("ZeroPadding"):
-        ours += np.reshape(step.settings["padding"], (rank, 2))
-    for _, op in fault.ops("pad"):
-        amounts = op.args[1] if len(op.args) > 1 else op.kwargs.get("pad", ())
-        if op.name == "pad" and len(amounts) <= 2 * rank:
-            theirs += np.reshape([*amounts, *[0] * (2 * rank - len(amounts))], (rank, 2))[::-1]
-            mode = op.args[2] if len(op.args) > 2 else op.kwargs.get("mode", mode)
+    for _, earlier in fault.steps("ZeroPadding"):
+        ours += np.reshape(earlier.settings["padding"], (rank, 2)) if earlier.outputs == step.inputs else 0
+    before = fault.graph.producer(op.inputs[0])
+    before = fault.graph.producer(before.inputs[0]) if before and before.name == "port" else before
+    if before and any(before is pad for _, pad in fault.ops("pad")):
+        amounts = before.args[1] if len(before.args) > 1 else before.kwargs["pad"]
+        theirs += np.reshape([*amounts, *[0] * 2 * rank][: 2 * rank], (rank, 2))[::-1]
+        mode = before.args[2] if len(before.args) > 2 else before.kwargs.get("mode", mode)
     return [tuple(pair) for pair in ours.tolist()], [tuple(pair) for pair in theirs.tolist()], mode
 
 
@@ -83,9 +84,9 @@ def convolution(fault: Fault) -> Iterator[Cause]:
         ]
         if step.kind.endswith("Transpose"):
             yield from causes or _transposed(fault, index, op, reach, strides)
-            return
+            continue
         pads = _keras_pads(step, sizes, reach, strides)
-        ours, theirs, mode = _pads_before(fault, rank)
+        ours, theirs, mode = _pads_before(fault, step, op, rank)
         own = op.kwargs["padding"]
         if isinstance(own, str):
             own_pads = [((k - 1) // 2, k // 2) if own == "same" else (0, 0) for k in reach]
@@ -115,7 +116,6 @@ def convolution(fault: Fault) -> Iterator[Cause]:
             )
             verified = _works(fault, step, op, tried, stride=strides, dilation=dilation)
             yield from (replace(cause, verified=verified) for cause in causes)
-            return
 
 
 def _works(fault: Fault, step: Step, op: Op, pads: Pads, **changes: Any) -> bool:
@@ -167,7 +167,7 @@ def pooling(fault: Fault) -> Iterator[Cause]:
         ]
         if not op.name.startswith(kind):
             causes.insert(0, _other_pooling(fault, index, op, kind, op.name[:3], f"F.{kind}_pool{rank}d"))
-        pads, (ours, theirs, _) = _keras_pads(step, sizes, list(window), strides), _pads_before(fault, rank)
+        pads, (ours, theirs, _) = _keras_pads(step, sizes, list(window), strides), _pads_before(fault, step, op, rank)
         own = [(n, n) for n in _each(op.kwargs.get("padding", 0), rank)]
         if not causes and _plus(ours, pads) != _plus(theirs, own):
             causes.append(
@@ -237,6 +237,16 @@ def global_pooling(fault: Fault) -> Iterator[Cause]:
                 fix = "use (x * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)"
                 yield fault.cause(
                     "mask", message, fix, step=index, op=op, keras_value="masked", torch_value="not masked"
+                )
+                return
+            is_masked = any(
+                fault.graph.values[v].varies and not fault.graph.values[v].floating for v in fault.segment.starts
+            )
+            if is_masked and not step.settings.get("masked"):
+                message = "no mask reaches this layer in Keras, so it pools over the padding too; PyTorch applies one"
+                fix = "pool without the mask, or pass mask= to the Keras layer"
+                yield fault.cause(
+                    "mask", message, fix, step=index, op=op, keras_value="not masked", torch_value="masked"
                 )
                 return
             if theirs not in (None, kind):

@@ -34,8 +34,10 @@ class Jitter:
     absolute: Container[int] = ()  # values whose rounding does not shrink with their size
 
     def move(self, tensor: Tensor, value: int, units: float = 1.0) -> Tensor:
+        """Towards zero, so that a probability stays one."""
         noise = torch.from_numpy(seeded.uniform(tensor.shape, self.seed, str(value), _EPSILON * units)).to(tensor)
-        return tensor + noise * (tensor.abs() + (value in self.absolute)).nan_to_num(0.0, 0.0).detach()
+        moved = tensor * (1 - _EPSILON * units + noise)
+        return moved + noise if value in self.absolute else moved
 
 
 @dataclass

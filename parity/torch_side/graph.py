@@ -82,6 +82,8 @@ class Graph:
     output_names: list[str] | None = None  # when the model returns a dict
     loss: int | None = None
     tensors: dict[str, int] = field(default_factory=dict)
+    buffers: dict[str, int] = field(default_factory=dict)  # their values when the call ends
+    escapes: list[Op] = field(default_factory=list)  # where Python took a tensor's values
     idle_dropouts: list[Op] = field(default_factory=list)
     follows_data: bool = False  # Python read a tensor's values, so other data may take another path
     device: Any = "cpu"

@@ -47,7 +47,6 @@ class Feed:
 class Call:
     graph: Graph
     outputs: list[Array]
-    buffers: dict[str, Array]  # as the call left them
     warnings: list[str]
 
 
@@ -89,8 +88,11 @@ class TorchModel:
         """Lazy modules take their shapes from a first call, which only a copy of the model gets."""
         if not self.is_lazy:
             return self
+        # PyTorch cannot copy a buffer that has no shape yet.
+        lazy = (t for t in self._tensors.values() if isinstance(t, nn.UninitializedBuffer))
+        blanks = {id(t): nn.UninitializedBuffer(device=t.device, dtype=t.dtype) for t in lazy}
         with _blamed("the PyTorch model"):
-            model = TorchModel(self.module if in_place else copy.deepcopy(self.module))
+            model = TorchModel(self.module if in_place else copy.deepcopy(self.module, blanks))
             with model._kept(training=False, attributes=False), torch.no_grad():
                 model._invoke(model._input_tensors(arrays, feed), feed)
         model._read_tensors()
@@ -120,13 +122,13 @@ class TorchModel:
                 graph.outputs = list(map(tracer.port, outputs))
                 if loss is not None:
                     graph.loss = tracer.port(self._loss(loss, result, targets))
-            buffers = tracer.buffers | {n: b for n, b in self.module.named_buffers() if b is not self._tensors.get(n)}
+            graph.buffers = {name: tracer.value_of(buffer) for name, buffer in self.module.named_buffers()}
         if not outputs:
             raise CannotCheck(f"the PyTorch model returns {type(result).__name__}, which holds no tensor")
         if isinstance(result, Mapping):
             graph.output_names = [str(key) for key, item in result.items() for _ in leaves(_plain(item), Tensor)]
         said = [str(warning.message) for warning in caught]
-        return Call(graph, list(map(to_array, outputs)), {name: to_array(b) for name, b in buffers.items()}, said)
+        return Call(graph, list(map(to_array, outputs)), said)
 
     def _loss(self, loss: Loss, result: Any, targets: Sequence[Array]) -> Tensor:
         tensors = self._input_tensors(targets, Feed())

@@ -48,7 +48,7 @@ class Tracer(TorchFunctionMode):
     def __init__(self, model: nn.Module, names: dict[int, str], weights: Callable[[str], Tensor]) -> None:
         super().__init__()
         self.graph = Graph()
-        self.buffers: dict[str, Tensor] = {}  # as the call left them
+        self._buffers: dict[str, Tensor] = {}  # one copy each, as a call may write to them
         self._names, self._weights = names, weights
         self._modules = {id(module): name for name, module in model.named_modules()}
         self._known: dict[int, tuple[weakref.ref[Tensor], int, int]] = {}
@@ -132,6 +132,8 @@ class Tracer(TorchFunctionMode):
             or (name == "getitem" and any(t.dtype == torch.bool for t in actual.values()))
         ):
             graph.follows_data |= any(graph.values[v].varies and graph.values[v].floating for v in op.inputs)
+        if name in ("numpy", "tolist", "array"):
+            graph.escapes.append(op)
         if name in stock.DROPOUTS and not (kwargs["training"] and kwargs["p"]):
             graph.idle_dropouts.append(op)
             return result
@@ -166,6 +168,8 @@ class Tracer(TorchFunctionMode):
     def value_of(self, tensor: Tensor) -> int:
         graph = self.graph
         if (name := self._names.get(id(tensor))) is not None:
+            if name in self._buffers and id(self._buffers[name]) in self._known:
+                return self.value_of(self._buffers[name])
             if name not in graph.tensors:
                 graph.tensors[name] = graph.add_value(_describe(tensor, tensor_name=name))
             return graph.tensors[name]
@@ -195,11 +199,11 @@ class Tracer(TorchFunctionMode):
         return value
 
     def _copy_of(self, name: str, original: Tensor) -> Tensor:
-        if name in self.buffers:
-            return self.buffers[name]
+        if name in self._buffers:
+            return self._buffers[name]
         copy = self._weights(name).to(original.device, original.dtype, copy=True)
         if self._names.get(id(original)) == name and not isinstance(original, nn.Parameter):
-            self.buffers[name] = copy
+            self._buffers[name] = copy
         return copy
 
     def _place(self) -> Place:

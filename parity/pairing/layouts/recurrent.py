@@ -25,29 +25,29 @@ _GATE_ORDERS = {"LSTM": [(0, 1, 2, 3), (0, 1, 3, 2), (0, 2, 1, 3)], "GRU": [(1, 
 _ROLES = ("kernel", "recurrent_kernel", "bias")
 
 
+Cell = dict[str, Slot]
+
+
 def bindings(step: Step, site: Site, scene: Scene) -> Iterator[Binding]:
     directions = [
         {role: step.weights[prefix + role] for role in _ROLES if prefix + role in step.weights}
         for prefix in ("", "backward_")
         if prefix + "kernel" in step.weights
     ]
-    stock = site.kind in KINDS[step.kind]
-    if stock:
-        others = [s for s in scene.sites.at[site.op] if s is not site] or [
-            s for s in scene.sites.all if s.rank > site.rank
-        ]
-        free = [s for s in others if s.kind == site.kind and s.tensors != site.tensors or s.op == site.op]
-        sites = [site, *(s for s in free if not scene.map.has_tensor(s.slots["kernel"].tensor))][: len(directions)]
-        candidates = [[s.slots for s in sites]]
+    orders, order = _GATE_ORDERS[step.kind], input_order(step, site, scene)
+    if site.kind in KINDS[step.kind]:
+        twins = [other for other in scene.sites.at[site.op] if other is not site]
+        later = (s for s in scene.sites.all if s.kind == site.kind and s.rank > site.rank and s.tensors != site.tensors)
+        sites = [site, *(twins or (s for s in later if not scene.map.has_tensor(s.tensors[0])))][: len(directions)]
+        options = [([s.slots for s in sites], orders[0])]
     elif site.kind in ("linear", "other"):
-        sites, candidates = [site], list(_hand_written(directions, site, scene))
+        sites, options = [site], list(itertools.product(_hand_written(directions, site, scene), orders))
+        yield from _gate_by_gate(directions[0], len(orders[0]), site, scene) if len(directions) == 1 else ()
     else:
         return
-    order = input_order(step, site, scene)
-    for cells, gates in itertools.product(candidates, _GATE_ORDERS[step.kind][: 1 if stock else None]):
+    for cells, gates in options:
         if all(_fits(weights, cell, scene) for weights, cell in zip(directions, cells, strict=False)):
-            is_layer = scene.sites.graph.ops[site.op].name == "recurrent"
-            binding = Binding(sites, [], site.port if is_layer else None)
+            binding = Binding(sites, [], site.port if scene.sites.graph.ops[site.op].name == "recurrent" else None)
             for weights, cell in zip(directions, cells, strict=False):
                 _link_cell(binding, weights, cell, gates, order, scene)
             if len(cells) < len(directions):
@@ -55,22 +55,73 @@ def bindings(step: Step, site: Site, scene: Scene) -> Iterator[Binding]:
             yield binding
 
 
-def _fits(weights: dict[str, int], cell: dict[str, Slot], scene: Scene) -> bool:
-    return all(
-        role in cell and list(cell[role].shape) == scene.weights[weights[role]].shape[::-1] for role in _ROLES[:2]
+def _fits(weights: dict[str, int], cell: Cell, scene: Scene) -> bool:
+    shapes = {role: tuple(scene.weights[weights[role]].shape[::-1]) for role in _ROLES[:2]}
+    return all(role in cell and cell[role].shape == shape for role, shape in shapes.items())
+
+
+def _gate_by_gate(weights: dict[str, int], count: int, site: Site, scene: Scene) -> Iterator[Binding]:
+    """Linear layers of its own for each gate: one on the input and one on the state, or one on both."""
+    features, (units, _) = scene.weights[weights["kernel"]].shape[0], scene.weights[weights["recurrent_kernel"]].shape
+    linear = (
+        s for s in scene.sites.all if s.rank >= site.rank and s.kind == "linear" and s.slots["kernel"].shape[0] == units
     )
+    layers = {s.slots["kernel"].tensor: s for s in reversed(list(linear)) if not scene.map.has_tensor(s.tensors[0])}
+    first = sorted(layers.values(), key=lambda s: s.rank)
+    if count == 1 or site not in first:
+        return
+
+    def biases(*sites: Site) -> Cell:
+        return dict(zip(("bias", "second_bias"), (s.slots["bias"] for s in sites if "bias" in s.slots), strict=False))
+
+    if site.slots["kernel"].shape[1] == features + units:
+        ways = [
+            [
+                {"kernel": a, "recurrent_kernel": b, **biases(s)}
+                for s in first[:count]
+                for a, b in [_halves(s.slots["kernel"], features)[way]]
+            ]
+            for way in (0, 1)
+        ]
+    else:
+        # A gate adds its two layers, so one operation uses both.
+        groups: dict[int, list[Site]] = {}
+        for layer in first[: 2 * count]:
+            groups.setdefault(scene.sites.users[layer.output][0], []).append(layer)
+        pairs = [group for group in groups.values() if len(group) == 2]
+        ways = [
+            [
+                {"kernel": a.slots["kernel"], "recurrent_kernel": b.slots["kernel"], **biases(a, b)}
+                for a, b in (p[::way] for p in pairs)
+            ]
+            for way in (1, -1)
+        ]
+    for cells, gates in itertools.product(ways, itertools.permutations(range(count))):
+        if [(c["kernel"].shape[1], c["recurrent_kernel"].shape[1]) for c in cells] == [(features, units)] * count:
+            binding = Binding([site])
+            for cell, gate in zip(cells, gates, strict=True):
+                _link_cell(binding, weights, cell, (gate,), None, scene)
+            yield binding
+
+
+def _halves(both: Slot, features: int) -> list[tuple[Slot, Slot]]:
+    """The kernel and the recurrent kernel in one matrix, for the input first and for the state first."""
+    return [
+        (both.then(lambda w: w[:, :features]), both.then(lambda w: w[:, features:])),
+        (both.then(lambda w: w[:, -features:]), both.then(lambda w: w[:, :-features])),
+    ]
 
 
 def _link_cell(
     binding: Binding,
     weights: dict[str, int],
-    cell: dict[str, Slot],
+    cell: Cell,
     gates: tuple[int, ...],
     order: Array | None,
     scene: Scene,
 ) -> None:
     width = scene.weights[weights["kernel"]].shape[1]
-    rows = np.arange(width).reshape(len(gates), -1)[list(gates)].ravel()
+    rows = np.arange(width).reshape(-1, scene.weights[weights["recurrent_kernel"]].shape[0])[list(gates)].ravel()
     swapped = "" if list(gates) == sorted(gates) else f", gates in the order {gates}"
     columns = slice(None) if order is None else order
     how = f"transposed{swapped}"
@@ -102,7 +153,7 @@ def _link_cell(
         ]
 
 
-def _hand_written(directions: list[dict[str, int]], site: Site, scene: Scene) -> Iterator[list[dict[str, Slot]]]:
+def _hand_written(directions: list[dict[str, int]], site: Site, scene: Scene) -> Iterator[list[Cell]]:
     """A cell made of bare tensors or linear layers: the next free tensors that have its sizes, in each role."""
     features, width = scene.weights[directions[0]["kernel"]].shape
     units = scene.weights[directions[0]["recurrent_kernel"]].shape[0]
@@ -110,7 +161,7 @@ def _hand_written(directions: list[dict[str, int]], site: Site, scene: Scene) ->
         n for s in scene.sites.all if s.rank >= site.rank and s.kind in ("linear", "other") for n in s.tensors
     )
     free = [scene.sites.tensor_slot(name) for name in names if not scene.map.has_tensor(name)]
-    cells: list[list[dict[str, Slot]]] = []
+    cells: list[list[Cell]] = []
     for _ in directions:
         owner = free[0].tensor.rpartition(".")[0].rpartition(".")[0] if free else ""
         near = [slot for slot in free if slot.tensor.startswith(owner)][:4]
@@ -119,9 +170,7 @@ def _hand_written(directions: list[dict[str, int]], site: Site, scene: Scene) ->
         biases = [slot for slot in near if slot.shape == (width,)][: 1 if joined else 2]
         options = []
         for turn in (np.asarray, np.transpose):
-            for both in (slot.then(turn) for slot in joined):
-                options.append((both.then(lambda w: w[:, :features]), both.then(lambda w: w[:, features:])))
-                options.append((both.then(lambda w: w[:, units:]), both.then(lambda w: w[:, :units])))
+            options += [halves for slot in joined for halves in _halves(slot.then(turn), features)]
             options += [(a.then(turn), b.then(turn)) for a, b in itertools.permutations(matrices, 2) if not joined]
         cells.append(
             [
