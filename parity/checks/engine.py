@@ -1,6 +1,5 @@
 """One check, from a recording and a PyTorch model to a report."""
 
-import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,6 +8,7 @@ import numpy as np
 
 from parity.checks import free_run, summary, training
 from parity.checks.connect import Connection, Keras, connect, inputs_of, weights_of
+from parity.checks.evidence import Evidence
 from parity.checks.floor import LIMIT, Distance
 from parity.checks.forward import Forward
 from parity.checks.options import Options
@@ -57,8 +57,7 @@ class _Check:
         self._causes: list[Cause] = []
         self._notes: list[Cause] = []
         self._free_runs: list[tuple[str, Distance]] = []
-        self._outputs: list[list[Array]] = []  # of the probes, sampled
-        self._responds = False  # some probe's output differs between its rows
+        self._evidence = Evidence()
         self._doubt: str | None = None  # why agreement would prove nothing
 
     def run(self, model: TorchModel) -> Outcome:
@@ -97,12 +96,7 @@ class _Check:
         self._causes += gradients.causes(replay, self._outline, lambda _: cotangents, self._forward.faulty_steps)
 
     def _probe(self, probe: Pass, *, real_call: bool = False) -> Replay | None:
-        outputs = [probe.tensors[tensor] for tensor in probe.outputs]
-        self._outputs.append([seeded.sample(output) for output in outputs])
-        self._responds |= any(
-            o.ndim == 0 or len(o) == 1 or not np.allclose(o, o[:1], 1e-6, 0, equal_nan=True) for o in outputs
-        )
-        self._responds |= all((array == array[:1]).all() for array in inputs_of(probe) if array.ndim)
+        self._evidence.add(probe)
         keras = weights_of(probe, self._recording)
         return self._pass(probe, keras, self._connection.in_torch(keras), real_call=real_call)
 
@@ -185,8 +179,7 @@ class _Check:
     def _weakness(self) -> str | None:
         if not any(self._connection.pairing.map.has_weight(index) for index in range(len(self._outline.weights))):
             return "the models have no weights in common, so there is nothing to prove equal"
-        pairs = (zip(a, b, strict=True) for a, b in itertools.pairwise(self._outputs))
-        if not self._responds or all(np.array_equal(a, b, equal_nan=True) for pair in pairs for a, b in pair):
+        if self._evidence.is_constant:
             return "the output does not change with the inputs on any probe, so agreement proves nothing"
         if layer := self._forward.unproven():
             return f"the layer {layer!r} could not be judged: its values are not finite, or rounding alone changes them too much"
@@ -242,7 +235,7 @@ class _Check:
             name=options.name or self._outline.name,
             verdict="mismatch" if standing else "match",
             weights=options.weights,
-            evidence=f"{_WHOSE[options.weights]} on {rows}, and {len(self._outputs)} seeded probes: {stages}",
+            evidence=f"{_WHOSE[options.weights]} on {rows}, and {self._evidence.probes} seeded probes: {stages}",
             parameters=counts,
             findings=tuple(standing),
             notes=(*summary.findings([*self._forward.notes, *self._notes], steps, connection), *training_notes, *stale),

@@ -10,6 +10,7 @@ from parity.recording.data import Array, Outline, Pass
 from parity.rules import forward, structure
 from parity.rules.fault import Cause, Fault
 from parity.torch_side.evaluate import CannotRun
+from parity.torch_side.graph import MOVES
 from parity.torch_side.model import TorchModel
 
 _NOTES = ("folded-bias", "constant-weight")
@@ -71,9 +72,10 @@ class Forward:
             raise CannotCheck(f"a PyTorch step could not be run again on Keras's values: {error}") from error
         self._shown |= replay.dropped | {value for value, distance in distances.items() if distance.conclusive}
         excused = self._excused()
+        wrong = {self.plan.anchors[value].tensor for value, distance in distances.items() if not distance.agrees}
         for value, distance in distances.items():
             fault = None if distance.agrees else Fault(replay, value, self.plan.anchors[value].tensor, distance, keras)
-            if fault and value in excused:
+            if fault and (value in excused or self._is_repeat(fault, wrong)):
                 self._found.setdefault(value, forward.geometry(fault))
                 continue
             # Near zero most functions look alike, so the small probe never overrules another pass.
@@ -83,12 +85,29 @@ class Forward:
                 if not is_open or any(cause.verified for cause in causes):
                     self._found[value] = causes
             self._note(
-                self._found[value][0].step if fault else self.plan.flow.producer.get(self.plan.anchors[value].tensor),
+                self._found[value][0].step
+                if fault and self._found[value]
+                else self.plan.flow.producer.get(self.plan.anchors[value].tensor),
                 distance,
                 own=own,
             )
         for ours, tensor in enumerate(replay.run.outputs):
             self._output(replay, ours, tensor, keras)
+
+    def _is_repeat(self, fault: Fault, wrong: set[int]) -> bool:
+        """A wrong value that has several users is corrected only where it is compared, and reaches the others."""
+        plan = self.plan
+        used = {plan.anchors[start].tensor for start in fault.starts}
+        if any(
+            tensor in wrong - used - {fault.tensor} for index in fault.region for tensor in plan.steps[index].inputs
+        ):
+            return not self._found.get(fault.value)
+        for value in (value for value, causes in self._found.items() if causes and value in plan.segments):
+            code = {index for index in plan.segments[value].ops if fault.graph.ops[index].name not in MOVES}
+            is_twin = plan.anchors[value].tensor == fault.tensor and plan.segments[value].starts == fault.segment.starts
+            if is_twin or (code and code <= set(fault.segment.ops)):
+                return not self._found.get(fault.value)
+        return False
 
     def _note(self, step: int | None, distance: Distance, *, own: bool) -> None:
         if step is not None:

@@ -57,8 +57,8 @@ def tensors_in(structure: Any) -> list[Any]:
 class Capture:
     def __init__(self, index: Index, seed: int, before_layer: BeforeLayer | None = None) -> None:
         self._index, self._seed, self._before_layer = index, seed, before_layer
-        variables = enumerate(map(backing, index.variables))
-        self._handles = {id(form): position for position, v in variables for form in (v, v.handle)}
+        variables = enumerate(index.variables)
+        self._handles = {id(form): position for position, v in variables for form in (v, backing(v), backing(v).handle)}
         self._tensors: list[Any] = []
         self._numbers: dict[int, int] = {}
         self._origins: dict[int, _Origin] = {}
@@ -108,7 +108,8 @@ class Capture:
         """The number of a tensor. One that raw operations made gets a step for them."""
         if id(tensor) not in self._numbers:
             origin = self._origins.get(id(tensor), _Origin())
-            self._use_weights(origin, [], "Identity")
+            if not origin.tensors and self._use_weights(origin, [], "Identity", tensor):
+                return self._numbers[id(tensor)]
             settings = {"ops": list(origin.ops), **self._attention()}
             # Inside attention, call order is query, key, value; operand order is not.
             inputs = sorted(origin.tensors) if "heads" in settings else list(origin.tensors)
@@ -247,7 +248,7 @@ class Capture:
             return _Origin(weights=(self._handles[id(tensor)],))
         return self._origins.get(id(tensor), _Origin())
 
-    def _use_weights(self, origin: _Origin, data: list[Any], op: str, output: Any = None) -> bool:
+    def _use_weights(self, origin: _Origin, data: list[Any], op: str, output: Any) -> bool:
         """Write a step where a layer first brings a weight and data together."""
         layer = self._index.paths[id(self._open[-1] if self._open else self._index.model)]
         fresh = [weight for weight in origin.weights if (layer, weight) not in self._used]
@@ -255,7 +256,7 @@ class Capture:
             return False
         self._used.update((layer, weight) for weight in fresh)
         inputs = [self._number(tensor, layer) for tensor in data]
-        outputs = [] if output is None else [self._add(output)]
+        outputs = [self._add(output)]
         settings: dict[str, Any] = {
             "op": op,
             "class": type(self._open[-1] if self._open else self._index.model).__name__,

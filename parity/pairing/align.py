@@ -133,9 +133,9 @@ class Aligner:
         options, array = list(self.arrangements(tensor, value.shape)), self._tensors[tensor]
         if len(options) < 2:
             return Anchor(tensor, options[0]) if options else None
-        best = max(options, key=lambda option: _likeness(option.to_torch(array), value))
-        if _likeness(best.to_torch(array), value) < max(0.2, 4 / math.sqrt(value.size)):
-            best = next((option for option in options if option.axes[: len(usual)] == usual), options[0])
+        plain = next((option for option in options if option.axes[: len(usual)] == usual), options[0])
+        margin = max(0.1, 4 / math.sqrt(value.size))  # more than chance gives
+        best = max(options, key=lambda option: _likeness(option.to_torch(array), value) + margin * (option is plain))
         return Anchor(tensor, best)
 
 

@@ -49,6 +49,7 @@ class Board:
         self.values: dict[int, Array] = {}
         self.anchors: dict[int, Anchor] = {}
         self.found: dict[int, int] = {}  # for each Keras tensor that has been met, a value that equals it
+        self.computed: dict[int, tuple[int, Array]] = {}  # and PyTorch's own result there
         self.waiting: dict[Site, None] = {}  # their data is known
         self.claimed: dict[Site, None] = {}
         self.released: dict[int, None] = {}  # operations that run on their own weights
@@ -177,6 +178,8 @@ class Board:
                     anchor = None
                 else:
                     anchor = self.aligner.find(array)
+                    if anchor:
+                        self.put(self.computed, anchor.tensor, (value, array))
                 if anchor:
                     self.pin(value, anchor)
                 pending += self.sites.users.get(value, ())[::-1]

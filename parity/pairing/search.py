@@ -19,6 +19,7 @@ from parity.pairing.binding import Binding, Problem
 from parity.pairing.board import Board
 from parity.pairing.flow import Flow
 from parity.pairing.layouts import layout_of
+from parity.pairing.lookahead import doubt
 from parity.pairing.sites import Site
 from parity.recording.data import Step
 
@@ -33,7 +34,9 @@ class Choice:
     mark: int  # the board before it
     binding: Binding | None = None
     options: int = 0  # bindings that were as likely
+    taken: int = 1  # which of them, from one
     trouble: int = 0
+    doubt: float = 0.0  # decides between pairings of equal trouble
     problems: list[Problem] = field(default_factory=list)
 
 
@@ -75,21 +78,26 @@ class Search:
         ties = [position for position in range(last) if self.choices[position].options > 1]
         upstream = set(self._flow.upstream(ends)) if ties else set()
         ties = sorted(ties[-64:], key=lambda position: (self.units[position] not in upstream, -position))[:_TIES_TRIED]
-        singles = [{p: pick} for p in ties for pick in range(self.choices[p].options) if pick != self._picks.get(p, 0)]
+        singles = [{p: n} for p in ties for n in range(1, self.choices[p].options + 1) if n != self.choices[p].taken]
         doubles = (a | b for a, b in itertools.combinations(singles, 2) if a.keys() != b.keys())
-        best, least, current = dict(self._picks), sum(choice.trouble for choice in self.choices), dict(self._picks)
-        original, floor = dict(self._picks), least - self.choices[last].trouble
+        original = best = current = self._picks
+        least = self._cost()
+        mended = least - self.choices[last].trouble
         for change in itertools.islice(itertools.chain(singles, doubles), _TRIALS):
-            if self._budget < 0 or least <= floor:
+            if self._budget < 0 or least <= mended:
                 break
             trial = {p: pick for p, pick in original.items() if p < min(change)} | change
-            current, trouble = trial, self._retake(current, trial, last)
-            if trouble < least:
-                best, least = trial, trouble
+            self._retake(current, trial, last)
+            current = trial
+            if self._cost() < least:
+                best, least = trial, self._cost()
         if current != best:
             self._retake(current, best, last)
 
-    def _retake(self, current: dict[int, int], picks: dict[int, int], last: int) -> int:
+    def _cost(self) -> float:
+        return round(sum(choice.trouble + choice.doubt for choice in self.choices), 6)
+
+    def _retake(self, current: dict[int, int], picks: dict[int, int], last: int) -> None:
         first = min((p for p in current | picks if current.get(p, 0) != picks.get(p, 0)), default=last)
         self._board.rewind(self.choices[first].mark)
         del self.choices[first:]
@@ -97,7 +105,6 @@ class Search:
         self._budget -= last + 1 - first
         for position in range(first, last + 1):
             self.choices.append(self._choose(position))
-        return sum(choice.trouble for choice in self.choices)
 
     def _choose(self, position: int) -> Choice:
         board, choice = self._board, Choice(self._board.mark())
@@ -109,23 +116,37 @@ class Search:
         step = self._steps[self.units[position]]
         if step.weights and all(map(board.map.has_weight, step.weights.values())):
             return self._again(step, choice)
-        while not (options := self._options(step)):
+        while not (options := self._of_its_kind(position, self._options(step))):
             if not self._clear_way(position):
                 return self._unpaired(position, choice)
         likely = [option for option in options if option.port is None or board.match(step.inputs[0], option.port)]
+        # A pick counts from one: it names a binding to take, where otherwise the likeliest is.
         pick = self._picks.get(position, 0)
-        likely = likely[pick:] + likely[:pick]
+        tried = [likely[(pick - 1) % len(likely)], *likely] if pick and likely else likely
         # Some results need not exist in PyTorch at all. Such a binding is taken on trust, unless another agrees.
-        trusted = [option for option in likely if option.output is None and "recurrent_kernel" not in step.weights]
-        for option in trusted[:1] if pick and trusted else likely:
+        trusted = [option for option in tried if option.output is None and "recurrent_kernel" not in step.weights]
+        agreeing: list[tuple[float, Binding]] = []
+        for option in trusted[:1] if pick and trusted else tried:
             mark = self._bind(step, option)
             if self._agrees(step):
-                return replace(choice, binding=option, options=len(likely), trouble=len(option.problems))
+                agreeing.append((doubt(board, self._flow, step), option))
+                if pick or not agreeing[-1][0] or len(likely) == 1:
+                    return self._taken(choice, option, likely, agreeing[-1][0])
             board.rewind(mark)
+        if agreeing:
+            least, option = min(agreeing, key=lambda entry: entry[0])
+            self._bind(step, option)
+            return self._taken(choice, option, likely, least)
         if trusted:
             self._bind(step, trusted[0])
-            return replace(choice, binding=trusted[0], options=len(likely), trouble=len(trusted[0].problems))
+            return self._taken(choice, trusted[0], likely, 0.0)
         return self._force(position, [o for o in likely or options if not o.speculative], choice)
+
+    def _taken(self, choice: Choice, option: Binding, rivals: list[Binding], doubt: float) -> Choice:
+        taken = next(index for index, rival in enumerate(rivals, 1) if rival is option)
+        return replace(
+            choice, binding=option, options=len(rivals), taken=taken, trouble=len(option.problems), doubt=doubt
+        )
 
     def _options(self, step: Step) -> list[Binding]:
         board, layout = self._board, layout_of(step)
@@ -139,6 +160,14 @@ class Search:
             options = [option for site in late for option in layout(step, site, self._scene)]
         if len(options) > 1:
             options.sort(key=lambda o: (not (self._preferred and self._preferred(o)), o.speculative, len(o.problems)))
+        return options
+
+    def _of_its_kind(self, position: int, options: list[Binding]) -> list[Binding]:
+        """A norm of another kind stands in for this one only if no later Keras norm would go without."""
+        if options and all(any(problem.rule == "layer-type" for problem in option.problems) for option in options):
+            ours = sum(self._steps[unit].kind.endswith("Normalization") for unit in self.units[position:])
+            if ours > sum(site.kind == "norm" for site in self._free_sites()):
+                return []
         return options
 
     def _may(self, step: Step, site: Site) -> bool:
@@ -179,12 +208,19 @@ class Search:
             board.rewind(mark)
         ranked = sorted(range(len(gaps)), key=gaps.__getitem__) or [0]
         ranked = [index for index in ranked if not gaps or gaps[index] == gaps[ranked[0]]]
-        option = options[ranked[self._picks.get(position, 0) % len(ranked)]]
+        option = options[ranked[(taken := (self._picks.get(position, 1) - 1) % len(ranked))]]
         late = [site for site in option.sites[:1] if site.op in board.released and site.output in board.values]
         late = [site for site in late if any(self._scene.tensors[name].is_parameter for name in site.tensors)]
         self._bind(step, option, port=True, output=True)
         problems = [Problem("layer-order", site=site, facts={"before": self._overtook.get(site)}) for site in late]
-        return replace(choice, binding=option, options=len(ranked), trouble=1 + len(option.problems), problems=problems)
+        return replace(
+            choice,
+            binding=option,
+            options=len(ranked),
+            taken=taken + 1,
+            trouble=1 + len(option.problems),
+            problems=problems,
+        )
 
     def _again(self, step: Step, choice: Choice) -> Choice:
         """A shared layer's later call has already run, unless PyTorch gives it weights of its own."""
@@ -279,12 +315,16 @@ class Search:
         ):
             alike = has_kernel == ("kernel" in site.slots) and ("table" in step.weights) == (site.kind == "embedding")
             spare = site.tensors and (balance[self._offers(site)[0]] > 0 or self._needs(step)[0] in self._offers(site))
-            if alike and spare and step.kind != "Custom" and self._may(step, site):
-                sites = [
-                    site,
-                    *(s for s in board.sites.at[site.op] if s is not site and "backward_kernel" in step.weights),
-                ]
-                binding = Binding(sites, [], site.port, site.output, [Problem("layer-shape", site=site)])
+            fits = next(layout_of(step)(step, site, self._scene), None)  # type: ignore[misc]
+            if (
+                alike
+                and spare
+                and not (fits and not fits.speculative)
+                and step.kind != "Custom"
+                and self._may(step, site)
+            ):
+                sites = [site, *self._rest_of_layer(step, site)]
+                binding = Binding(sites, [], site.port, sites[-1].output, [Problem("layer-shape", site=site)])
                 self._bind(step, binding, port=True, output="recurrent_kernel" not in step.weights)
                 return replace(choice, binding=binding, trouble=_UNPAIRED - 1)
         if any(f"{step.layer}/".startswith(f"{layer}/") for layer in self._pins):
@@ -292,6 +332,15 @@ class Search:
                 f"mapping pins the Keras layer {step.layer!r} to a module that cannot take its weights there"
             )
         return replace(choice, trouble=_UNPAIRED, problems=[Problem("missing-layer")])
+
+    def _rest_of_layer(self, step: Step, site: Site) -> list[Site]:
+        """The sites that belong with one of the wrong size: its other direction, its bias, or the rest of a norm."""
+        sites = self._board.sites
+        if "backward_kernel" in step.weights:
+            return [other for other in sites.at[site.op] if other is not site]
+        size = site.slots["kernel"].shape[0] if "kernel" in site.slots else self._offers(site)[0][1]
+        added = sites.added_bias(site, size) if len(step.weights) > len(site.slots or site.tensors) else None
+        return [added[0]] if added else []
 
 
 def _identity(site: Site) -> object:

@@ -151,6 +151,8 @@ class TorchModel:
         parameters = inspect.signature(self.module.forward).parameters
         if feed.names and set(feed.names) <= set(parameters):
             return self.module(**dict(zip(feed.names, tensors, strict=True)))
+        if feed.names and len(parameters) > len(tensors) > 1 and (names := _by_meaning(feed.names, list(parameters))):
+            return self.module(**dict(zip(names, tensors, strict=True)))
         required = [p for p in parameters.values() if p.kind != p.VAR_KEYWORD]
         if len(tensors) > 1 and len(required) == 1 and required[0].kind != required[0].VAR_POSITIONAL:
             return self.module(dict(zip(feed.names, tensors, strict=True)) if feed.names else tensors)
@@ -201,6 +203,19 @@ class TorchModel:
         with torch.no_grad():
             for name, values in weights.items():
                 self._tensors[name].copy_(to_tensor(values))
+
+
+def _by_meaning(names: Sequence[str], parameters: list[str]) -> list[str] | None:
+    """Libraries name a text model's inputs differently: its ids come first, and the rest say what they are."""
+    chosen = []
+    for name in names:
+        words = next(
+            (words for words in (("mask",), ("segment", "type"), ("position",)) if any(w in name for w in words)), ()
+        )
+        chosen.append(
+            name if name in parameters else next((p for p in parameters if any(w in p for w in words)), parameters[0])
+        )
+    return chosen if len(set(chosen)) == len(chosen) else None
 
 
 def _plain(result: Any) -> Any:

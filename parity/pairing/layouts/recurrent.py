@@ -45,9 +45,10 @@ def bindings(step: Step, site: Site, scene: Scene) -> Iterator[Binding]:
         yield from _gate_by_gate(directions[0], len(orders[0]), site, scene) if len(directions) == 1 else ()
     else:
         return
+    takes_input = scene.sites.graph.ops[site.op].name == "recurrent" and not step.settings["go_backwards"]
     for cells, gates in options:
         if all(_fits(weights, cell, scene) for weights, cell in zip(directions, cells, strict=False)):
-            binding = Binding(sites, [], site.port if scene.sites.graph.ops[site.op].name == "recurrent" else None)
+            binding = Binding(sites, [], site.port if takes_input else None)
             for weights, cell in zip(directions, cells, strict=False):
                 _link_cell(binding, weights, cell, gates, order, scene)
             if len(cells) < len(directions):

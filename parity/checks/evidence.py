@@ -1,0 +1,43 @@
+"""Notice an output that no probe can move: two models that agree on it may still differ."""
+
+import numpy as np
+
+from parity.recording.data import Array, Pass
+from parity.recording.seeded import rms, sample
+
+
+class Evidence:
+    def __init__(self) -> None:
+        self.probes = 0
+        self._first: list[Array] = []
+        self._same_outputs = self._deaf = True
+
+    @property
+    def is_constant(self) -> bool:
+        return self._same_outputs or self._deaf
+
+    def add(self, probe: Pass) -> None:
+        outputs = [probe.tensors[tensor] for tensor in probe.outputs]
+        samples = list(map(sample, outputs))
+        self.probes, self._first = self.probes + 1, self._first or samples
+        self._same_outputs &= all(
+            np.array_equal(a, b, equal_nan=True) for a, b in zip(samples, self._first, strict=True)
+        )
+        # A very deep network forgets its input little by little, which leaves each step well tested.
+        self._deaf = (
+            self._deaf
+            and not any(map(_spread, outputs))
+            and any(
+                any(_spread(probe.tensors[n]) > 1e-3 for n in step.inputs)
+                and not any(_spread(probe.tensors[n]) for n in step.outputs)
+                for step in probe.steps
+            )
+        )
+
+
+def _spread(array: Array) -> float:
+    """How much the rows differ, for their size. A single row could."""
+    if array.ndim == 0 or len(array) == 1:
+        return 1.0
+    array = array.astype(np.float32, copy=False)
+    return rms(array - array[:1]) / (rms(array) or 1.0)
