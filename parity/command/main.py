@@ -43,6 +43,9 @@ def _prepare_process() -> None:
     # Read when NumPy and PyTorch load. Idle threads that spin would take the cores that the worker needs.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    if not os.isatty(0):  # a model that asks for input would wait for ever in CI
+        with open(os.devnull, "rb") as nothing:
+            os.dup2(nothing.fileno(), 0)
     signal.signal(signal.SIGTERM, _terminate)
     warnings.formatwarning = lambda message, *place, **source: f"warning: {message}\n"
 

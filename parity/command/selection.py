@@ -29,7 +29,8 @@ def select(arguments: Namespace) -> list[Pair]:
     root = Path.cwd()
     if not discover(root):
         root = bundled_root()
-        print("This folder has no twins and no [tool.parity] pairs, so the bundled twins are used.", file=sys.stderr)
+        if not arguments.names:  # run in the wrong folder, a pass would otherwise look like the project's own
+            print("This folder has no twins and no [tool.parity] pairs: checking the bundled twins.", file=sys.stderr)
         given |= {key: _from_here(given[key]) for key in _SPECS if key in given}
     if not (pairs := discover(root, arguments.names)):
         raise CannotCheck("There is nothing to check: this installation has no bundled twins.")

@@ -5,15 +5,19 @@ import sys
 from typing import Any
 
 import keras
+import tensorflow as tf
 
 from parity.errors import CannotCheck
 
 _FLOATX = keras.config.floatx()
-_LEGACY_AT_IMPORT = os.environ.get("TF_USE_LEGACY_KERAS")
+_LEGACY = "TF_USE_LEGACY_KERAS"
+_LEGACY_AT_IMPORT = os.environ.get(_LEGACY, "0")
 
 
 def start_afresh(seed: int) -> None:
     """Reset the automatic layer names, the default dtypes and the random states."""
+    os.environ[_LEGACY] = _LEGACY_AT_IMPORT
+    _ = tf.keras.Model  # `tf.keras` picks its version on first use, which no one model may do for all later ones
     keras.config.set_floatx(_FLOATX)
     keras.backend.clear_session(free_memory=False)
     if tf_keras := sys.modules.get("tf_keras"):
@@ -31,10 +35,10 @@ def is_model(value: object) -> bool:
 def as_model(value: object, source: str) -> Any:
     if not is_model(value):
         raise CannotCheck(f"{source} gave {type(value).__name__}, not a Keras model.")
-    asked = os.environ.get("TF_USE_LEGACY_KERAS")
+    asked = os.environ.get(_LEGACY)
     if asked != _LEGACY_AT_IMPORT and asked in ("1", "true", "True") and isinstance(value, keras.Layer):
         raise CannotCheck(
-            f"{source} sets TF_USE_LEGACY_KERAS after TensorFlow has been imported, so it got Keras 3. "
+            f"{source} sets {_LEGACY} after TensorFlow has been imported, so it got Keras 3. "
             "Set that variable in the shell, or write `import tf_keras as keras`."
         )
     return value

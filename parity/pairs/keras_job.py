@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from parity.recording.data import Array, Pass, Training
 
 # TensorFlow and Keras import these where they are installed, for features that a check never uses.
-_OPTIONAL = ("scipy", "pandas", "sklearn", "matplotlib", "jax", "IPython", "pydot", "tensorboard")
+_OPTIONAL = ("scipy", "pandas", "sklearn", "matplotlib", "jax", "IPython", "pydot")
 
 
 class KerasJob:

@@ -16,7 +16,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from queue import Empty, SimpleQueue
-from threading import Thread
+from threading import Thread, Timer
 from types import SimpleNamespace
 from typing import Any, BinaryIO
 
@@ -24,6 +24,7 @@ from parity.errors import CannotCheck
 from parity.pairs.keras_job import KerasJob
 from parity.pairs.pair import Pair
 from parity.pairs.user_code import blaming
+from parity.pairs.worker import SECONDS_TO_EXIT
 
 AHEAD_BYTES = 128 * 2**20  # work that nobody has asked for yet stops once this much is waiting
 
@@ -152,11 +153,16 @@ def _write(results: SimpleQueue[list[memoryview]], pipe: BinaryIO) -> None:
 
 
 def _exit() -> None:
-    """Clean up temporary files, skip the slow teardown of TensorFlow, and take along what the model started."""
+    """Run the exit handlers, which remove temporary files, but skip the slow teardown of TensorFlow."""
     try:
+        Timer(SECONDS_TO_EXIT, _die).start()  # a handler may wait for ever, and the parent may be gone
         sys.stderr.flush()
         atexit._run_exitfuncs()
     finally:
-        if sys.platform != "win32":
-            os.killpg(os.getpid(), signal.SIGKILL)
-        os._exit(0)
+        _die()
+
+
+def _die() -> None:
+    if sys.platform != "win32":
+        os.killpg(os.getpid(), signal.SIGKILL)  # and so does whatever the model started
+    os._exit(0)

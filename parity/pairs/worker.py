@@ -19,12 +19,16 @@ from parity.errors import CannotCheck
 from parity.pairs.pair import Pair
 
 _START = "import sys; sys.path[:] = sys.argv[1:]; from parity.pairs.serve import main; main()"
-_SECONDS_TO_EXIT = 2
+SECONDS_TO_EXIT = 2
 _DEFAULTS = {
     "TF_CPP_MIN_LOG_LEVEL": "3",
     "TF_NUM_INTEROP_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",
     "OMP_WAIT_POLICY": "PASSIVE",  # idle threads that spin take the cores that PyTorch needs
+    # Give a pass's memory back to the system, so that the replay can have it. oneDNN and glibc would each keep it.
+    "TF_ONEDNN_USE_SYSTEM_ALLOCATOR": "1",
+    "MALLOC_MMAP_THRESHOLD_": str(2**18),
+    "MALLOC_TRIM_THRESHOLD_": str(2**25),
 }
 _FIXED = {
     "KERAS_BACKEND": "tensorflow",
@@ -88,7 +92,7 @@ class Worker:
             with suppress(OSError):
                 self._requests.close()
             with suppress(subprocess.TimeoutExpired):
-                self._process.wait(_SECONDS_TO_EXIT)
+                self._process.wait(SECONDS_TO_EXIT)
         finally:
             with suppress(ProcessLookupError, PermissionError):
                 if sys.platform != "win32":

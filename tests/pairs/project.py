@@ -38,6 +38,13 @@ def large():
     return keras.Sequential([keras.Input((1,), dtype="int32"), keras.layers.Embedding(4_100_000, 4)])
 
 
+def legacy_too_late():
+    os.environ["TF_USE_LEGACY_KERAS"] = "1"
+    from tensorflow import keras
+
+    return keras.Sequential([keras.Input((50,)), keras.layers.Dense(3)])
+
+
 def raises():
     raise ValueError("no such backbone")
 

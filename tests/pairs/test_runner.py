@@ -40,6 +40,7 @@ def made(pair, spec):
 def test_each_pair_gets_its_own_verdict_and_one_failure_stops_none(runner, pair):
     reports = runner.check_all(
         [
+            replace(pair, keras="model.py:legacy_too_late"),
             replace(pair, keras="model.py:raises"),
             replace(pair, keras="model.py:exits"),
             replace(pair, keras="model.py:asks"),
@@ -56,6 +57,7 @@ def test_each_pair_gets_its_own_verdict_and_one_failure_stops_none(runner, pair)
     )
 
     causes = [
+        "Set that variable in the shell",
         "raised ValueError: no such backbone (",
         "sys.exit(1)",
         "EOFError",

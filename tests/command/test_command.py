@@ -1,0 +1,188 @@
+"""The command as a process: what it prints where, its exit status, and what it leaves behind."""
+
+import json
+import os
+import pty
+import resource
+import signal
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from xml.etree import ElementTree
+
+import psutil
+import pytest
+from parity.rules.catalog import RULES
+
+from parity.command.arguments import parser
+from parity.command.selection import select
+from tests.pairs import project
+
+PARITY = [sys.executable, "-m", "parity"]
+LIVE = ["--keras", "model.py:build", "--torch", "port.py:Net"]
+RECORDED = ["--keras", "net.parity", "--torch", "port.py:Net"]
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    root = project.write(tmp_path_factory.mktemp("my project"))
+    written = run(root, "record", "--keras", "model.py:build", "-o", "net.parity")
+    assert written.returncode == 0, written.stderr
+    assert "holds the model's weights and the inputs given" in written.stdout
+    return root
+
+
+@pytest.fixture(autouse=True)
+def plain_environment(monkeypatch):
+    for name in ("GITHUB_ACTIONS", "TF_CPP_MIN_LOG_LEVEL", "TF_ENABLE_ONEDNN_OPTS"):
+        monkeypatch.delenv(name, raising=False)
+
+
+def run(folder, *arguments, **options):
+    return subprocess.run([*PARITY, *arguments], cwd=folder, capture_output=True, text=True, timeout=120, **options)
+
+
+def test_help_imports_no_framework():
+    command = [sys.executable, "-X", "importtime", "-m", "parity", "--help"]
+    result = subprocess.run(command, capture_output=True, text=True, check=True)
+
+    imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+    assert "argparse" in imported
+    assert not imported & {"numpy", "torch", "keras", "tensorflow", "rich"}
+
+
+def test_json_on_stdout_is_all_that_is_there_and_tensorflow_is_quiet(folder):
+    result = run(folder, "check", *LIVE, "--json", "-")
+
+    assert result.returncode == 0
+    assert json.loads(result.stdout)["pairs"][0]["verdict"] == "match"
+    lines = result.stderr.splitlines()
+    assert sorted(lines[:4]) == ["Keras prints", "Keras's C code prints", "PyTorch prints", "PyTorch's C code prints"]
+    assert "weights" in lines[4]  # the report's first line
+
+
+def test_a_mismatch_is_status_1_in_every_report_and_a_recording_needs_no_worker(folder, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("import subprocess\ndel subprocess.Popen._execute_child")
+    reports = [f"--{name}={tmp_path / name}" for name in ("json", "junit", "html")]
+    arguments = ["check", "--keras", "net.parity", "--torch", "port.py:Wrong", *reports]
+
+    result = run(folder, *arguments, env=os.environ | {"PYTHONPATH": str(tmp_path)})
+
+    assert result.returncode == 1, result.stderr
+    (finding,) = json.loads((tmp_path / "json").read_text())["pairs"][0]["findings"]
+    assert finding["rule"] in result.stdout
+    assert finding["rule"] in (tmp_path / "html").read_text()
+    assert ElementTree.parse(tmp_path / "junit").find(".//failure") is not None
+
+
+def test_a_terminal_shows_progress_and_a_model_that_exits_is_status_2(folder):
+    screen, terminal = pty.openpty()
+    command = [*PARITY, "check", "--keras", "net.parity", "--torch", "port.py:Exits"]
+    with subprocess.Popen(command, cwd=folder, stderr=terminal, env=os.environ | {"TERM": "xterm"}) as process:
+        os.close(terminal)
+        shown = b""
+        with suppress(OSError), open(screen, "rb", buffering=0) as reader:  # Linux ends a terminal with an error
+            while chunk := reader.read(4096):
+                shown += chunk
+
+    assert process.returncode == 2
+    assert b"port: loading the PyTorch model" in shown
+    assert b"could not check" in shown and b"Traceback" not in shown
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["check", "--keras", "model.py:build"], "--torch is missing"),
+        (["check", "mpl"], "Did you mean 'mlp'?"),
+        (["check", "mlp", *LIVE], "not both"),
+        (["check", *LIVE, "--mapping", "dense"], "KERAS_LAYER=TORCH_MODULE"),
+        (["check", *LIVE, "--inputs", ""], "it is empty"),
+        (["check", *LIVE, "--json", "port.py"], "is one of the inputs"),
+        (["check", *LIVE, "--json", "r", "--html", "./r"], "two outputs"),
+        (["check", *LIVE, "--html", "absent/r.html"], "the folder absent does not exist"),
+        (["convert", *LIVE, "-o", "net.onnx"], "does not say what to write"),
+        (["convert", *LIVE, "--torch-weights", "a.pt", "-o", "b.pt"], "would get Keras's weights"),
+        (["convert", *LIVE, "--weights", "own", "-o", "b.pt"], "means --weights keras"),
+        (["convert", *RECORDED, "-o", "net.keras"], "cannot take PyTorch's weights"),
+        (["record", "--keras", "model.py:build", "-o", "net.bin"], "name it net.parity"),
+        (["explain", "norm-epsilom"], "Did you mean 'norm-epsilon'?"),
+    ],
+)
+def test_misuse_is_status_2_with_the_cause(folder, arguments, message):
+    result = run(folder, *arguments)
+    assert (result.returncode, result.stdout) == (2, "")
+    assert message in result.stderr and "Traceback" not in result.stderr
+
+
+def test_a_wrong_path_is_an_error_in_the_json_too(folder):
+    result = run(folder, "check", "--keras", "absent.keras", "--torch", "port.py:Net", "--json", "-")
+
+    (report,) = json.loads(result.stdout)["pairs"]
+    assert (result.returncode, report["verdict"], report["reason"]) == (2, "error", "absent.keras does not exist.")
+
+
+def test_convert_never_writes_over_an_input_even_through_a_link(folder, tmp_path):
+    (tmp_path / "a.keras").write_text("precious")
+    (tmp_path / "b.keras").symlink_to(tmp_path / "a.keras")
+
+    result = run(folder, "convert", "--keras", tmp_path / "a.keras", *LIVE[2:], "-o", tmp_path / "b.keras")
+
+    assert result.returncode == 2 and "is one of the inputs" in result.stderr
+    assert (tmp_path / "a.keras").read_text() == "precious"
+
+
+def test_flags_add_to_a_listed_pairs_waivers_and_replace_its_other_settings(tmp_path, monkeypatch):
+    (tmp_path / "pyproject.toml").write_text('[tool.parity.pairs.net]\nignore = ["a"]\nseed = 1\ninputs = "x.npy"')
+    monkeypatch.chdir(tmp_path)
+
+    (pair,) = select(
+        parser().parse_args(["check", "--ignore", "b:bn", "--seed", "2", "--mapping", "d=fc", "--torch-logits"])
+    )
+
+    assert (pair.ignore, pair.seed, pair.inputs) == (("a", "b:bn"), 2, "x.npy")
+    assert (pair.mapping, pair.torch_logits) == ((("d", "fc"),), True)
+
+
+def test_explain_lists_the_rules_and_shows_one(tmp_path):
+    assert [line.split()[0] for line in run(tmp_path, "explain").stdout.splitlines()] == list(RULES)
+    shown, rule = run(tmp_path, "explain", "norm-epsilon").stdout, RULES["norm-epsilon"]
+    assert all(line in shown for line in [*rule.wrong.splitlines(), *rule.right.splitlines()])
+
+
+@pytest.mark.parametrize(("pair", "name"), [(RECORDED, "w.pt"), (RECORDED, "w.safetensors"), (LIVE, "w.weights.h5")])
+def test_a_full_disk_leaves_the_old_file_and_no_other(folder, tmp_path, pair, name):
+    def little_room():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096))
+
+    (tmp_path / name).write_text("precious")
+
+    environment = os.environ | {"PYTHONDONTWRITEBYTECODE": "1"}  # Python would keep a cut-off cache file
+    result = run(folder, "convert", *pair, "-o", tmp_path / name, preexec_fn=little_room, env=environment)
+
+    assert result.returncode == 2 and "File too large" in result.stderr
+    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [(name, "precious")]
+
+
+@pytest.mark.parametrize(("how", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)], ids=["ctrl-c", "killed"])
+def test_ending_the_command_ends_all_that_it_started(folder, tmp_path, how, status):
+    command = [*PARITY, "record", "--keras", "model.py:stalls", "-o", tmp_path / "net.parity"]
+    with subprocess.Popen(command, cwd=folder, stderr=subprocess.PIPE, text=True) as process:
+        _, *pids = process.stderr.readline().split()
+        started = [psutil.Process(int(pid)) for pid in pids]
+        process.send_signal(how)
+        assert process.wait(60) == status
+
+    deadline = time.monotonic() + 60
+    while any(map(is_alive, started)) and time.monotonic() < deadline:
+        time.sleep(0.02)
+    assert len(started) == 2 and not any(map(is_alive, started))
+    assert not list(tmp_path.iterdir())
+
+
+def is_alive(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
