@@ -38,7 +38,8 @@ class Rounding:
 
     @property
     def growth(self) -> float:
-        return 1 + math.sqrt(self.length) / 32
+        """Errors of either sign grow with the root of the length. Equal terms all round one way."""
+        return 1 + math.sqrt(self.length) / 32 + self.length / 8192
 
 
 @dataclass(frozen=True)

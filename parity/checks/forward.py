@@ -43,6 +43,9 @@ class Forward:
             elif cause.rule in _MADE_UP_FOR:
                 cause = replace(cause, verified=True)
             follows = problem.rule == "layer-shape" and structure.follows_from_input(problem, pairing, run)
+            # Heads of another width leave none of that attention's projections a counterpart.
+            narrow = {run.steps[c.step or 0].layer for c in self._structural if c.rule == "attention-head-width"}
+            follows |= run.steps[cause.step or 0].layer in narrow
             (self._consequences if follows else self._structural).append(cause)
 
     @property

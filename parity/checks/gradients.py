@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from parity.checks.floor import LIMIT, Distance
+from parity.checks.floor import EPSILON, LIMIT, Distance
 from parity.checks.replay import Replay
 from parity.pairing.links import add_into
 from parity.recording.data import Array, Outline, Sketch
@@ -81,8 +81,10 @@ def compare(replay: Replay, outline: Outline, cotangents: Callable[[bool], Mappi
     for key, values in keras.items():
         scales[layers[key]] = max(scales.get(layers[key], 0.0), rms(values))
     largest = max(scales.values(), default=0.0)
-    rows = max((run.tensors[n].size // max(run.tensors[n].shape[-1:] or [1]) for n in run.inputs), default=1)
-    relative = replay.plan.epsilon * (_EPSILONS_OF_SIZE + math.sqrt(rows) / 4 if replay.plan.epsilon < 1e-4 else 2)
+    results = (run.tensors[n] for step in run.steps if step.weights for n in step.outputs)
+    rows = max((math.prod(result.shape[:-1]) for result in results), default=1)
+    summing = _EPSILONS_OF_SIZE + math.sqrt(rows) / 4 + rows / 256  # Keras adds a bias's gradient up in one run
+    relative = EPSILON * summing + 2 * (replay.plan.epsilon - EPSILON)
 
     def gap(key: int, rounded: Array | None, exact: Array | None) -> GradientGap:
         theirs = np.zeros_like(keras[key]) if exact is None else exact

@@ -11,6 +11,7 @@ from parity.recording.data import Array, Training
 from parity.torch_side.evaluate import Given, Jitter, Segment
 
 _EPSILONS_OF_SIZE = 8
+_CAP = 1e-3
 
 
 @dataclass
@@ -28,15 +29,16 @@ class Loss:
         # Keras clips probabilities at about one epsilon, which moves a loss by that much for each class.
         classes = max(tensor.shape[-1] if tensor.ndim else 1 for tensor in self.outputs)
         size = _EPSILONS_OF_SIZE * (abs(self.recorded.loss) + abs(self.recorded.penalty)) + 2 * classes
-        self._floor = max(abs(run - self.value) for run in runs) + self.replay.plan.epsilon * size
+        noise = max(abs(run - self.value) for run in runs)
+        # A loss that rounding moves this much is itself at fault, as the log of a saturated probability is.
+        self._floor = (noise if noise <= _CAP * abs(self.value) else 0.0) + self.replay.plan.epsilon * size
 
     @property
     def outputs(self) -> list[Array]:
         return [self.replay.run.tensors[tensor] for tensor in self.replay.run.outputs]
 
     def equals_keras(self, value: float | None) -> bool:
-        floor = self._floor if np.isfinite(self._floor) else self.replay.plan.epsilon * abs(self.recorded.loss)
-        return value is not None and abs(value - self.recorded.loss) <= LIMIT * floor
+        return value is not None and abs(value - self.recorded.loss) <= LIMIT * self._floor
 
     def cotangents(self, precise: bool) -> dict[int, Array]:
         return self.segment.backward(self.replay.given, [np.ones(())], self.replay.plan.anchors, precise=precise)

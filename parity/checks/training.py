@@ -53,7 +53,9 @@ def compare(
     )
     training_plan = Plan(pairing, run, outline, outline.precision)
     forward = Forward(training_plan, run, outline, model)
-    replay = Replay(training_plan, call.graph, run, lambda name: pairing.map.torch_tensor(name, keras, model.own))
+    replay = Replay(
+        training_plan, call.graph, run, lambda name: pairing.map.torch_tensor(name, keras, connection.in_torch(keras))
+    )
     forward.compare(replay, keras)
     result = Result(forward.causes)
     faulty_layers = {plan.steps[cause.step].layer for cause in known if cause.step is not None}
@@ -63,7 +65,7 @@ def compare(
             Cause("not-compared", None, None, "the loss and the optimizer were not compared, because the layers differ")
         )
         return result
-    for cause, is_note in statistics.causes(replay, recorded, keras, faulty):
+    for cause, is_note in statistics.causes(replay, plan.pairing.map, recorded, keras, faulty):
         (result.notes if is_note else result.causes).append(cause)
     loss = Loss(replay, recorded)
     if not loss.equals_keras(loss.value):

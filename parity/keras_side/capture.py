@@ -57,8 +57,7 @@ def tensors_in(structure: Any) -> list[Any]:
 class Capture:
     def __init__(self, index: Index, seed: int, before_layer: BeforeLayer | None = None) -> None:
         self._index, self._seed, self._before_layer = index, seed, before_layer
-        variables = enumerate(index.variables)
-        self._handles = {id(form): position for position, v in variables for form in (v, backing(v), backing(v).handle)}
+        self._handles = {id(backing(v).handle): position for position, v in enumerate(index.variables)}
         self._tensors: list[Any] = []
         self._numbers: dict[int, int] = {}
         self._origins: dict[int, _Origin] = {}
@@ -246,7 +245,21 @@ class Capture:
             return _Origin(tensors=(self._numbers[id(tensor)],))
         if id(tensor) in self._handles:
             return _Origin(weights=(self._handles[id(tensor)],))
-        return self._origins.get(id(tensor), _Origin())
+        return self._origins.get(id(tensor)) or self._read_unseen(tensor)
+
+    def _read_unseen(self, tensor: Any) -> _Origin:
+        """TensorFlow may read a variable for an operation without telling. Such a read shares the variable's memory."""
+        if not (isinstance(tensor, tf.Tensor) and tensor.dtype.is_floating):
+            return _Origin()
+        self._inside = {}
+        try:
+            alike = self._index.by_shape.get(tuple(tensor.shape), ())
+            values = ((position, backing(self._index.variables[position]).value()) for position in alike)
+            return _Origin(
+                weights=tuple(p for p, value in values if np.may_share_memory(value._numpy(), tensor._numpy()))
+            )
+        finally:
+            self._inside = None
 
     def _use_weights(self, origin: _Origin, data: list[Any], op: str, output: Any) -> bool:
         """Write a step where a layer first brings a weight and data together."""

@@ -128,7 +128,7 @@ def describe(layer: Any) -> Stock | None:
     found = {role: getattr(holder, attribute, None) for role, attribute in _ROLES[kind].items()}
     variables = {role: variable for role, variable in found.items() if id(variable) in owned}
     if kind.startswith("Depthwise") and "kernel" in variables:
-        variables["depthwise"] = variables.pop("kernel")
+        variables = {"depthwise": variables.pop("kernel"), **variables}
     if len(variables) < len(owned) and kind != "Normalization":  # LoRA, quantisation, a weighted activation
         return None
     settings = settings_of(holder) | settings_of(layer)
@@ -179,6 +179,13 @@ class Index:
             Weight(*self._owners[id(v)], list(v.shape), tf.as_dtype(v.dtype).name, id(v) in trainable)
             for v in self.variables
         ]
+
+    @cached_property
+    def by_shape(self) -> dict[tuple[int, ...], list[int]]:
+        positions: dict[tuple[int, ...], list[int]] = {}
+        for position, weight in enumerate(self.weights):
+            positions.setdefault(tuple(weight.shape), []).append(position)
+        return positions
 
     @cached_property
     def precision(self) -> str:

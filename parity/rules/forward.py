@@ -20,8 +20,8 @@ RULES: tuple[Callable[[Fault], Iterator[Cause]], ...] = (
     merges.operands,
     merges.constant,
     merges.wrong_input,
-    norms.absent,
     merges.rearranged,
+    norms.absent,
 )
 
 

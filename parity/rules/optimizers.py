@@ -29,6 +29,15 @@ def notes(updates: Updates, trial: Trial) -> Iterator[Cause]:
     if not trial.gaps and not math.isclose(ours, theirs, rel_tol=1e-3, abs_tol=1e-6):
         message = f"the weight penalty in the loss is {ours:.4g} in Keras and {theirs:.4g} in PyTorch; the rest is in the optimizer, and the updates agree"
         yield Cause("penalty-placement", None, None, message)
+    name = updates.recorded.settings["optimizer"]["name"]
+    if (
+        not trial.gaps
+        and trial.optimizer.is_stock
+        and name in ("Adam", "AdamW", "RMSprop")
+        and trial.optimizer.has_constant_rate
+    ):
+        message = f"PyTorch's {name} adds epsilon elsewhere than Keras's; these gradients are too large to show it, and smaller ones will"
+        yield _cause("optimizer-epsilon", message, f"use parity.optim.{name}")
     if not trial.gaps and not trial.optimizer.has_constant_rate and updates.recorded.settings["schedule"]:
         yield Cause(
             "not-compared",

@@ -8,7 +8,7 @@ import numpy as np
 
 from parity.checks.floor import LIMIT
 from parity.checks.replay import Replay
-from parity.pairing.links import add_into
+from parity.pairing.links import WeightMap, add_into
 from parity.recording.data import Array, Training
 from parity.recording.seeded import rms, sample
 from parity.rules.fault import Cause
@@ -22,7 +22,7 @@ def _after_one_step(replay: Replay, index: int, name: str) -> Array:
     """A buffer after the training call, computed from Keras's recorded input."""
     graph, op = replay.graph, replay.graph.ops[index]
     if op.name != "batch_norm":
-        return Segment.of(graph, [graph.buffers.get(name, graph.tensors[name])], replay.plan.anchors).forward(
+        return Segment.of(graph, [graph.buffers.get(name) or graph.tensors[name]], replay.plan.anchors).forward(
             replay.given
         )[0]
     argument = "running_mean" if op.operand("running_mean") == graph.tensors[name] else "running_var"
@@ -36,9 +36,9 @@ def _after_one_step(replay: Replay, index: int, name: str) -> Array:
 
 
 def causes(
-    replay: Replay, recorded: Training, keras: Callable[[int], Array], faulty: set[int]
+    replay: Replay, paired: WeightMap, recorded: Training, keras: Callable[[int], Array], faulty: set[int]
 ) -> Iterator[tuple[Cause, bool]]:
-    """Each cause, and whether it is only a note."""
+    """Each cause, and whether it is only a note. `paired` is from evaluation mode, where the statistics are read."""
     pairing, run = replay.plan.pairing, replay.run
     for index, binding in pairing.bindings.items():
         step, op = run.steps[index], pairing.graph.ops[binding.sites[0].op]
@@ -49,8 +49,8 @@ def causes(
         count = run.tensors[step.inputs[0]].size // keras(step.weights["mean"]).size
         is_shared = sum(other.weights == step.weights for other in run.steps) > 1  # its updates pile up
         agrees, corrected = True, False
-        for link in binding.links:
-            if is_shared or link.weight not in (step.weights["mean"], step.weights["variance"]):
+        for link in (link for role in ("mean", "variance") for link in paired.by_weight.get(step.weights[role], ())):
+            if is_shared or link.only:
                 continue
             old, name = keras(link.weight), link.slot.tensor
             ours = recorded.updates[0].weights[link.weight] - sample(old).astype(np.float64)
