@@ -1,0 +1,73 @@
+"""One test for each rule: its wrong port gives that rule, and its right port matches."""
+
+import ast
+import re
+from pathlib import Path
+
+import pytest
+
+from parity.rules.catalog import RULES, SECTIONS, reference
+
+from tests.docs.snippets import check
+
+ROOT = Path(__file__).parents[2]
+FINDINGS = [rule for rule in RULES.values() if rule.keras and not rule.is_note]
+NOTES = [rule for rule in RULES.values() if rule.keras and rule.is_note]
+# Problems of the pairing, which rules/structure.py reports under other names.
+RENAMED = {"layer-shape", "missing-draw", "extra-draw"}
+# What an affine norm without its weights lacks is two findings.
+ALSO = {"missing-scale": {"missing-bias"}}
+
+
+def names(findings):
+    return {finding.rule for finding in findings}
+
+
+@pytest.mark.parametrize("rule", FINDINGS, ids=lambda rule: rule.name)
+def test_the_wrong_port_breaks_the_rule_and_the_right_one_matches(rule):
+    wrong, right = check(rule.keras, rule.wrong), check(rule.keras, rule.right)
+
+    assert names(wrong.findings) == {rule.name, *ALSO.get(rule.name, ())}, str(wrong)
+    assert right.ok, str(right)
+    assert names([*wrong.notes, *right.notes]) <= RULES.keys()
+
+
+@pytest.mark.parametrize("rule", NOTES, ids=lambda rule: rule.name)
+def test_a_note_is_given_and_does_not_fail_the_check(rule):
+    report = check(rule.keras, rule.wrong or rule.right)
+
+    assert report.ok, str(report)
+    assert rule.name in names(report.notes), str(report)
+    if rule.wrong:
+        assert rule.name not in names(check(rule.keras, rule.right).notes)
+
+
+def names_in(node):
+    """Hyphenated words are rule names wherever they stand. Single words are, where a message follows them."""
+    match node:
+        case ast.Constant(str(text)) if re.fullmatch(r"[a-z]+(-[a-z]+)+", text):
+            yield text
+        case ast.Call(func, [ast.Constant(str(text)), *_]) if re.search(
+            r"([cC]ause|Finding|Problem)$", ast.unparse(func)
+        ):
+            yield text
+        case ast.Tuple([ast.Constant(str(text)), ast.Name("message") | ast.JoinedStr(), _, *_]) if text.isalpha():
+            yield text
+
+
+def test_every_name_in_the_source_is_in_the_catalog():
+    sources = [path for folder in ("rules", "checks", "pairing") for path in (ROOT / "parity" / folder).rglob("*.py")]
+    trees = [ast.parse(path.read_text()) for path in sources if "catalog" not in path.parts]
+    found = {name for tree in trees for node in ast.walk(tree) for name in names_in(node) if name}
+
+    assert {"norm-epsilon", "frozen", "penalty"} <= found
+    assert found - RENAMED - RULES.keys() == set()
+
+
+def test_no_name_is_used_twice():
+    assert sum(map(len, SECTIONS.values())) == len(RULES)
+
+
+def test_the_reference_is_current():
+    written = (ROOT / "docs" / "rules.md").read_text(encoding="utf-8")
+    assert written == reference.markdown(), "run: python -m parity.rules.catalog.reference > docs/rules.md"
