@@ -80,7 +80,8 @@ def compare(replay: Replay, outline: Outline, cotangents: Callable[[bool], Mappi
     scales: dict[object, float] = {}
     for key, values in keras.items():
         scales[layers[key]] = max(scales.get(layers[key], 0.0), rms(values))
-    largest = max(scales.values(), default=0.0)
+    seeds = cotangents(False)
+    largest = max([*scales.values(), *(rms(seed) * math.sqrt(seed.size) for seed in seeds.values())], default=0.0)
     results = (run.tensors[n] for step in run.steps if step.weights for n in step.outputs)
     rows = max((math.prod(result.shape[:-1]) for result in results), default=1)
     summing = _EPSILONS_OF_SIZE + math.sqrt(rows) / 4 + rows / 256  # Keras adds a bias's gradient up in one run
@@ -106,7 +107,7 @@ def compare(replay: Replay, outline: Outline, cotangents: Callable[[bool], Mappi
             rms(theirs) / (rms(keras[key]) or 1e-30),
         )
 
-    rounded = _sweep(replay, outline, cotangents(False), precise=False)
+    rounded = _sweep(replay, outline, seeds, precise=False)
     suspects = [key for key in keras if gap(key, None, rounded.get(key)).distance.multiple > LIMIT]
     if not suspects:  # the measured floor could only be higher
         return []

@@ -139,7 +139,7 @@ class Replay:
             exact = rounded
         runs = [back(rounded)]
         distance = judge(keras, runs, back(exact), rounding)
-        if not distance.agrees and distance.multiple < 1e3 * LIMIT:
+        if LIMIT / 2 < distance.multiple < 1e3 * LIMIT:
             # One float32 run can be lucky where the step magnifies rounding.
             runs += [back(forward(jitter=Jitter(seed))) for seed in range(_JITTERS)]
             distance = judge(keras, runs, back(exact), rounding)

@@ -66,7 +66,9 @@ def permutations(source: tuple[int, ...], target: tuple[int, ...], *, exact: boo
         shape = [source[axis] for axis in axes if source[axis] > 1]
         if shape == wanted or (not exact and _regroups(shape, wanted)):
             found.setdefault(tuple(axis for axis in axes if source[axis] > 1), axes)
-    return sorted(found.values(), key=lambda axes: [source[a] for a in axes if source[a] > 1] != wanted)
+    # Where some order fits as it is, a reshape that happens to fit would only scramble the values.
+    exactly = [axes for axes in found.values() if [source[a] for a in axes if source[a] > 1] == wanted]
+    return exactly or list(found.values())
 
 
 def distance(first: Array, second: Array) -> float:
@@ -118,22 +120,22 @@ class Aligner:
                     return Anchor(tensor, arrangement)
         return None
 
-    def find(self, value: Array) -> Anchor | None:
-        """The Keras tensor that a value equals. Its size does not depend on the layout, so that is the index."""
+    def find(self, value: Array) -> list[Anchor]:
+        """The first Keras tensors that a value equals. Its size does not depend on the layout, so that is the index."""
         entries = self._by_size.get(value.size)
         if not entries or value.dtype.kind != "f":
-            return None
+            return []
         size = rms(value)
         low, high = (bisect.bisect(entries, (size * (1 + sign * self.same), -1)) for sign in (-1, 1))
         near = sorted(entries[low:high], key=lambda entry: (round(abs(entry[0] - size) / size, 6), entry[1]))
-        return next((anchor for _, tensor in near if (anchor := self.match(tensor, value))), None)
+        return list(itertools.islice(filter(None, (self.match(tensor, value) for _, tensor in near)), 2))
 
-    def nearest(self, tensor: int, value: Array, usual: tuple[int, ...]) -> Anchor | None:
-        """The likeliest layout for a value that is known to differ. Failing a likeness, its axes begin as `usual`."""
+    def nearest(self, tensor: int, value: Array, usual: tuple[int, ...], *, reordered: bool) -> Anchor | None:
+        """The likeliest layout for a value that is known to differ. Failing a likeness, the usual one."""
         options, array = list(self.arrangements(tensor, value.shape)), self._tensors[tensor]
         if len(options) < 2:
             return Anchor(tensor, options[0]) if options else None
-        plain = next((option for option in options if option.axes[: len(usual)] == usual), options[0])
+        plain = max(options, key=lambda o: (o.axes[: len(usual)] == usual, (o.order is not None) == reordered))
         margin = max(0.1, 4 / math.sqrt(value.size))  # more than chance gives
         best = max(options, key=lambda option: _likeness(option.to_torch(array), value) + margin * (option is plain))
         return Anchor(tensor, best)

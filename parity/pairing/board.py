@@ -10,14 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from parity.pairing.align import Aligner, Anchor, channels_first
+from parity.pairing.align import Aligner, Anchor, Arrangement, channels_first
 from parity.pairing.binding import Binding, Scene
 from parity.pairing.edits import Edit
 from parity.pairing.links import WeightMap
 from parity.pairing.sites import Site, Sites
 from parity.recording.data import Array, Pass, Weight
 from parity.torch_side.evaluate import CannotRun, Segment
-from parity.torch_side.graph import MOVES
+from parity.torch_side.graph import MOVES, Op
 from parity.torch_side.model import TorchModel
 
 _MISSING = object()
@@ -49,7 +49,7 @@ class Board:
         self.values: dict[int, Array] = {}
         self.anchors: dict[int, Anchor] = {}
         self.found: dict[int, int] = {}  # for each Keras tensor that has been met, a value that equals it
-        self.computed: dict[int, tuple[int, Array]] = {}  # and PyTorch's own result there
+        self.computed: dict[int, tuple[int, Arrangement, Array]] = {}  # and PyTorch's own result there
         self.waiting: dict[Site, None] = {}  # their data is known
         self.claimed: dict[Site, None] = {}
         self.released: dict[int, None] = {}  # operations that run on their own weights
@@ -106,9 +106,21 @@ class Board:
     def arrival(self, tensor: int, value: int | None) -> Anchor | None:
         if value is None or value not in self.values:
             return None
-        return self.match(tensor, value) or self.aligner.nearest(
-            tensor, self.values[value], self._usual_axes(tensor, value)
-        )
+        if anchor := self.match(tensor, value):
+            return anchor
+        reordered = tensor in self.aligner.orders and self._flattens_channels_first(value)
+        return self.aligner.nearest(tensor, self.values[value], self._usual_axes(tensor, value), reordered=reordered)
+
+    def _flattens_channels_first(self, value: int) -> bool:
+        while (
+            (op := self.graph.producer(value))
+            and op.inputs
+            and not op.name.startswith(("perm", "transp", "mT", "movedim"))
+        ):
+            if op.name.startswith(CHANNELS_FIRST) and len(self.graph.values[value].shape) > 2:
+                return True
+            value = op.inputs[0]
+        return False
 
     def _usual_axes(self, tensor: int, value: int) -> tuple[int, ...]:
         """Channels come first beside a convolution. Elsewhere the batch and time axes stay as they last were."""
@@ -177,12 +189,19 @@ class Board:
                 elif op.name in MOVES and array.size == self.graph.values[op.inputs[0]].size or op.name == "join":
                     anchor = None
                 else:
-                    anchor = self.aligner.find(array)
-                    if anchor:
-                        self.put(self.computed, anchor.tensor, (value, array))
+                    anchor = self._recognise(op, value, array)
                 if anchor:
                     self.pin(value, anchor)
                 pending += self.sites.users.get(value, ())[::-1]
+
+    def _recognise(self, op: Op, value: int, array: Array) -> Anchor | None:
+        """An operation that changes nothing on this pass, such as a cap, is not its own input on the next."""
+        given = {self.anchors[source].tensor for source in op.inputs if source in self.anchors}
+        anchor = min(self.aligner.find(array), key=lambda found: found.tensor in given, default=None)
+        if anchor is None:
+            return None
+        self.put(self.computed, anchor.tensor, (value, anchor.arrangement, array))
+        return None if anchor.tensor in given else anchor
 
     def _run(self, index: int) -> list[Array]:
         op = self.graph.ops[index]

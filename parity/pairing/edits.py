@@ -29,15 +29,19 @@ def share_draw(index: int, name: str, rate: float | None, graph: Graph) -> None:
     op = graph.ops[index]
     graph.tensors[name] = drawn = graph.add_value(Value(graph.values[op.outputs[0]].shape, "float32", tensor=name))
     if rate is None:
-        graph.ops[index] = Op("port", stock.port, (Ref(drawn),), {}, op.outputs, op.place)
+        graph.ops[index] = passing(op, drawn)
     else:
         arguments = {"input": op.kwargs["input"], "keep": Ref(drawn), "p": rate}
         graph.ops[index] = Op("masked", stock.masked, (), arguments, op.outputs, op.place)
 
 
 def skip_dropout(index: int, graph: Graph) -> None:
-    op = graph.ops[index]
-    graph.ops[index] = Op("port", stock.port, (op.kwargs["input"],), {}, op.outputs, op.place)
+    graph.ops[index] = passing(graph.ops[index], graph.ops[index].inputs[0])
+
+
+def passing(op: Op, value: int) -> Op:
+    """In place of an operation, one that hands a value on unchanged."""
+    return Op("port", stock.port, (Ref(value),), {}, op.outputs[:1], op.place)
 
 
 def fused_splits(sites: Sites, keras_kernel_sizes: Iterable[int]) -> list[Edit]:

@@ -1,12 +1,17 @@
 """Tell branches of equal shape apart by the activation that follows each."""
 
+import math
+
+import numpy as np
+
 from parity.pairing.board import Board
 from parity.pairing.flow import Flow, only_moves
 from parity.recording.data import Step
+from parity.torch_side.evaluate import Segment
 from parity.torch_side.graph import MOVES, Op
 
 _EXACT = 1e-5
-_CAPS = ("relu6", "hardtanh", "clamp", "clip", "minimum")
+_HUGE = 1e6
 
 
 def doubt(board: Board, flow: Flow, step: Step) -> float:
@@ -21,11 +26,21 @@ def doubt(board: Board, flow: Flow, step: Step) -> float:
         return 0.25 * any(op.name not in MOVES for op in theirs)
     if ours.outputs[0] not in board.computed:
         return 0.25
-    value, array = board.computed[ours.outputs[0]]
-    is_exact = board.aligner.gap(ours.outputs[0], board.anchors[value].arrangement, array, sampled=True) < _EXACT
-    # The pairing probe seldom reaches a cap, so the code has to show it.
-    has_cap = ours.settings.get("activation") == "relu6" or "max_value" in ours.settings
-    return 0.0 if is_exact and has_cap == any(op.name.startswith(_CAPS) for op in theirs) else 0.1
+    value, layout, array = board.computed[ours.outputs[0]]
+    is_exact = board.aligner.gap(ours.outputs[0], layout, array, sampled=True) < _EXACT
+    return 0.0 if is_exact and _has_same_cap(board, ours, board.found[tensor], value) else 0.1
+
+
+def _has_same_cap(board: Board, ours: Step, source: int, result: int) -> bool:
+    """The pairing probe seldom reaches a ReLU's cap, so PyTorch's function is tried on a huge value."""
+    activation = ours.settings.get("activation")
+    if ours.kind != "ReLU" and activation not in ("relu", "relu6"):
+        return True
+    segment = Segment.of(board.graph, [result], {source})
+    if any(board.graph.values[start].constant is None for start in segment.starts if start != source):
+        return False
+    theirs = segment.forward(lambda _: np.full(board.graph.values[source].shape, _HUGE, np.float32))[0].max()
+    return math.isclose(theirs, ours.settings.get("max_value", 6 if activation == "relu6" else _HUGE), rel_tol=1e-3)
 
 
 def _functions_of(board: Board, value: int) -> list[Op]:

@@ -14,7 +14,7 @@ from functools import partial
 
 from parity.errors import CannotCheck
 from parity.pairing import edits
-from parity.pairing.align import Anchor, distance
+from parity.pairing.align import Anchor
 from parity.pairing.binding import Binding, Problem
 from parity.pairing.board import Board
 from parity.pairing.flow import Flow
@@ -82,7 +82,7 @@ class Search:
         doubles = (a | b for a, b in itertools.combinations(singles, 2) if a.keys() != b.keys())
         original = best = current = self._picks
         least = self._cost()
-        mended = least - self.choices[last].trouble
+        mended = least - self.choices[last].trouble + 1e-6
         for change in itertools.islice(itertools.chain(singles, doubles), _TRIALS):
             if self._budget < 0 or least <= mended:
                 break
@@ -201,16 +201,15 @@ class Search:
         gaps = []
         for option in options[:_FORCED_TRIALS] if len(options) > 1 else ():
             mark = self._bind(step, option, port=True)
-            anchor = board.arrival(step.outputs[0], option.output)
-            ours = anchor and anchor.arrangement.to_torch(board.run.tensors[step.outputs[0]])
-            gap = math.inf if anchor is None else distance(ours, board.values[option.output])  # type: ignore[arg-type, index]
-            gaps.append(0.0 if self._agrees(step) else gap)
+            gaps.append(0.0 if self._agrees(step) else self._gap(step.outputs[0], option.output))
             board.rewind(mark)
         ranked = sorted(range(len(gaps)), key=gaps.__getitem__) or [0]
         ranked = [index for index in ranked if not gaps or gaps[index] == gaps[ranked[0]]]
         option = options[ranked[(taken := (self._picks.get(position, 1) - 1) % len(ranked))]]
         late = [site for site in option.sites[:1] if site.op in board.released and site.output in board.values]
         late = [site for site in late if any(self._scene.tensors[name].is_parameter for name in site.tensors)]
+        # Of two pairings that both fail here, the one that brings the nearer input is likelier.
+        nearness = 0.1 * min(self._gap(step.inputs[0], option.port), 1.0)
         self._bind(step, option, port=True, output=True)
         problems = [Problem("layer-order", site=site, facts={"before": self._overtook.get(site)}) for site in late]
         return replace(
@@ -218,9 +217,16 @@ class Search:
             binding=option,
             options=len(ranked),
             taken=taken + 1,
+            doubt=nearness,
             trouble=1 + len(option.problems),
             problems=problems,
         )
+
+    def _gap(self, tensor: int, value: int | None) -> float:
+        anchor = self._board.arrival(tensor, value)
+        if anchor is None or value is None:
+            return math.inf
+        return self._board.aligner.gap(tensor, anchor.arrangement, self._board.values[value])
 
     def _again(self, step: Step, choice: Choice) -> Choice:
         """A shared layer's later call has already run, unless PyTorch gives it weights of its own."""

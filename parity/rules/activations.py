@@ -1,14 +1,20 @@
 """An activation that is missing, extra or different."""
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import replace
 
+import numpy as np
+
+from parity.pairing.edits import passing
 from parity.pairing.flow import only_moves
 from parity.rules.fault import Cause, Fault
+from parity.rules.structure import step_before
 from parity.torch_side.activations import IDENTITY, Activation, identify
 from parity.torch_side.graph import MOVES, Op
 
 _WIDER = 12.0  # inputs this much larger reach a cap that the pass does not
+_MOST_OPERATIONS = 40
 _HEADS = ("softmax", "sigmoid")
 
 
@@ -59,6 +65,8 @@ def _in_torch(fault: Fault, start: int) -> tuple[int, Activation | None]:
     graph, given = fault.graph, fault.replay.given(start)
     own, values = {start}, []
     for _, op in fault.ops(""):
+        if "pool" in op.name:
+            continue
         if all(v in own or not (graph.values[v].varies or graph.values[v].tensor) for v in op.inputs) and own & set(
             op.inputs
         ):
@@ -103,3 +111,36 @@ def _cause(fault: Fault, ours: Activation, theirs: Activation, step: int | None,
         )
         message, fix = f"Keras applies {ours}, and PyTorch applies {theirs}", f"use {ours.code}"
     return fault.cause(rule, message, fix, step=step, op=op, keras_value=ours, torch_value=theirs)
+
+
+def extra_operation(fault: Fault) -> Iterator[Cause]:
+    """One operation on one value, wherever it is in the code, without which the step agrees."""
+    values = fault.graph.values
+    for index, op in itertools.islice(fault.ops(""), _MOST_OPERATIONS):
+        varying = [value for value in op.inputs if values[value].varies]
+        if op.name in MOVES or len(varying) != 1 or values[varying[0]].shape != values[op.outputs[0]].shape:
+            continue
+        if any(values[value].tensor for value in op.inputs) or not fault.mended({index: passing(op, varying[0])}):
+            continue
+        given, result = fault.compute(
+            [varying[0], op.outputs[0]] if varying[0] not in fault.starts else op.outputs[:1] * 2
+        )
+        given = fault.replay.given(varying[0]) if varying[0] in fault.starts else given
+        step, peak = step_before(fault.plan.pairing, fault.replay.run, op.outputs[0]), np.abs(given).argmax()
+        if op.name.lstrip("ir").startswith(("mul", "div", "truediv", "neg")):
+            factor = f"{result.flat[peak] / given.flat[peak]:.6g}"
+            message = f"PyTorch multiplies by a constant factor of {factor} here, and Keras does not"
+            yield fault.cause(
+                "constant-factor",
+                message,
+                "remove the factor",
+                step=step,
+                op=op,
+                verified=True,
+                keras_value=1,
+                torch_value=factor,
+            )
+        else:
+            theirs = identify(given, result, fault.numbers) or replace(IDENTITY, family=op.name, code=op.name)
+            yield replace(_cause(fault, IDENTITY, theirs, step, op), verified=True)
+        return

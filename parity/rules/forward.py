@@ -19,6 +19,7 @@ RULES: tuple[Callable[[Fault], Iterator[Cause]], ...] = (
     merges.shortcut,
     merges.operands,
     merges.constant,
+    activations.extra_operation,
     merges.wrong_input,
     merges.rearranged,
     norms.absent,

@@ -175,7 +175,7 @@ def pooling(fault: Fault) -> Iterator[Cause]:
                     fault, index, op, _plus(ours, pads), _plus(theirs, own), ", value=-torch.inf" * (kind == "max")
                 )
             )
-        elif not causes and (any(map(any, pads + ours)) or op.kwargs.get("ceil_mode")):
+        elif not causes and ((any(map(any, ours)) and any(map(any, own))) or _counts_padding(op, pads, own)):
             causes.append(_edges(fault, index, op, kind, zeros=any(map(any, ours))))
         if causes:
             exact = kind == "max" or all(before == after for before, after in pads)
@@ -184,6 +184,12 @@ def pooling(fault: Fault) -> Iterator[Cause]:
             )
             yield from (replace(cause, verified=verified) for cause in causes)
             return
+
+
+def _counts_padding(op: Op, pads: Pads, own: Pads) -> bool:
+    """A maximum ignores the padding that it adds itself, and an average does only if told to."""
+    by_itself = pads == own and not op.kwargs.get("count_include_pad")
+    return bool(op.kwargs.get("ceil_mode")) or (any(map(any, pads)) and not by_itself)
 
 
 def _edges(fault: Fault, index: int, op: Op, kind: str, *, zeros: bool) -> Cause:
