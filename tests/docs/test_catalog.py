@@ -2,20 +2,18 @@
 
 import ast
 import re
-from pathlib import Path
 
 import pytest
 
 from parity.rules.catalog import RULES, SECTIONS, reference
-
+from tests.docs.pages import ROOT
 from tests.docs.snippets import check
 
-ROOT = Path(__file__).parents[2]
 FINDINGS = [rule for rule in RULES.values() if rule.keras and not rule.is_note]
 NOTES = [rule for rule in RULES.values() if rule.keras and rule.is_note]
 # Problems of the pairing, which rules/structure.py reports under other names.
 RENAMED = {"layer-shape", "missing-draw", "extra-draw"}
-# What an affine norm without its weights lacks is two findings.
+# PyTorch's norms cannot lose their scale and keep their shift.
 ALSO = {"missing-scale": {"missing-bias"}}
 
 

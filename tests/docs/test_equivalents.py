@@ -10,7 +10,8 @@ import parity
 from tests.docs import pages, snippets
 from tests.docs.pages import code
 
-ONLY_IN_TRAINING = {"dropout-rate", "norm-momentum"}
+# Notes about a difference that this check happens not to reach.
+LATENT = {"dropout-rate", "norm-momentum", "optimizer-epsilon"}
 
 
 def each_row(*header, named_by=1):
@@ -42,7 +43,7 @@ def keras_model(shape_cell, cell):
 
 def assert_equivalent(*models, **options):
     report = parity.assert_parity(*models, **options)
-    assert not {note.rule for note in report.notes} & ONLY_IN_TRAINING, str(report)
+    assert not {note.rule for note in report.notes} & LATENT, str(report)
 
 
 @each_row("Input", "Keras", "PyTorch", "Mind")

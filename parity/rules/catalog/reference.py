@@ -6,6 +6,7 @@ from parity.rules.catalog import IMPORTS, SECTIONS, Rule
 
 _OPENING = f"""\
 <!-- Do not edit: python -m parity.rules.catalog.reference > docs/rules.md -->
+<!-- fmt:off -->
 
 # Rules
 
