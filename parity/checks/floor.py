@@ -80,7 +80,9 @@ def judge(keras: Array, rounded: Sequence[Array], exact: Array, rounding: Roundi
     least, size = rounding.epsilon * rounding.absolute + _UNDERFLOW, rms(magnitude)
     floor = max(map(rms, noises), default=0) * rounding.growth + _ideal(size, rounding) + least
     gaps, magnitudes, *channel_noises = _by_channel(gap, magnitude, *noises)
-    floors = np.max(channel_noises or [0], axis=0) * rounding.growth + _ideal(magnitudes, rounding) + least
+    floors = (
+        np.max([np.zeros_like(gaps), *channel_noises], axis=0) * rounding.growth + _ideal(magnitudes, rounding) + least
+    )
     multiple = max(rms(gap) / floor, float((gaps / floors).max()))
     worst = int(gap.argmax()) if multiple > LIMIT else 0
     conclusive = usable and floor <= max(_CAP, 4 * rounding.epsilon) * size + _UNDERFLOW

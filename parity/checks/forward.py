@@ -2,7 +2,9 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
+from parity.checks.distances import measure
 from parity.checks.floor import Distance
 from parity.checks.replay import Plan, Replay
 from parity.errors import CannotCheck
@@ -70,7 +72,7 @@ class Forward:
     def compare(self, replay: Replay, keras: Callable[[int], Array], *, own: bool = False) -> None:
         """On the user's `own` weights and data the floor is always measured, as the report shows it."""
         try:
-            distances = replay.compare(measured=own, known=set(self._found) | self._excused())
+            distances = measure(replay, measured=own, known=set(self._found) | self._excused())
         except CannotRun as error:
             raise CannotCheck(f"a PyTorch step could not be run again on Keras's values: {error}") from error
         self._shown |= replay.dropped | {value for value, distance in distances.items() if distance.conclusive}
@@ -151,7 +153,10 @@ class Forward:
             ]
         elif (value := graph.outputs[theirs]) not in self.plan.anchors and value not in self._found:
             fault = Fault(replay, value, tensor, None, keras)
-            shapes = {"keras_value": replay.run.tensors[tensor].shape, "torch_value": graph.values[value].shape}
+            shapes: dict[str, Any] = {
+                "keras_value": replay.run.tensors[tensor].shape,
+                "torch_value": graph.values[value].shape,
+            }
             message = "the output has the shape {keras_value} in Keras, and {torch_value} in PyTorch".format(**shapes)
             other = (
                 []

@@ -4,7 +4,6 @@ Each anchor is computed from the anchors before it, which hold Keras's recorded 
 cannot pile up or hide each other, and one pass finds every fault.
 """
 
-import heapq
 import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping
@@ -17,12 +16,11 @@ from parity.checks.floor import EPSILON, EPSILONS, LIMIT, Distance, Rounding, ju
 from parity.pairing.binding import Pairing
 from parity.pairing.flow import Flow
 from parity.recording.data import Array, Outline, Pass, Step
-from parity.recording.seeded import rms
 from parity.torch_side.evaluate import CannotRun, Jitter, Segment
 from parity.torch_side.graph import MOVES, Graph
 
 _JITTERS = 3
-_HEALING_STEPS = 8
+_SETTLED = 3  # multiples of the floor; up to here, a better measure of it would change nothing
 _EXACT_ACTIVATIONS = ("relu", "relu6", "leaky_relu", "linear")
 _CURVED = ("ELU", "Softmax", "Ops", "Custom", "LSTM", "GRU", "SimpleRNN")
 
@@ -139,71 +137,8 @@ class Replay:
             exact = rounded
         runs = [back(rounded)]
         distance = judge(keras, runs, back(exact), rounding)
-        if LIMIT / 2 < distance.multiple < 1e3 * LIMIT:
+        if _SETTLED < distance.multiple < 1e3 * LIMIT:
             # One float32 run can be lucky where the step magnifies rounding.
             runs += [back(forward(jitter=Jitter(seed))) for seed in range(_JITTERS)]
             distance = judge(keras, runs, back(exact), rounding)
         return Attempt(distance, rounded, exact)
-
-    def compare(self, *, measured: bool, known: set[int]) -> dict[int, Distance]:
-        """The distance at each anchor. `known` ones are faults already, so nothing excuses them."""
-        distances: dict[int, Distance] = {}
-        for value, segment in self.plan.segments.items():
-            if value in self.plan.copies or value in distances:
-                continue
-            attempt = self.attempt(value, measured=measured)
-            if not attempt.distance.agrees and self._starts_without_numbers(self.segment(value)):
-                continue
-            distances[value] = attempt.distance
-            if not attempt.distance.agrees and value not in known:
-                distances |= self._healed(value, attempt)
-            elif (
-                self.run.draws
-                and not attempt.distance.error
-                and all(self.graph.ops[i].name in MOVES for i in segment.ops)
-            ):
-                if not any(self.graph.values[start].tensor for start in segment.starts) and self._is_varied(value):
-                    self.plan.copies.add(value)
-        return distances
-
-    def _is_varied(self, value: int) -> bool:
-        tensor = self.run.tensors[self.plan.anchors[value].tensor]
-        return self.run.name.startswith("middle") and bool(tensor.size) and tensor.min() != tensor.max()
-
-    def _starts_without_numbers(self, segment: Segment) -> bool:
-        return any(not np.isfinite(self.given(start)).all() for start in segment.starts if start in self.plan.anchors)
-
-    def _healed(self, value: int, attempt: Attempt) -> dict[int, Distance]:
-        """A difference that later steps undo is no fault, such as a scale applied earlier, or values at padding.
-
-        PyTorch carries on with its own values until every path agrees again. Returns the distances
-        to use instead, or nothing if an output is reached first.
-        """
-        carried: dict[int, tuple[Array, Array]] = {}
-        healed: dict[int, Distance] = {}
-        budget = math.inf if self._spares_rows(value, attempt) else _HEALING_STEPS
-        queue = [(self.plan.rank[value], value)]
-        while queue:
-            current = heapq.heappop(queue)[1]
-            if current in healed:
-                continue
-            attempt = attempt if current == value else self.attempt(current, instead=carried)
-            if attempt.distance.agrees and attempt.distance.conclusive:
-                healed[current] = attempt.distance
-                continue
-            if current in self.graph.outputs or len(carried) >= budget:
-                return {}
-            carried[current], healed[current] = (attempt.rounded, attempt.exact), Distance(0.0, 0.0)
-            for later in self.plan.later[current]:
-                heapq.heappush(queue, (self.plan.rank[later], later))
-        self.dropped.update(carried)
-        return healed
-
-    def _spares_rows(self, value: int, attempt: Attempt) -> bool:
-        """Padded positions may differ through a whole stack of layers, until a mask removes them."""
-        anchor = self.plan.anchors[value]
-        keras = self.run.tensors[anchor.tensor]
-        if keras.ndim < 3 or keras.dtype.kind != "f":
-            return False
-        gaps = np.abs(anchor.arrangement.to_keras(attempt.exact) - keras).reshape(*keras.shape[:2], -1).max(axis=-1)
-        return bool((gaps < 1e3 * self.plan.epsilon * rms(keras)).any())

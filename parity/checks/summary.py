@@ -9,6 +9,7 @@ from parity.checks.forward import Forward
 from parity.recording.data import Step
 from parity.report.data import Copy, Count, Finding, Layer
 from parity.rules.fault import Cause
+from parity.torch_side.graph import Place
 
 
 def findings(causes: Iterable[Cause], steps: Sequence[Step], connection: Connection) -> list[Finding]:
@@ -49,22 +50,22 @@ def _reordered(causes: list[Cause], steps: Sequence[Step]) -> Iterator[Cause]:
 
 
 def _finding(cause: Cause, steps: Sequence[Step], connection: Connection) -> Finding:
-    place = cause.place and connection.model.locate(cause.place)
-    values = (None if value is None else str(value) for value in (cause.keras_value, cause.torch_value))
+    place = connection.model.locate(cause.place) if cause.place else Place()
     layer = cause.layer if cause.step is None else steps[cause.step].layer
-    module = place and (place.module or type(connection.model.module).__name__ if layer or place.module else None)
+    in_root = type(connection.model.module).__name__ if cause.place and layer else None
     return Finding(
-        cause.rule,
-        layer,
-        module,
-        cause.message,
-        cause.fix,
-        cause.verified,
-        *values,
-        cause.measured,
-        place and place.file,
-        place and place.line,
-    )  # type: ignore[arg-type]
+        rule=cause.rule,
+        keras_layer=layer,
+        torch_module=place.module or in_root,
+        message=cause.message,
+        fix=cause.fix,
+        verified=cause.verified,
+        keras_value=None if cause.keras_value is None else str(cause.keras_value),
+        torch_value=None if cause.torch_value is None else str(cause.torch_value),
+        measured=cause.measured,
+        file=place.file,
+        line=place.line,
+    )
 
 
 def waive(found: list[Finding], ignore: Sequence[str]) -> tuple[list[Finding], list[Finding], list[Finding]]:
@@ -132,13 +133,16 @@ def layers(connection: Connection, forward: Forward, failing: set[str | None]) -
             for name in unpaired
             if tensors[name].is_parameter
         }
-        names = [pairing.graph.ops[site.op].place.module for site in sites] or [modules.get(t) for t in first.outputs]
+        names = [pairing.graph.ops[site.op].place.module for site in sites] or [
+            modules.get(t, "") for t in first.outputs
+        ]
         yield Layer(
             keras_layer=layer,
             kind="Attention"
             if "heads" in first.settings
             else next((plan.steps[i].settings["class"] for i in indices if plan.steps[i].kind == "Custom"), first.kind),
-            torch_module=", ".join(dict.fromkeys(filter(None, names))) or None,
+            torch_module=", ".join(dict.fromkeys(filter(None, names)))
+            or (type(connection.model.module).__name__ if sites else None),
             keras_parameters=_count((math.prod(weight.shape), weight.trainable) for weight in weights),
             torch_parameters=_count(pieces.values()),
             mapping=tuple(Copy(connection.outline.weights[k.weight].name, k.slot.tensor, k.how) for k in links),

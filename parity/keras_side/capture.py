@@ -123,7 +123,7 @@ class Capture:
         return next(before, self._index.model.name)
 
     def _attention(self) -> dict[str, Any]:
-        layer = self._open[-1] if self._open else None
+        layer = self._open[-1] if self._open else self._index.model
         if not is_attention(layer):
             return {}
         heads = getattr(layer, "num_query_heads", None) or layer._num_heads
@@ -176,6 +176,10 @@ class Capture:
                 stack.enter_context(replaced(stock.fused, "activation", spy))
             elif stock.kind == "Dropout" or stock.kind.startswith("SpatialDropout"):
                 stack.enter_context(replaced(layer, "call", self._dropout(step, layer)))
+            elif stock.kind == "MaxPooling3D" and layer.compute_dtype == "float32":
+                # TensorFlow's gradient takes values within 1e-5 of the maximum for ties. Scaling by two is exact.
+                pool = layer.call
+                stack.enter_context(replaced(layer, "call", lambda inputs: pool(inputs * 2.0**30) * 2.0**-30))
             result = call()
         self._steps.append(step)
         if before:

@@ -12,8 +12,8 @@ from parity.errors import CannotCheck, summary
 from parity.recording import seeded
 from parity.recording.data import Array, Pass, Step
 
-_ROWS = 16
-_LARGE_ROW = 20_000  # values; two such rows are evidence enough
+_ROWS = (2, 16)  # the fewest and the most; large rows are evidence enough, and make a large recording
+_VALUES = 13_000
 _FREE_SIZE = {3: 12}  # for an axis of any length, by rank; images get 32
 
 
@@ -126,7 +126,7 @@ def make_up(model: Any, seed: int, survey: Callable[[Inputs], Pass]) -> Inputs:
         state = "does not declare its input shapes" if model.built else "is not built"
         raise CannotCheck(f"the Keras model {state}: give inputs, or start it with keras.Input")
     shapes = [[n or _FREE_SIZE.get(len(shape), 32) for n in shape[1:]] for shape, _ in specs.values()]
-    rows = next(iter(specs.values()))[0][0] or (2 if max(map(math.prod, shapes)) > _LARGE_ROW else _ROWS)
+    rows = next(iter(specs.values()))[0][0] or int(np.clip(_VALUES // max(map(math.prod, shapes)), *_ROWS))
     dtypes = [np.float32 if dtype.is_floating else dtype.as_numpy_dtype for _, dtype in specs.values()]
     zeros = [np.zeros((rows, *shape), dtype) for shape, dtype in zip(shapes, dtypes, strict=True)]
     inputs = Inputs(zeros, list(specs), _form(model, len(specs), by_name=False))

@@ -58,7 +58,8 @@ class _Stepper:
 
     def step(self, data: Any, tensors: list[Any], *, last: bool) -> Update:
         model, first = self._index.model, not hasattr(self, "forward")
-        self._last, self._seen = last, {}
+        self._last = last
+        self._seen: dict[str, Any] = {}
         self._update = Update(np.nan, float(_rate(self._optimizer)), 1.0, [None] * len(self._index.variables), [])
         self._sketches: list[Sketch | None] = [None] * len(self._index.variables)
         self._watch = ExitStack()

@@ -147,8 +147,8 @@ class Board:
             self.put(self.claimed, site)
             if binding.problems or not site.tensors:
                 self.put(self.released, site.op)
-        if output is not None and binding.output in self.values and (anchor := self.arrival(output, binding.output)):
-            self.pin(binding.output, anchor)  # type: ignore[arg-type]
+        if output is not None and binding.output is not None and (result := self.arrival(output, binding.output)):
+            self.pin(binding.output, result)
         self._spread([site.op for site in self.open_sites(claimed=True)], {binding.output: output})
 
     def release(self, site: Site) -> None:

@@ -74,7 +74,7 @@ def _column_groups(sites: Sites, site: Site) -> list[Array]:
                 group = np.unique(columns)
                 groups[group.tobytes()] = group
     found = sorted(groups.values(), key=lambda group: group[0])
-    return found if sorted(np.concatenate(found or [[]]).tolist()) == list(range(shape[-1])) else []
+    return found if sorted(column for group in found for column in group) == list(range(shape[-1])) else []
 
 
 def _split(index: int, groups: list[Array], graph: Graph) -> None:

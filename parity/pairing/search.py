@@ -75,9 +75,11 @@ class Search:
     def _reconsider(self) -> None:
         last = len(self.choices) - 1
         ends = self._board.run.outputs if last == len(self.units) else self._steps[self.units[last]].inputs
-        ties = [position for position in range(last) if self.choices[position].options > 1]
+        ties = [position for position in range(last + 1) if self.choices[position].options > 1]
         upstream = set(self._flow.upstream(ends)) if ties else set()
-        ties = sorted(ties[-64:], key=lambda position: (self.units[position] not in upstream, -position))[:_TIES_TRIED]
+        ties = sorted(
+            ties[-64:], key=lambda position: (position < last and self.units[position] not in upstream, -position)
+        )[:_TIES_TRIED]
         singles = [{p: n} for p in ties for n in range(1, self.choices[p].options + 1) if n != self.choices[p].taken]
         doubles = (a | b for a, b in itertools.combinations(singles, 2) if a.keys() != b.keys())
         original = best = current = self._picks
@@ -159,7 +161,7 @@ class Search:
             late = (s for s in late if s not in board.claimed and s.tensors and self._may(step, s))
             options = [option for site in late for option in layout(step, site, self._scene)]
         if len(options) > 1:
-            options.sort(key=lambda o: (not (self._preferred and self._preferred(o)), o.speculative, len(o.problems)))
+            options.sort(key=lambda o: (not (self._preferred and self._preferred(o)), o.speculative))
         return options
 
     def _of_its_kind(self, position: int, options: list[Binding]) -> list[Binding]:

@@ -119,7 +119,8 @@ class Sites:
         if value not in self.sources:
             return None
         assert value is not None
-        graph, shape, chain, current = self.graph, self.graph.values[value].shape, [], value
+        graph, shape, current = self.graph, self.graph.values[value].shape, value
+        chain: list[tuple[Op, int]] = []
         while (op := graph.producer(current)) is not None:
             if op.name not in MOVES or (len(op.inputs) > 1 and op.name not in ("to", "type_as")):
                 # Computed from a weight, as in `1 + scale`. Pair it anyway, and let the values speak.
@@ -150,7 +151,7 @@ class Sites:
     def added_bias(self, site: Site, size: int) -> tuple[Site, Slot] | None:
         """A bias that is added by an operation of its own, as in `x @ w + b`."""
         value = site.output
-        while len(users := self.users.get(value, ())) == 1:
+        while len(users := self.users.get(value, [])) == 1:
             op = self.graph.ops[users[0]]
             if op.name in ("add", "add_", "iadd", "radd") and len(self.operands.get(users[0], ())) == 1:
                 slot = self.slot(self.operands[users[0]][0])

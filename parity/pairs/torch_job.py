@@ -14,6 +14,7 @@ from parity.pairs.specs import Code, locate_code, locate_file
 from parity.pairs.user_code import UserCode, required_arguments
 from parity.recording.data import Recording
 from parity.torch_side import building, files
+from parity.torch_side.origins import noting_origins
 
 
 class TorchJob:
@@ -24,7 +25,8 @@ class TorchJob:
         self._source = locate_code(pair.torch, pair.root)
         scope.enter_context(building.seeded(pair.seed))
         self._code = scope.enter_context(UserCode(pair.root))
-        self._model = building.as_model(self._code.make_model(self._source, building.is_model), str(self._source))
+        with noting_origins():
+            self._model = building.as_model(self._code.make_model(self._source, building.is_model), str(self._source))
         if pair.torch_weights:
             files.load_weights(self._model, locate_file(pair.torch_weights, pair.root))
         self._loss, self._optimizer = self._training()

@@ -23,7 +23,7 @@ class _Formula:
         parts = [part.swapaxes(0, 1) for part in parts] if self.over_batch else parts
         query, key, value = (p.reshape(*p.shape[:2], self.heads, -1).swapaxes(1, 2).astype(np.float64) for p in parts)
         scores = query @ key.swapaxes(2, 3) * self.scale
-        scores = np.where(np.tri(*scores.shape[-2:], dtype=bool) | (not self.causal), scores, -np.inf)
+        scores = np.where((np.tri(scores.shape[-2], scores.shape[-1]) > 0) | (not self.causal), scores, -np.inf)
         weights = np.exp(scores - scores.max(-1, keepdims=True))
         result = (weights / weights.sum(-1, keepdims=True) @ value).swapaxes(1, 2).reshape(*parts[0].shape[:2], -1)
         return np.asarray(result.swapaxes(0, 1) if self.over_batch else result)

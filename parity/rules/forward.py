@@ -6,13 +6,14 @@ from parity.rules import activations, attention, merges, norms, recurrent, windo
 from parity.rules.fault import Cause, Fault
 from parity.torch_side.evaluate import CannotRun
 
-RULES: tuple[Callable[[Fault], Iterator[Cause]], ...] = (
-    norms.stock,
+Rule = Callable[[Fault], Iterator[Cause]]
+
+# These read settings, so all that they find is true at once.
+SETTINGS: tuple[Rule, ...] = (norms.stock, windows.convolution, windows.pooling, windows.resizing)
+# These try out an explanation of the numbers, the likeliest first.
+TRIALS: tuple[Rule, ...] = (
     norms.hand_written,
-    windows.convolution,
-    windows.pooling,
     windows.global_pooling,
-    windows.resizing,
     recurrent.recurrent,
     attention.attention,
     activations.activation,
@@ -27,11 +28,11 @@ RULES: tuple[Callable[[Fault], Iterator[Cause]], ...] = (
 
 
 def diagnose(fault: Fault) -> list[Cause]:
-    """The causes from the first rule whose fix works, or else from the first that sees a difference."""
+    """The first explanation whose fix works, or else the first that sees a difference."""
     seen: list[Cause] = []
-    for rule in RULES:
+    for rules in (SETTINGS, *((rule,) for rule in TRIALS)):
         try:
-            causes = list(rule(fault))
+            causes = [cause for rule in rules for cause in rule(fault)]
         except CannotRun:
             continue
         if any(cause.verified for cause in causes):

@@ -176,7 +176,7 @@ def absent(fault: Fault) -> Iterator[Cause]:
     if fault.step in fault.region and not any(
         op.name not in ("port", "view", "flatten", "reshape") for _, op in fault.ops("")
     ):
-        step = fault.plan.steps[fault.step]  # type: ignore[index]
+        step = fault.plan.steps[fault.step]
         if step.kind not in ("Ops", "Custom"):
             message = f"Keras has a {step.kind} layer here, and PyTorch has nothing"
             yield fault.cause(

@@ -112,7 +112,7 @@ def training_settings(plan: Plan) -> Iterator[Cause]:
         yield Cause(
             "dropout-rate",
             index,
-            other and other.place,
+            other.place if other else None,
             message,
             f"use p={rate:g}",
             False,

@@ -53,7 +53,7 @@ def causes(
             if is_shared or link.only:
                 continue
             old, name = keras(link.weight), link.slot.tensor
-            ours = recorded.updates[0].weights[link.weight] - sample(old).astype(np.float64)
+            ours = np.asarray(recorded.updates[0].weights[link.weight]) - sample(old).astype(np.float64)
             before, after = np.zeros((2, *old.shape))
             add_into(before, link.pick, link.to_keras(replay.weights(name)))
             add_into(after, link.pick, link.to_keras(_after_one_step(replay, binding.sites[0].op, name)))

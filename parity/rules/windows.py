@@ -125,6 +125,8 @@ def _works(fault: Fault, step: Step, op: Op, pads: Pads, **changes: Any) -> bool
         given, expected = np.moveaxis(given, -1, 1), np.moveaxis(expected, -1, 1)
     names = [name for name in ("weight", "bias") if op.operand(name) is not None]
     operands = dict(zip(names, fault.compute([op.kwargs[name].value for name in names]), strict=True))
+    if "bias" in step.weights and "bias" not in operands:  # it is folded into a later mean
+        operands["bias"] = fault.keras_weight(step.weights["bias"]).astype(np.float64)
     result = geometry.run(op, given, pads, operands, changes)
     return result is not None and fault.equal(np.moveaxis(expected, 1, -1), np.moveaxis(result, 1, -1))
 

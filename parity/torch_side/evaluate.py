@@ -74,13 +74,15 @@ class Segment:
         if not pairs:
             return {}
         with _explained("the backward pass"):
-            found = torch.autograd.grad(sum((o * s).sum() for o, s in pairs), list(sources.values()), allow_unused=True)
+            found = torch.autograd.grad(
+                [(result * seed).sum() for result, seed in pairs], list(sources.values()), allow_unused=True
+            )
         return {v: to_array(g.to_dense()) for v, g in zip(sources, found, strict=True) if g is not None}
 
     def _start(self, value: int, given: Given, dtype: torch.dtype) -> Tensor:
         described = self.graph.values[value]
         if described.constant is not None:
-            return described.constant.to(dtype).detach() if described.floating else described.constant  # type: ignore[no-any-return]
+            return described.constant.to(dtype).detach() if described.floating else described.constant
         return to_tensor(given(value)).to(
             self.graph.device, dtype if described.floating else getattr(torch, described.dtype)
         )

@@ -90,7 +90,7 @@ class TorchModel:
             return self
         # PyTorch cannot copy a buffer that has no shape yet.
         lazy = (t for t in self._tensors.values() if isinstance(t, nn.UninitializedBuffer))
-        blanks = {id(t): nn.UninitializedBuffer(device=t.device, dtype=t.dtype) for t in lazy}
+        blanks = {id(t): nn.UninitializedBuffer().to(t.device, t.dtype) for t in lazy}
         with _blamed("the PyTorch model"):
             model = TorchModel(self.module if in_place else copy.deepcopy(self.module, blanks))
             with model._kept(training=False, attributes=False), torch.no_grad():

@@ -21,7 +21,11 @@ from parity.pairing.sites import Site
 from parity.recording.data import Array, Step
 
 KINDS = {"LSTM": ("lstm",), "GRU": ("gru",), "SimpleRNN": ("rnn_tanh", "rnn_relu")}
-_GATE_ORDERS = {"LSTM": [(0, 1, 2, 3), (0, 1, 3, 2), (0, 2, 1, 3)], "GRU": [(1, 0, 2), (0, 1, 2)], "SimpleRNN": [(0,)]}
+_GATE_ORDERS: dict[str, list[tuple[int, ...]]] = {
+    "LSTM": [(0, 1, 2, 3), (0, 1, 3, 2), (0, 2, 1, 3)],
+    "GRU": [(1, 0, 2), (0, 1, 2)],
+    "SimpleRNN": [(0,)],
+}
 _ROLES = ("kernel", "recurrent_kernel", "bias")
 
 
