@@ -84,6 +84,7 @@ def inputs_of(run: Pass) -> list[Array]:
 def connect(recording: Recording, model: TorchModel, probe: Pass, options: Options) -> Connection:
     outline, keras, pins = recording.outline, weights_of(probe, recording), dict(options.mapping or {})
     _check_pins(pins, probe, model)
+    _check_weights_seen(probe, outline)
     best: Connection | None = None
     errors: list[CannotCheck] = []
     for feed in _feeds(probe, outline):
@@ -152,6 +153,17 @@ def _equal_already(recording: Recording, model: TorchModel) -> Callable[[Binding
         )
 
     return equal
+
+
+def _check_weights_seen(probe: Pass, outline: Outline) -> None:
+    """A weight that has a gradient takes part, even if no step showed how."""
+    seen = {weight for index in Flow(probe).upstream(probe.outputs) for weight in probe.steps[index].weights.values()}
+    for index, gradient in enumerate(probe.weight_gradients):
+        if index not in seen and gradient is not None and gradient.samples.any():
+            raise CannotCheck(
+                f"the Keras layer {outline.weights[index].layer!r} uses its weights where they cannot be followed, "
+                "so it cannot be paired: write it with stock layers, or check the parts before and after it"
+            )
 
 
 def _check_pins(pins: Mapping[str, str], probe: Pass, model: TorchModel) -> None:

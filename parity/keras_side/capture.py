@@ -9,6 +9,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -52,6 +53,16 @@ def tensors_in(structure: Any) -> list[Any]:
     if isinstance(structure, list | tuple):
         return [tensor for item in structure for tensor in tensors_in(item)]
     return [structure] if isinstance(structure, tf.Tensor) else []
+
+
+def _pool_with_one_winner(layer: Any, call: Any, inputs: Any) -> Any:
+    """TensorFlow's 3D maximum sends its whole gradient to every near tie. Two 2D ones send it to the first."""
+    (batch, depth, *plane), size, strides = inputs.shape, layer.pool_size, layer.strides
+    planes = tf.nn.max_pool2d(tf.reshape(inputs, [-1, *plane]), size[1:], strides[1:], layer.padding.upper())
+    stacked = tf.reshape(planes, [batch, depth, -1, plane[-1]])
+    pooled = tf.nn.max_pool2d(stacked, [size[0], 1], [strides[0], 1], layer.padding.upper())
+    result = tf.stop_gradient(call(inputs))
+    return result + tf.reshape(pooled - tf.stop_gradient(pooled), result.shape)
 
 
 class Capture:
@@ -176,10 +187,8 @@ class Capture:
                 stack.enter_context(replaced(stock.fused, "activation", spy))
             elif stock.kind == "Dropout" or stock.kind.startswith("SpatialDropout"):
                 stack.enter_context(replaced(layer, "call", self._dropout(step, layer)))
-            elif stock.kind == "MaxPooling3D" and layer.compute_dtype == "float32":
-                # TensorFlow's gradient takes values within 1e-5 of the maximum for ties. Scaling by two is exact.
-                pool = layer.call
-                stack.enter_context(replaced(layer, "call", lambda inputs: pool(inputs * 2.0**30) * 2.0**-30))
+            elif stock.kind == "MaxPooling3D" and layer.data_format == "channels_last":
+                stack.enter_context(replaced(layer, "call", partial(_pool_with_one_winner, layer, layer.call)))
             result = call()
         self._steps.append(step)
         if before:

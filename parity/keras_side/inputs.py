@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from parity.errors import CannotCheck, summary
+from parity.keras_side.layers import stock_class
 from parity.recording import seeded
 from parity.recording.data import Array, Pass, Step
 
@@ -143,10 +144,18 @@ def make_up(model: Any, seed: int, survey: Callable[[Inputs], Pass]) -> Inputs:
         elif zero.dtype == bool or (len(specs) > 1 and "mask" in name):
             arrays.append(_padding(zero.shape, seed).astype(zero.dtype))
         elif zero.dtype.kind == "f":
-            arrays.append(seeded.noise(zero.shape, seed, name))
+            values, filler = seeded.noise(zero.shape, seed, name), mask_value(model)
+            is_masked = filler is not None and zero.ndim > 2
+            arrays.append(
+                np.where(_padding(zero.shape[:-1], seed)[..., None], values, filler or 0.0) if is_masked else values
+            )
         else:
             arrays.append((fraction * (256 if zero.dtype == np.uint8 else 2)).astype(zero.dtype))
     return replace(inputs, arrays=arrays)
+
+
+def mask_value(model: Any) -> float | None:
+    return next((layer.mask_value for layer in model._flatten_layers() if stock_class(layer) == "Masking"), None)
 
 
 def _padding(shape: tuple[int, ...], seed: int) -> Array:

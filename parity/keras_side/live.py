@@ -14,7 +14,7 @@ import tensorflow as tf
 
 from parity.errors import CannotCheck, summary
 from parity.keras_side.capture import Capture, tensors_in
-from parity.keras_side.inputs import Inputs, as_arrays, declared, make_up, tables_fed, take
+from parity.keras_side.inputs import Inputs, as_arrays, declared, make_up, mask_value, tables_fed, take
 from parity.keras_side.layers import Index, backing, library_of, to_numpy
 from parity.keras_side.probes import FAR, MIDDLE, SMALL, ProbeWeights, Range, probe_input
 from parity.keras_side.training import record_training, sketch_of
@@ -140,10 +140,9 @@ class LiveRecording:
         return array.dtype.kind == "f" and index not in self._ids and not is_mask
 
     def _probe(self, target: Range, seed: int, *, gradients: bool = False) -> Pass:
-        stocks = (stock for stock in self._index.stock.values() if stock and stock.kind == "Masking")
-        mask_value = next((stock.settings["mask_value"] for stock in stocks), None)
+        filler = mask_value(self.model)
         arrays = [
-            probe_input(array, target, seed, index, mask_value) if self._is_measurement(index) else array
+            probe_input(array, target, seed, index, filler) if self._is_measurement(index) else array
             for index, array in enumerate(self._batch.arrays)
         ]
         with self.holding(None, changing=True):

@@ -52,7 +52,7 @@ class _Stepper:
     def __init__(self, index: Index, optimizer: Any, seed: int) -> None:
         self._index, self._optimizer, self._seed = index, optimizer, seed
         self._apply, self._compute_loss = optimizer.apply_gradients, index.model.compute_loss
-        self._regularisers = [(v, r) for v in index.model.trainable_weights if (r := _regulariser(v))]
+        self._regularisers = [(index.variables[position], found) for position, found in _regularisers(index).items()]
         self.penalty = 0.0
         self.repeated_rows: list[int] = []
 
@@ -122,8 +122,19 @@ def _rate(optimizer: Any) -> Any:
     return rate(optimizer.iterations) if callable(rate) else np.asarray(rate)
 
 
-def _regulariser(variable: Any) -> Any:
-    return getattr(variable, "regularizer", None) or getattr(variable, "_regularizer", None)
+def _regularisers(index: Index) -> dict[int, Any]:
+    """By trainable weight. Keras 3 keeps a regulariser on the weight, and Keras 2 only on the layer."""
+    found = {position: getattr(variable, "regularizer", None) for position, variable in enumerate(index.variables)}
+    for layer in index.layers:
+        for name, weight in vars(layer).items():
+            if (position := index.position.get(id(weight))) is not None and not found[position]:
+                stem = name if name == "kernel" else name.removesuffix("_kernel")
+                found[position] = getattr(layer, f"{stem}_regularizer", None)
+    return {
+        position: found[position]
+        for position, weight in enumerate(index.weights)
+        if weight.trainable and found[position]
+    }
 
 
 def _loss_settings(loss: Any) -> dict[str, Any]:
@@ -150,8 +161,7 @@ def _settings(index: Index, optimizer: Any) -> dict[str, Any]:
         "schedule": schedule,
         "regularisers": [
             {"weight": position, "l1": float(getattr(found, "l1", 0)), "l2": float(getattr(found, "l2", 0))}
-            for position, variable in enumerate(index.variables)
-            if index.weights[position].trainable and (found := _regulariser(variable))
+            for position, found in _regularisers(index).items()
         ],
         "constraints": [
             {"weight": position, "name": type(variable.constraint).__name__}

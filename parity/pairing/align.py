@@ -137,13 +137,14 @@ class Aligner:
             return Anchor(tensor, options[0]) if options else None
         plain = max(options, key=lambda o: (o.axes[: len(usual)] == usual, (o.order is not None) == reordered))
         margin = max(0.1, 4 / math.sqrt(value.size))  # more than chance gives
-        best = max(options, key=lambda option: _likeness(option.to_torch(array), value) + margin * (option is plain))
+        best = max(options, key=lambda option: _likeness(array, option.to_keras(value)) + margin * (option is plain))
         return Anchor(tensor, best)
 
 
 def _likeness(first: Array, second: Array) -> float:
-    first, second = (np.nan_to_num(a.astype(np.float64)).ravel() for a in (first, second))
-    first, second = first - first.mean(), second - second.mean()
+    """Correlation, in Keras's layout. What all rows share is left out, as a few biases can agree by chance."""
+    first, second = (np.nan_to_num(array.astype(np.float64)) for array in (first, second))
+    first, second = (array - array.mean(0 if len(array) > 1 else None) for array in (first, second))
     return float(np.mean(first * second)) / (rms(first) * rms(second) or 1.0)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from parity.pairing.edits import passing
 from parity.pairing.flow import only_moves
+from parity.recording.data import Array
 from parity.rules.fault import Cause, Fault
 from parity.rules.structure import step_before
 from parity.torch_side.activations import IDENTITY, Activation, identify
@@ -94,6 +95,7 @@ def _cause(fault: Fault, ours: Activation, theirs: Activation, step: int | None,
             "output-logits",
             f"Keras ends in {ours.family}, and PyTorch returns logits, as its losses expect",
         )
+        message += "" if theirs is IDENTITY else ": log-probabilities, from log_softmax"
         fix = f"pass torch_logits=True (--torch-logits) to check it so, or end the PyTorch model with {ours.code}"
     elif theirs is IDENTITY:
         rule, message, fix = (
@@ -114,33 +116,63 @@ def _cause(fault: Fault, ours: Activation, theirs: Activation, step: int | None,
 
 
 def extra_operation(fault: Fault) -> Iterator[Cause]:
-    """One operation on one value, wherever it is in the code, without which the step agrees."""
+    """One operation on one value, wherever it is in the code, that Keras does not have there."""
     values = fault.graph.values
     for index, op in itertools.islice(fault.ops(""), _MOST_OPERATIONS):
         varying = [value for value in op.inputs if values[value].varies]
-        if op.name in MOVES or len(varying) != 1 or values[varying[0]].shape != values[op.outputs[0]].shape:
+        if op.name in MOVES or len(varying) != 1 or any(values[value].tensor for value in op.inputs):
             continue
-        if any(values[value].tensor for value in op.inputs) or not fault.mended({index: passing(op, varying[0])}):
-            continue
-        given, result = fault.compute(
-            [varying[0], op.outputs[0]] if varying[0] not in fault.starts else op.outputs[:1] * 2
-        )
-        given = fault.replay.given(varying[0]) if varying[0] in fault.starts else given
-        step, peak = step_before(fault.plan.pairing, fault.replay.run, op.outputs[0]), np.abs(given).argmax()
-        if op.name.lstrip("ir").startswith(("mul", "div", "truediv", "neg")):
-            factor = f"{result.flat[peak] / given.flat[peak]:.6g}"
-            message = f"PyTorch multiplies by a constant factor of {factor} here, and Keras does not"
-            yield fault.cause(
-                "constant-factor",
-                message,
-                "remove the factor",
-                step=step,
-                op=op,
-                verified=True,
-                keras_value=1,
-                torch_value=factor,
+        if values[varying[0]].shape == values[op.outputs[0]].shape:
+            without = {index: passing(op, varying[0])}
+            cause = (
+                _superfluous(fault, op, varying[0])
+                if fault.mended(without)
+                else _misplaced(fault, op, varying[0], without)
             )
-        else:
-            theirs = identify(given, result, fault.numbers) or replace(IDENTITY, family=op.name, code=op.name)
-            yield replace(_cause(fault, IDENTITY, theirs, step, op), verified=True)
-        return
+            if cause:
+                yield replace(cause, verified=True)
+                return
+
+
+def _around(fault: Fault, op: Op, source: int) -> tuple[Array, Array]:
+    given = fault.replay.given(source) if source in fault.plan.anchors else fault.compute([source])[0]
+    return given, fault.compute(op.outputs[:1])[0]
+
+
+def _superfluous(fault: Fault, op: Op, source: int) -> Cause:
+    (given, result), step = _around(fault, op, source), step_before(fault.plan.pairing, fault.replay.run, op.outputs[0])
+    if op.name.lstrip("ir").startswith(("mul", "div", "truediv", "neg")):
+        peak = np.abs(given).argmax()
+        factor = f"{result.flat[peak] / given.flat[peak]:.6g}"
+        message = f"PyTorch multiplies by a constant factor of {factor} here, and Keras does not"
+        return fault.cause(
+            "constant-factor", message, "remove the factor", step=step, op=op, keras_value=1, torch_value=factor
+        )
+    if theirs := identify(given, result, fault.numbers):
+        return _cause(fault, IDENTITY, theirs, step, op)
+    message = f"PyTorch applies {op.name} here, and Keras does not" + ", so the order of an axis is reversed" * (
+        op.name == "flip"
+    )
+    return fault.cause(
+        "extra-operation",
+        message,
+        f"remove the {op.name}",
+        step=step,
+        op=op,
+        keras_value="nothing",
+        torch_value=op.name,
+    )
+
+
+def _misplaced(fault: Fault, op: Op, source: int, without: dict[int, Op]) -> Cause | None:
+    """An activation that PyTorch applies early and Keras last, as around a residual addition."""
+    theirs = identify(*_around(fault, op, source), fault.numbers) if op.outputs[0] != fault.value else None
+    if theirs is None or theirs is IDENTITY:
+        return None
+    rest = fault.segment.patched(without).forward(fault.replay.given, precise=True)[0]
+    if not fault.mended(instead={fault.value: theirs(rest)}):
+        return None
+    message = f"the steps are in another order: PyTorch applies {theirs} before an addition or another step, and Keras after it"
+    return fault.cause(
+        "layer-order", message, f"apply {theirs.code} last", op=op, keras_value="after", torch_value="before"
+    )

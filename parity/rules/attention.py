@@ -18,9 +18,11 @@ class _Formula:
     scale: float
     causal: bool
     over_batch: bool = False
+    swapped: bool = False  # the key and the value
 
     def apply(self, parts: list[Array]) -> Array:
         parts = [part.swapaxes(0, 1) for part in parts] if self.over_batch else parts
+        parts = [parts[0], parts[2], parts[1]] if self.swapped else parts
         query, key, value = (p.reshape(*p.shape[:2], self.heads, -1).swapaxes(1, 2).astype(np.float64) for p in parts)
         scores = query @ key.swapaxes(2, 3) * self.scale
         scores = np.where((np.tri(scores.shape[-2], scores.shape[-1]) > 0) | (not self.causal), scores, -np.inf)
@@ -35,6 +37,8 @@ def _formulas(parts: list[Array]) -> Iterator[_Formula]:
     yield from (_Formula(heads, depth**-0.5, causal) for causal in (False, True))
     if parts[0].shape[1] == parts[1].shape[1]:
         yield _Formula(heads, depth**-0.5, causal=False, over_batch=True)
+    if parts[1].shape == parts[2].shape:
+        yield _Formula(heads, depth**-0.5, causal=False, swapped=True)
     for count in dict.fromkeys([heads, *range(1, _MOST_HEADS + 1)]):
         if not any(heads * part.shape[3] % count for part in parts):
             size = heads * depth / count
@@ -75,6 +79,8 @@ def _differences(
 ) -> Iterator[tuple[str, str, tuple[object, object], str]]:
     if theirs and theirs.over_batch:
         yield "attention-batch-first", "runs over {}", ("the sequence", "the batch axis"), "pass batch_first=True"
+    elif theirs and theirs.swapped:
+        yield "wrong-input", "takes {}", ("(query, value, key)", "(query, key, value)"), "swap the key and the value"
     elif theirs and theirs.heads != heads:
         yield "attention-heads", "has {} heads", (heads, theirs.heads), f"use num_heads={heads}, each of size {depth}"
     elif theirs and theirs.scale != depth**-0.5:

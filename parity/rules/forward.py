@@ -2,19 +2,20 @@
 
 from collections.abc import Callable, Iterator
 
-from parity.rules import activations, attention, merges, norms, recurrent, windows
+from parity.rules import activations, attention, axes, merges, norms, recurrent, windows
 from parity.rules.fault import Cause, Fault
 from parity.torch_side.evaluate import CannotRun
 
 Rule = Callable[[Fault], Iterator[Cause]]
 
 # These read settings, so all that they find is true at once.
-SETTINGS: tuple[Rule, ...] = (norms.stock, windows.convolution, windows.pooling, windows.resizing)
+SETTINGS: tuple[Rule, ...] = (norms.stock, axes.wrong_axis, windows.convolution, windows.pooling, windows.resizing)
 # These try out an explanation of the numbers, the likeliest first.
 TRIALS: tuple[Rule, ...] = (
     norms.hand_written,
     windows.global_pooling,
     recurrent.recurrent,
+    recurrent.stacked_state,
     attention.attention,
     activations.activation,
     merges.shortcut,

@@ -75,6 +75,10 @@ def design(plan: Plan, run: Pass) -> Iterator[Cause]:
                 None,
                 "this layer's output is zero on every row checked step by step, so nothing passes it",
             )
+        if step.settings.get("mask_zero") and run.tensors[step.inputs[0]].all():
+            yield Cause(
+                "not-compared", index, None, "no id in the inputs is 0, so the masking of padded steps was not compared"
+            )
         if step.kind == "Dense" and (before := _feeding(plan, step)) is not None and before.kind == "Dense":
             message = f'"{before.layer}" feeds this layer with no non-linearity between them, so the two equal one linear layer'
             yield Cause("stacked-linear", index, None, message)

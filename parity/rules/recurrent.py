@@ -1,6 +1,7 @@
 """Recurrent layers that step, gate or mask otherwise."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -126,4 +127,19 @@ def _works_with_batch_first(fault: Fault, position: int, batch_first: bool) -> b
         state = [part.new_zeros(len(part), batch, part.shape[-1]) for part in arguments["state"]]  # type: ignore[attr-defined]
         return op.call(**arguments | {"state": state, "batch_first": batch_first})
 
-    return fault.mended({position: type(op)(op.name, call, op.args, op.kwargs, op.outputs, op.place)})
+    return fault.mended({position: replace(op, call=call)})
+
+
+def stacked_state(fault: Fault) -> Iterator[Cause]:
+    for index, op in fault.ops("_by_layer"):
+        if len(op.args) > 1 and fault.mended({index: replace(op, args=op.args[::-1])}):
+            message = "PyTorch takes the hidden state of the first of its stacked layers, and Keras that of the last"
+            yield fault.cause(
+                "recurrent-output",
+                message,
+                "use h_n[-1]",
+                op=op,
+                verified=True,
+                keras_value="last layer",
+                torch_value="first layer",
+            )

@@ -11,6 +11,7 @@ from parity.recording.data import Outline, Pass, Step
 from parity.rules.fault import Cause
 from parity.torch_side.graph import Op, Place
 from parity.torch_side.model import TorchModel
+from parity.torch_side.stock import NORMS
 
 _PRECISIONS = ("bfloat16", "float16", "float32", "float64")
 # These leave a step that cannot be compared, so its disagreement is not reported a second time.
@@ -84,6 +85,15 @@ def _describe(
                 raise CannotCheck(
                     f"the weight {paths} of the custom layer {step.layer!r} ({step.settings['class']}) fits no PyTorch "
                     "tensor: give its layout with parity.register_layout, or pin its module with mapping="
+                )
+            if step.kind.endswith("Normalization") and (bare := _bare_norm(pairing)):
+                fix = "pass affine=True, or elementwise_affine=True"
+                return (
+                    "missing-scale",
+                    f"Keras's norm has a scale and a bias, and PyTorch's {bare} has no affine weights",
+                    fix,
+                    "affine",
+                    "none",
                 )
             if pairing.graph.escapes:
                 message = "a value leaves PyTorch through NumPy or a list, so no gradient reaches this layer"
@@ -214,6 +224,12 @@ def _describe(
     return _shape(step, site, op, outline, model)
 
 
+def _bare_norm(pairing: Pairing) -> str | None:
+    """A stock norm without weights, whose result Keras does not have."""
+    norms = (op for op in pairing.graph.ops if op.name in NORMS and len(op.inputs) == 1)
+    return next((op.name for op in norms if op.outputs[0] not in pairing.anchors), None)
+
+
 def _extra_draw(site: Site, *, training: bool) -> tuple[str, str, str, object, object]:
     if site.kind == "noise":
         return (
@@ -295,7 +311,7 @@ def precision(pairing: Pairing, run: Pass, outline: Outline, model: TorchModel) 
 def randomness(pairing: Pairing, run: Pass) -> Iterator[Cause]:
     """Random operations that cannot be given Keras's draws."""
     graph = pairing.graph
-    ours = [index for index, step in enumerate(run.steps) if step.settings.get("random")]
+    ours = [index for index, step in enumerate(run.steps) if step.settings.get("random") and graph.loss is not None]
     theirs = [op for index in graph.between(graph.outputs)[0] if (op := graph.ops[index]).name == "random"]
     if ours and (theirs or any(problem.rule == "extra-draw" for problem in pairing.problems)):
         raise CannotCheck(

@@ -42,6 +42,8 @@ def _pads_before(fault: Fault, step: Step, op: Op, rank: int) -> tuple[Pads, Pad
         amounts = before.args[1] if len(before.args) > 1 else before.kwargs["pad"]
         theirs += np.reshape([*amounts, *[0] * 2 * rank][: 2 * rank], (rank, 2))[::-1]
         mode = before.args[2] if len(before.args) > 2 else before.kwargs.get("mode", mode)
+        fill = before.args[3] if len(before.args) > 3 else before.kwargs.get("value")
+        mode = f"constant {fill}" if fill else mode
     return [tuple(pair) for pair in ours.tolist()], [tuple(pair) for pair in theirs.tolist()], mode
 
 
@@ -169,7 +171,10 @@ def pooling(fault: Fault) -> Iterator[Cause]:
         ]
         if not op.name.startswith(kind):
             causes.insert(0, _other_pooling(fault, index, op, kind, op.name[:3], f"F.{kind}_pool{rank}d"))
-        pads, (ours, theirs, _) = _keras_pads(step, sizes, list(window), strides), _pads_before(fault, step, op, rank)
+        pads, (ours, theirs, fill) = (
+            _keras_pads(step, sizes, list(window), strides),
+            _pads_before(fault, step, op, rank),
+        )
         own = [(n, n) for n in _each(op.kwargs.get("padding", 0), rank)]
         if not causes and _plus(ours, pads) != _plus(theirs, own):
             causes.append(
@@ -177,7 +182,9 @@ def pooling(fault: Fault) -> Iterator[Cause]:
                     fault, index, op, _plus(ours, pads), _plus(theirs, own), ", value=-torch.inf" * (kind == "max")
                 )
             )
-        elif not causes and ((any(map(any, ours)) and any(map(any, own))) or _counts_padding(op, pads, own)):
+        elif not causes and (
+            (any(map(any, ours)) and any(map(any, own))) or (fill != "constant -inf" and _counts_padding(op, pads, own))
+        ):
             causes.append(_edges(fault, index, op, kind, zeros=any(map(any, ours))))
         if causes:
             exact = kind == "max" or all(before == after for before, after in pads)
@@ -190,8 +197,8 @@ def pooling(fault: Fault) -> Iterator[Cause]:
 
 def _counts_padding(op: Op, pads: Pads, own: Pads) -> bool:
     """A maximum ignores the padding that it adds itself, and an average does only if told to."""
-    by_itself = pads == own and not op.kwargs.get("count_include_pad")
-    return bool(op.kwargs.get("ceil_mode")) or (any(map(any, pads)) and not by_itself)
+    by_itself = pads == own and not (op.name.startswith("avg") and op.kwargs["count_include_pad"])
+    return bool(op.kwargs.get("ceil_mode")) or (bool(np.any(pads)) and not by_itself)
 
 
 def _edges(fault: Fault, index: int, op: Op, kind: str, *, zeros: bool) -> Cause:
@@ -225,6 +232,8 @@ def global_pooling(fault: Fault) -> Iterator[Cause]:
             "avg": given.mean(1),
             "max": given.max(1),
             "sum": given.sum(1),
+            "average over the channels": given.mean(2),
+            "maximum over the channels": given.max(2),
             "first position": given[:, 0],
             "last position": given[:, -1],
         }
@@ -261,7 +270,7 @@ def global_pooling(fault: Fault) -> Iterator[Cause]:
                 cause = _other_pooling(
                     fault, index, op, kind, str(theirs), f"x.{'amax' if kind == 'max' else 'mean'} over the positions"
                 )
-                yield replace(cause, verified=fault.mended(instead={value: pooled[kind].reshape(result.shape)}))
+                yield replace(cause, verified=fault.mended(instead={value: np.resize(pooled[kind], result.shape)}))
                 return
 
 

@@ -65,6 +65,15 @@ class TorchModel:
                 raise CannotCheck(
                     f"{name or 'the model'} is TorchScript, which hides its layers: use the Python module"
                 )
+            if (
+                nn.utils.parametrize.is_parametrized(module)
+                or hasattr(module, "weight_g")
+                or hasattr(module, "weight_orig")
+            ):
+                raise CannotCheck(
+                    f"{name or 'the model'} computes its weight from other tensors (weight norm, spectral norm or pruning), "
+                    "so nothing can be copied into it: remove that first, as with parametrize.remove_parametrizations"
+                )
         self.module: nn.Module = model
         self._read_tensors()
 

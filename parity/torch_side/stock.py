@@ -67,6 +67,10 @@ def recurrent(
     return tuple(call(input, *common, batch_first) if batch_sizes is None else call(input, batch_sizes, *common))
 
 
+def _by_layer(*states: Tensor) -> Tensor:
+    return torch.cat(states)
+
+
 def _layer_by_layer(kind: str, record: Callable[..., Any], *args: Any) -> tuple[Tensor, ...]:
     if isinstance(args[3], bool):
         sizes, (data, state, weights, has_biases, depth, dropout, training, bidirectional, batch_first) = None, args
@@ -89,7 +93,7 @@ def _layer_by_layer(kind: str, record: Callable[..., Any], *args: Any) -> tuple[
             batch_first=batch_first,
         )
         finals.append(final)
-    return data, *(torch.cat(parts) for parts in zip(*finals, strict=True))
+    return data, *(record(_by_layer, *parts) for parts in zip(*finals, strict=True))
 
 
 def _attention_with_dropout(

@@ -78,6 +78,16 @@ def gated_branches_called_the_other_way():
 
 
 @case
+def added_branches_that_only_a_cap_tells_apart():
+    model = graph(lambda x: L.Dense(8, "relu")(x) + L.Dense(8, "relu6")(x), (4,))
+    return (
+        model,
+        Net(lambda m, x: F.relu6(m.b(x)) + m.a(x).clamp(min=0), a=nn.Linear(4, 8), b=nn.Linear(4, 8)),
+        data(5, 4),
+    )
+
+
+@case
 def fused_gate_in_torch():
     def forward(m, x):
         up, gate = m.both(x).chunk(2, -1)
@@ -290,8 +300,14 @@ def squeeze_and_excite_with_pointwise_convolutions():
 
 
 @case
+def ties_in_a_three_dimensional_maximum():
+    model = chain((4, 5, 4, 2), L.Conv3D(2, 1), L.MaxPooling3D(3, 1, "same"), L.Conv3D(2, 1), L.MaxPooling3D(2))
+    return model, nn.Sequential(nn.Conv3d(2, 2, 1), nn.MaxPool3d(3, 1, 1), nn.Conv3d(2, 2, 1), nn.MaxPool3d(2))
+
+
+@case
 def convolution_into_a_recurrent_layer():
-    model = chain((5, 4, 2), L.Conv2D(3, 2), L.Reshape((4, 9)), L.GRU(4), L.Dense(2))
+    model = chain((5, 4, 2), L.Conv2D(3, 2), L.Reshape((4, 9)), L.GRU(4, dropout=0.1), L.Dense(2))
     port = Net(
         lambda m, x: m.o(m.r(m.c(x).permute(2, 0, 1, 3).flatten(2))[0][-1]),
         c=nn.Conv2d(2, 3, 2),

@@ -66,6 +66,27 @@ def rms_norm_epsilon_follows_the_dtype():
     return chain((4,), L.Dense(6), L.RMSNormalization(name="n")), S(nn.Linear(4, 6), nn.RMSNorm(6))
 
 
+@case(("norm-epsilon", "n"))
+def a_difference_that_later_steps_only_shrink():
+    model = chain(
+        (13,), L.Dense(13), L.BatchNormalization(epsilon=1e-6, name="n"), L.Activation("sigmoid"), L.Dense(2, "softmax")
+    )
+    return model, S(nn.Linear(13, 13), nn.BatchNorm1d(13), nn.Sigmoid(), nn.Linear(13, 2), nn.Softmax(1))
+
+
+@case(("missing-bias", "a"))
+def one_of_three_equal_branches():
+    model = graph(lambda x: L.Dense(2)(L.Concatenate()([L.Dense(3, "relu", name=name)(x) for name in "abc"])), (5,))
+    parts = {name: nn.Linear(5, 3, bias=name != "a") for name in "cab"}
+    return model, Net(lambda m, x: m.o(torch.cat([m.a(x), m.b(x), m.c(x)], 1).relu()), o=nn.Linear(9, 2), **parts)
+
+
+@case(("constant-factor", "n"))
+def a_wrong_value_with_two_users():
+    model = graph(lambda x: L.Add()([n := L.LayerNormalization(name="n")(x), L.Dense(4)(n)]), (4,))
+    return model, Net(lambda m, x: (h := m.n(x) / 2) + m.a(h), a=nn.Linear(4, 4), n=nn.LayerNorm(4, 1e-3))
+
+
 @case(("layer-order", "a"))
 def norm_before_the_activation():
     model = chain((4,), L.Dense(6, "relu", name="a"), L.BatchNormalization(), L.Dense(2))
@@ -241,6 +262,47 @@ def hard_sigmoid_gates():
 @case(("layer-type", "r"))
 def gru_for_lstm():
     return recurrent(L.LSTM(4, name="r"), nn.GRU(3, 4, batch_first=True), lambda out: out[0][:, -1])
+
+
+@case(("recurrent-output", "r"))
+def state_of_the_first_layer():
+    model = chain((4, 3), L.LSTM(3, return_sequences=True), L.LSTM(3, name="r"))
+    return model, Net(lambda m, x: m.r(x)[1][0][0], r=nn.LSTM(3, 3, 2, batch_first=True))
+
+
+@case(("mask", "r"))
+def made_up_inputs_are_padded():
+    return chain((4, 3), L.Masking(), L.GRU(3, name="r")), Net(
+        lambda m, x: m.r(x)[0][:, -1], r=nn.GRU(3, 3, batch_first=True)
+    )
+
+
+@case(("wrong-axis", "n"))
+def batch_norm_over_time():
+    return chain((4, 4), L.Dense(4), L.BatchNormalization(name="n")), S(nn.Linear(4, 4), nn.BatchNorm1d(4, 1e-3))
+
+
+@case(("missing-scale", "n"))
+def a_norm_without_weights():
+    return chain((4,), L.Dense(5), L.LayerNormalization(name="n")), S(nn.Linear(4, 5), nn.LayerNorm(5, 1e-3, False))
+
+
+@case(("layer-order", "sum"))
+def activation_before_the_shortcut():
+    model = graph(lambda x: L.ReLU()(L.Add(name="sum")([L.Dense(4)(x), x])), (4,))
+    return model, Net(lambda m, x: m.a(x).relu() + x, a=nn.Linear(4, 4))
+
+
+@case(("tied-weights", "b"))
+def a_tied_decoder():
+    model = chain((4,), L.Dense(3, "relu"), L.Dense(4, name="b"))
+    return model, Net(lambda m, x: F.linear(m.a(x).relu(), m.a.weight.T, m.b), a=nn.Linear(4, 3), b=torch.zeros(4))
+
+
+@case(("wrong-input", "a"))
+def key_and_value_swapped():
+    model = graph(lambda *parts: L.MultiHeadAttention(2, 4, name="a")(*parts), (5, 8), (5, 8), (5, 8))
+    return model, Net(lambda m, *parts: m.a(*parts)[0], a=nn.MultiheadAttention(8, 2, batch_first=True))
 
 
 def attention(module, *, causal=False, call=lambda a, x: a(x, x, x)[0]):

@@ -12,7 +12,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from parity.pairing.binding import Binding, Scene
+from parity.pairing.binding import Binding, Problem, Scene
 from parity.pairing.layouts import custom
 from parity.pairing.layouts.operands import REORDERED, input_order, link_optional, ordered
 from parity.pairing.links import Link, Pick
@@ -55,7 +55,10 @@ def bindings(step: Step, site: Site, scene: Scene) -> Iterator[Binding]:
     if site.kind not in (("conv_transpose",) if step.kind.endswith("Transpose") else ("linear", "conv")):
         return
     shape, slot = shape_after(pick, scene.weights[weight].shape), site.slots["kernel"]
-    if _fits(shape, site):
+    if _fits(shape, site) and scene.map.covers(slot.tensor) and not scene.map.has_weight(weight):
+        tied = Problem("tied-weights", site=site, facts={"tied in": "PyTorch"})
+        yield _with_bias(Binding([site], [], site.port, site.output, [tied]), step, site, scene, None)
+    elif _fits(shape, site):
         columns = input_order(step, site, scene)
         for rows in (None, *scene.aligner.output_orders.get(step.outputs[0], ())):
             how = ("as is" if slot.flipped else "transposed") if len(shape) == 2 else "output channels first"
