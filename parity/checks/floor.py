@@ -47,7 +47,7 @@ class Distance:
     error: float  # the largest absolute one
     multiple: float
     conclusive: bool = True
-    where: tuple[int, ...] = ()
+    where: tuple[int, ...] | None = ()  # None for a projection
     keras: float = 0.0
     torch: float = 0.0
 
@@ -57,7 +57,8 @@ class Distance:
 
     def __str__(self) -> str:
         size = f"{self.multiple:,.0f}x the rounding floor" if self.multiple < 1e6 else "far beyond rounding"
-        return f"worst at {list(self.where)}: keras {self.keras:.7g}, torch {self.torch:.7g}, {size}"
+        place = "in a signed sum of all its values" if self.where is None else f"worst at {list(self.where)}"
+        return f"{place}: keras {self.keras:.7g}, torch {self.torch:.7g}, {size}"
 
 
 def judge(keras: Array, rounded: Sequence[Array], exact: Array, rounding: Rounding) -> Distance:

@@ -14,7 +14,7 @@ from parity.checks.floor import EPSILON, LIMIT, Distance
 from parity.checks.replay import Replay
 from parity.pairing.links import add_into
 from parity.recording.data import Array, Outline, Sketch
-from parity.recording.seeded import rms, sketch
+from parity.recording.seeded import rms, sample_positions, sketch
 from parity.torch_side.evaluate import CannotRun, Segment
 
 # A gradient passes through every later layer and a sum over the batch. Faults that only it shows are gross.
@@ -94,11 +94,13 @@ def compare(replay: Replay, outline: Outline, cotangents: Callable[[bool], Mappi
         if exact is not None and rms(exact) < 1e-12 * largest:
             floor += relative * largest
         errors = np.nan_to_num(np.abs(keras[key] - theirs), nan=np.inf)
-        worst = int(errors.argmax())
+        shape = outline.weights[key].shape if key >= 0 else run.tensors[run.inputs[~key]].shape
+        positions = sample_positions(math.prod(shape))
+        sampled = errors[: len(positions)]
+        worst = int(sampled.argmax() if sampled.max() > LIMIT * floor else errors.argmax())
+        where = tuple(map(int, np.unravel_index(positions[worst], shape))) if worst < len(positions) else None
         multiple = rms(errors) / floor if math.isfinite(floor) else math.inf
-        distance = Distance(
-            float(errors[worst]), multiple, True, (worst,), float(keras[key][worst]), float(theirs[worst])
-        )
+        distance = Distance(float(errors[worst]), multiple, True, where, float(keras[key][worst]), float(theirs[worst]))
         return GradientGap(
             key if key >= 0 else None,
             None if key >= 0 else ~key,

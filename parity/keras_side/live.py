@@ -1,7 +1,6 @@
 """A recording made on demand from a Keras model in this process."""
 
 import logging
-import math
 import random
 import warnings
 from collections.abc import Iterator, Sequence
@@ -16,7 +15,7 @@ from parity.errors import CannotCheck, summary
 from parity.keras_side.capture import Capture, tensors_in
 from parity.keras_side.inputs import Inputs, as_arrays, declared, make_up, mask_value, tables_fed, take
 from parity.keras_side.layers import Index, backing, library_of, to_numpy
-from parity.keras_side.probes import FAR, MIDDLE, SMALL, ProbeWeights, Range, probe_input
+from parity.keras_side.probes import FAR, MIDDLE, SMALL, Coverage, ProbeWeights, Range, probe_input
 from parity.keras_side.training import record_training, sketch_of
 from parity.recording import seeded
 from parity.recording.data import Array, Outline, Pass, Sketch, Training
@@ -25,7 +24,8 @@ _FEW_ROWS = 16  # always one batch
 _MOST_ROWS = 256
 _STEPWISE_VALUES = 4_000_000  # activations of the batch that is compared step by step
 _END_TO_END_VALUES = 32_000_000
-_ENOUGH_VALUES = 32  # with fewer in a layer, one probe could miss a whole range
+_MOST_FAR_PROBES = 16
+_CHEAP = 2_000_000  # values in a pass and in the weights
 
 
 class LiveRecording:
@@ -63,13 +63,18 @@ class LiveRecording:
 
     def probes(self) -> Iterator[Pass]:
         ready = [self.__dict__.pop("_first", None) or self._probe(MIDDLE, self._seed, gradients=True)]
-        sizes = [ready[0].tensors[n].size for step in ready[0].steps if step.weights for n in step.outputs]
-        rounds = min(math.ceil(_ENOUGH_VALUES / max(min(sizes, default=_ENOUGH_VALUES), 1)), 4)
+        is_cheap = (
+            sum(tensor.size for tensor in ready[0].tensors)
+            + sum(v.shape.num_elements() for v in map(backing, self._index.variables))
+            < _CHEAP
+        )
         yield ready.pop()
         yield self._probe(SMALL, self._seed + 1)
-        # A single output unit is usual, and needs no repeats when the layers before it are wide.
-        for turn in range(rounds if sorted(sizes)[:2][-1:] < [_ENOUGH_VALUES] else 1):
-            yield self._probe(FAR, self._seed + 2 + turn)
+        coverage = Coverage()
+        for turn in range(_MOST_FAR_PROBES if is_cheap else 2):
+            yield coverage.noted(self._probe(FAR, self._seed + 2 + turn))
+            if coverage.is_complete:
+                return
 
     def runs(self, weights: Sequence[Array] | None = None) -> Iterator[Pass]:
         with self.holding(weights):

@@ -12,7 +12,7 @@ import numpy as np
 
 from parity.keras_side.layers import Index, Stock, backing, to_numpy
 from parity.recording import seeded
-from parity.recording.data import Array, Draw
+from parity.recording.data import Array, Draw, Pass
 
 # Softmax scores and recurrent gates turn chaotic beyond this, and then show nothing.
 _GATE_LIMIT = 2.0
@@ -65,7 +65,9 @@ class ProbeWeights:
                     "variance": Draw("positive", arriving**2),
                     "slope": Draw("positive", 0.4),
                 }
-                self._put(variable, draws.get(role.removeprefix("backward_"), Draw("plain", 0.3 * size)))
+                self._put(
+                    variable, draws.get(role.removeprefix("backward_"), Draw("plain", size * (1.5 if spread else 0.3)))
+                )
 
     def _put(self, variable: Any, draw: Draw) -> None:
         position = self._index.position[id(variable)]
@@ -73,6 +75,35 @@ class ProbeWeights:
         self.draws[position] = draw = Draw(draw.style, float(f"{draw.scale:.3g}"))
         values = seeded.probe_weight(draw, list(variable.shape), self._seed, position)
         backing(variable).assign(values.astype(backing(variable).dtype.as_numpy_dtype, copy=False))
+
+
+class Coverage:
+    """Which far ranges each layer has reached. A narrow one needs several probes to reach them all."""
+
+    def __init__(self) -> None:
+        self._reached: dict[int, Array] = {}
+
+    @property
+    def is_complete(self) -> bool:
+        return all(reached.all() for reached in self._reached.values())
+
+    def noted(self, probe: Pass) -> Pass:
+        for index, step in enumerate(probe.steps):
+            is_gated = "heads" in step.settings or "recurrent_kernel" in step.weights
+            if step.weights.keys() & {"kernel", "depthwise", "scale", "table"} and not is_gated:
+                values = probe.tensors[step.outputs[0]]
+                peaks = values.reshape(-1, values.shape[-1]).max(axis=0)
+                # A maximum over positions hides an activation, unless a whole channel is negative.
+                sinks = values.ndim < 3 or "bias" not in step.weights or peaks.min() < 0
+                reached = (
+                    np.array([peaks.max() > 1.5 * FAR.size, values.min() < -FAR.size, sinks]) | np.isnan(peaks).any()
+                )
+                self._reached[index] = self._reached.get(index, False) | reached
+            elif "MaxPooling" in step.kind and probe.tensors[step.inputs[0]].min() == 0:  # it may hide a ReLU
+                self._reached[index] = self._reached.get(index, False) | np.array(
+                    [not probe.tensors[step.outputs[0]].all()]
+                )
+        return probe
 
 
 def _fan_in(stock: Stock, role: str, shape: list[int]) -> int:

@@ -122,27 +122,25 @@ class Search:
             if not self._clear_way(position):
                 return self._unpaired(position, choice)
         likely = [option for option in options if option.port is None or board.match(step.inputs[0], option.port)]
-        # A pick counts from one: it names a binding to take, where otherwise the likeliest is.
-        pick = self._picks.get(position, 0)
-        tried = [likely[(pick - 1) % len(likely)], *likely] if pick and likely else likely
-        # Some results need not exist in PyTorch at all. Such a binding is taken on trust, unless another agrees.
-        trusted = [option for option in tried if option.output is None and "recurrent_kernel" not in step.weights]
+        rivals = likely or [option for option in options if not option.speculative]
+        pick = self._picks.get(position)
+        tried = [rivals[(pick - 1) % len(rivals)]] if pick and rivals else rivals
         agreeing: list[tuple[float, Binding]] = []
-        for option in trusted[:1] if pick and trusted else tried:
+        for option in tried if likely else ():
             mark = self._bind(step, option)
             if self._agrees(step):
                 agreeing.append((doubt(board, self._flow, step), option))
-                if pick or not agreeing[-1][0] or len(likely) == 1:
-                    return self._taken(choice, option, likely, agreeing[-1][0])
+                if not agreeing[-1][0] or len(tried) == 1:
+                    return self._taken(choice, option, rivals, agreeing[-1][0])
             board.rewind(mark)
-        if agreeing:
-            least, option = min(agreeing, key=lambda entry: entry[0])
+        # Some results need not exist in PyTorch at all. Such a binding is taken on trust, unless another agrees.
+        trusted = [(0.0, o) for o in tried if likely and o.output is None and "recurrent_kernel" not in step.weights]
+        if agreeing or trusted:
+            least, option = min(agreeing or trusted, key=lambda entry: entry[0])
             self._bind(step, option)
-            return self._taken(choice, option, likely, least)
-        if trusted:
-            self._bind(step, trusted[0])
-            return self._taken(choice, trusted[0], likely, 0.0)
-        return self._force(position, [o for o in likely or options if not o.speculative], choice)
+            return self._taken(choice, option, rivals, least)
+        tried = [option for option in tried if not option.speculative]
+        return self._force(step, tried, rivals, choice) if tried else self._unpaired(position, choice)
 
     def _taken(self, choice: Choice, option: Binding, rivals: list[Binding], doubt: float) -> Choice:
         taken = next(index for index, rival in enumerate(rivals, 1) if rival is option)
@@ -195,33 +193,26 @@ class Search:
     def _agrees(self, step: Step) -> bool:
         return any(tensor in self._board.found for tensor in step.outputs) and step.kind != "Noise"
 
-    def _force(self, position: int, options: list[Binding], choice: Choice) -> Choice:
+    def _force(self, step: Step, options: list[Binding], rivals: list[Binding], choice: Choice) -> Choice:
         """Nothing agrees as it stands. Give the step Keras's input, take the nearest, and hand on Keras's output."""
-        board, step = self._board, self._steps[self.units[position]]
-        if not options:
-            return self._unpaired(position, choice)
-        gaps = []
-        for option in options[:_FORCED_TRIALS] if len(options) > 1 else ():
+        board = self._board
+
+        def gap(option: Binding) -> float:
             mark = self._bind(step, option, port=True)
-            gaps.append(0.0 if self._agrees(step) else self._gap(step.outputs[0], option.output))
+            found = 0.0 if self._agrees(step) else self._gap(step.outputs[0], option.output)
             board.rewind(mark)
-        ranked = sorted(range(len(gaps)), key=gaps.__getitem__) or [0]
-        ranked = [index for index in ranked if not gaps or gaps[index] == gaps[ranked[0]]]
-        option = options[ranked[(taken := (self._picks.get(position, 1) - 1) % len(ranked))]]
-        late = [site for site in option.sites[:1] if site.op in board.released and site.output in board.values]
-        late = [site for site in late if any(self._scene.tensors[name].is_parameter for name in site.tensors)]
+            return found
+
+        option = min(options[:_FORCED_TRIALS], key=gap) if len(options) > 1 else options[0]
+        site = option.sites[0]
+        is_late = site in self._overtook and site.op in board.released
+        is_late = is_late and any(self._scene.tensors[name].is_parameter for name in site.tensors)
+        problems = [Problem("layer-order", site=site, facts={"before": self._overtook[site]})] if is_late else []
         # Of two pairings that both fail here, the one that brings the nearer input is likelier.
         nearness = 0.1 * min(self._gap(step.inputs[0], option.port), 1.0)
         self._bind(step, option, port=True, output=True)
-        problems = [Problem("layer-order", site=site, facts={"before": self._overtook.get(site)}) for site in late]
         return replace(
-            choice,
-            binding=option,
-            options=len(ranked),
-            taken=taken + 1,
-            doubt=nearness,
-            trouble=1 + len(option.problems),
-            problems=problems,
+            self._taken(choice, option, rivals, nearness), trouble=1 + len(option.problems), problems=problems
         )
 
     def _gap(self, tensor: int, value: int | None) -> float:

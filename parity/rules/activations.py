@@ -1,6 +1,7 @@
 """An activation that is missing, extra or different."""
 
 import itertools
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -14,7 +15,6 @@ from parity.rules.structure import step_before
 from parity.torch_side.activations import IDENTITY, Activation, identify
 from parity.torch_side.graph import MOVES, Op
 
-_WIDER = 12.0  # inputs this much larger reach a cap that the pass does not
 _MOST_OPERATIONS = 40
 _HEADS = ("softmax", "sigmoid")
 
@@ -57,7 +57,12 @@ def _in_keras(fault: Fault, start: int) -> tuple[int | None, Activation | None]:
                 settings += [
                     step.settings[key] for key in ("max_value", "alpha", "negative_slope") if step.settings.get(key)
                 ]
-                found = index, identify(fault.replay.given(start), result, first=settings)
+                named = (
+                    "leaky_relu"
+                    if step.settings.get("negative_slope")
+                    else step.settings.get("activation", step.kind.lower())
+                )
+                found = index, identify(fault.replay.given(start), result, named=named, settings=settings)
     return found
 
 
@@ -81,11 +86,17 @@ def _in_torch(fault: Fault, start: int) -> tuple[int, Activation | None]:
     if not values:
         return start, IDENTITY
     value = values[-1]
-    for wider in (given * max(_WIDER / (given.std() or 1.0), 1.0), given):
+    for wider in (_every_range(given.shape), given):
         result = fault.compute([value], {start: wider})[0]
         if found := identify(wider, result.reshape(given.shape), fault.numbers):
             return value, found
     return value, None
+
+
+def _every_range(shape: tuple[int, ...]) -> Array:
+    """Values of both signs from 0.1 to 300, which show a cap or a curve that the pass does not."""
+    turn = np.arange(math.prod(shape))
+    return (np.where(turn % 2, -1, 1) * 300 * 3000.0 ** -(turn // 2 * 0.618034 % 1)).reshape(shape)
 
 
 def _cause(fault: Fault, ours: Activation, theirs: Activation, step: int | None, op: Op | None) -> Cause:

@@ -79,6 +79,16 @@ def design(plan: Plan, run: Pass) -> Iterator[Cause]:
             yield Cause(
                 "not-compared", index, None, "no id in the inputs is 0, so the masking of padded steps was not compared"
             )
+        op = (
+            plan.pairing.graph.ops[plan.pairing.bindings[index].sites[0].op] if index in plan.pairing.bindings else None
+        )
+        if (
+            op
+            and op.kwargs.get("padding_idx") is not None
+            and not (run.tensors[step.inputs[0]] == op.kwargs["padding_idx"]).any()
+        ):
+            message = "PyTorch never trains the row padding_idx, and Keras does; no id in the inputs is that one"
+            yield Cause("padding-index", index, op.place, message, "remove padding_idx")
         if step.kind == "Dense" and (before := _feeding(plan, step)) is not None and before.kind == "Dense":
             message = f'"{before.layer}" feeds this layer with no non-linearity between them, so the two equal one linear layer'
             yield Cause("stacked-linear", index, None, message)

@@ -10,7 +10,14 @@ from torch import Tensor
 from parity.recording.data import Array
 from parity.torch_side.evaluate import to_array, to_tensor
 
-_TOLERANCE = 3e-6
+_TOLERANCE = 5e-6
+_FAMILIES = {
+    "relu6": "relu",
+    "leakyrelu": "leaky_relu",
+    "hard_silu": "hardswish",
+    "hard_tanh": "hardtanh",
+    "exponential": "exp",
+}
 
 
 @dataclass(frozen=True)
@@ -101,35 +108,29 @@ def _along(axis: int) -> Iterator[Activation]:
 
 
 def identify(
-    given: Array, result: Array, numbers: Iterable[float] = (), *, first: Iterable[float] = ()
+    given: Array, result: Array, numbers: Iterable[float] = (), *, named: str = "", settings: Iterable[float] = ()
 ) -> Activation | None:
     """The simplest known function that takes `given` to `result`.
 
-    `numbers` are constants seen in the code. Those in `first` are known settings, such as a cap
-    that the values never reach, and are preferred.
+    `numbers` are constants seen in the code. On a narrow range many functions look alike, so one that is
+    `named` in Keras's terms comes first, with its `settings`, such as a cap that the values never reach.
     """
     x, y = to_tensor(given).double(), to_tensor(result).double()
     if x.shape != y.shape or not x.numel() or not (x.isfinite().all() and y.isfinite().all()):
         return None
     lowest = int(x.argmin())
-    seen = [float(y.max()), float(y.flatten()[lowest] / x.flatten()[lowest])]
+    seen = [float(f"{n:.6g}") for n in (y.max(), y.flatten()[lowest] / x.flatten()[lowest])]
+    family = _FAMILIES.get(named, named)
     candidates = [
-        *(option for n in first for option in _with_number(n)),
+        *(option for n in settings for option in _with_number(n) if option.family == family),
         *_FIXED,
-        *(
-            option
-            for n in dict.fromkeys([1.0, *numbers, *(float(f"{n:.6g}") for n in seen)])
-            for option in _with_number(n)
-        ),
+        *(option for n in dict.fromkeys([1.0, *numbers, *seen]) for option in _with_number(n)),
         *(option for axis in reversed(range(x.dim())) for option in _along(axis)),
     ]
-    allowed = _TOLERANCE * y.abs().max() + 2e-7 * (y.abs().max() < 0.1)
-    head = (slice(None),) if x.numel() < 4096 else (slice(1),)
-    for option in candidates:
-        quick = (
-            option.setting == "axis"
-            or (option.function(x[head] if x.dim() else x) - (y[head] if x.dim() else y)).abs().max() <= allowed
-        )
-        if quick and (option.function(x) - y).abs().max() <= allowed:
-            return option
-    return None
+
+    def fits(option: Activation, x: Tensor, y: Tensor) -> bool:
+        return bool(((option.function(x) - y).abs() <= _TOLERANCE * (y.abs() + 0.2)).all())
+
+    start = x.flatten()[:1024], y.flatten()[:1024]
+    likeliest = sorted(candidates, key=lambda option: option.family != family)
+    return next((o for o in likeliest if (o.setting == "axis" or fits(o, *start)) and fits(o, x, y)), None)

@@ -123,7 +123,8 @@ def _apply(op: Op, held: Mapping[int, Tensor], dtype: torch.dtype) -> list[Tenso
         return [held[op.inputs[0]].to(dtype)]
     written = {*op.mutates, op.operand("running_mean"), op.operand("running_var")}
     operands = {value: held[value].clone() if value in written else held[value] for value in op.inputs}
-    if op.name in ("view", "view_as"):  # a recorded value may be laid out otherwise than the one it replaces
+    # A recorded value is laid out otherwise than the one it replaces. A view refuses that, and group norm can crash.
+    if op.name in ("view", "view_as", "group_norm"):
         operands = {value: tensor.contiguous() for value, tensor in operands.items()}
 
     def resolve(item: Any) -> Any:

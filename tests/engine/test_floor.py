@@ -63,3 +63,9 @@ def test_one_epsilon_among_many_norms():
     assert parity.check(model, port).ok
     port[3 * 17 + 2].eps = 1e-5
     assert found(parity.check(model, port)) == [("norm-epsilon", "n17")]
+
+
+def test_probes_reach_the_cap_of_a_narrow_layer():
+    model = chain((4,), L.Dense(4, "sigmoid"), L.Dense(2), L.ReLU(6.0, name="cap"), L.Dense(2))
+    port = nn.Sequential(nn.Linear(4, 4), nn.Sigmoid(), nn.Linear(4, 2), nn.ReLU(), nn.Linear(2, 2))
+    assert [found(parity.check(model, port, seed=seed)) for seed in range(10)] == [[("activation-cap", "cap")]] * 10

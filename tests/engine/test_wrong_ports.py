@@ -41,6 +41,12 @@ def a_missing_cap():
     return two_layers(F.relu, "relu6")
 
 
+@case(("missing-activation", "c"))
+def a_relu_that_a_maximum_hides():
+    model = chain((200, 4), L.Conv1D(2, 3, activation="relu", name="c"), L.GlobalMaxPooling1D(), L.Dense(2))
+    return model, Net(lambda m, x: m.o(m.c(x).amax(-1)), c=nn.Conv1d(4, 2, 3), o=nn.Linear(2, 2))
+
+
 @case(("activation-axis", "a"))
 def softmax_over_the_batch():
     return two_layers(lambda h: h.softmax(0), "softmax")
