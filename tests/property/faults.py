@@ -73,17 +73,22 @@ def has_effect(twin, fault):
         right.load(weights)
         if not wrong.load(weights):
             return True
-        first, second = (_observed(model, inputs, fault.gradient_only) for model in (right, wrong))
+        first, second = (_observed(model, inputs, fault) for model in (right, wrong))
         if (first - second).abs().max() > _FLOAT64_ROUNDING * first.abs().max():
             return True
     return False
 
 
-def _observed(model, inputs, gradients):
+def _observed(model, inputs, fault):
+    """The output, or the gradients of the layer at fault."""
+    # Asking for the input's gradient too avoids a crash in PyTorch 2.13's group norm on channels-last memory.
+    wanted = [inputs.requires_grad_()] if inputs.is_floating_point() else []
     output = model(inputs)
-    if not gradients:
+    if not fault.gradient_only:
         return output.detach()
     model.zero_grad()
-    if output.requires_grad:
-        output.square().sum().backward()
-    return torch.cat([(torch.zeros_like(p) if p.grad is None else p.grad).ravel() for p in model.parameters()])
+    parameters = list(model.ports[fault.layer].module.parameters())
+    wanted += [parameter for parameter in parameters if parameter.requires_grad]
+    if wanted and output.requires_grad:
+        output.square().sum().backward(inputs=wanted)
+    return torch.cat([(torch.zeros_like(p) if p.grad is None else p.grad).ravel() for p in parameters])

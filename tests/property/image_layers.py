@@ -41,7 +41,7 @@ def convolution(plan, x, filters, activation=None, *, kind="plain", keep_size=Fa
     *sizes, channels = x.shape
     rank, window, bias = len(sizes), plan.pick(1, 2, 3, 3, 3, 5), plan.chance(0.8)
     stride = 1 if keep_size else plan.pick(1, 1, 2)
-    dilation = plan.pick(1, 1, 1, 2) if stride == 1 and window > 1 else 1
+    dilation = plan.pick(1, 1, 1, 2) if stride == 1 and window > 1 and min(sizes) > 1 else 1
     reach = dilation * (window - 1) + 1
     modes = ["same", "same"] + ["valid"] * (not keep_size and min(sizes) > reach)
     padding = plan.pick(*modes, *["causal"] * (rank == 1 and kind == "plain"))

@@ -5,17 +5,17 @@ python -m tests.property.study --show dense 27
 """
 
 import argparse
+import math
 import os
 import sys
 import time
 from itertools import groupby
 
-import numpy as np
 from prettytable import PrettyTable, TableStyle
 from rich.console import Console
 from rich.progress import track
 
-# Read when the frameworks are imported. Threads only slow models this small.
+# Read when NumPy and the frameworks are imported. Threads only slow models this small.
 _ENVIRONMENT = {"OMP_NUM_THREADS": "1", "TF_NUM_INTRAOP_THREADS": "1", "TF_NUM_INTEROP_THREADS": "1"}
 
 
@@ -75,15 +75,15 @@ def by_fault(trials):
         return [1, t.caught, t.named, *(not close for close in t.wrong.close)]
 
     groups = groupby(sorted(trials, key=lambda t: (t.rule, t.kind)), lambda t: (t.kind, t.rule))
-    rows = [[kind, f"`{rule}`", *np.sum([counts(t) for t in group], axis=0)] for (kind, rule), group in groups]
+    rows = [[kind, f"`{rule}`", *map(sum, zip(*map(counts, group), strict=True))] for (kind, rule), group in groups]
     return _table(["Fault", "Rule", "Planted", "Caught", "Layer and rule", "`allclose` 1e-5", "`allclose` 1e-3"], rows)
 
 
 def multiples(families):
     rows = []
     for family, trials in families.items():
-        values = [t.right.multiple for t in trials if t.right.multiple is not None]
-        rows.append([family, *(f"{value:.2f}" for value in np.percentile(values, [50, 90, 99, 100], method="higher"))])
+        values = sorted(t.right.multiple for t in trials if t.right.multiple is not None)
+        rows.append([family, *(f"{values[math.ceil(share * len(values)) - 1]:.2f}" for share in (0.5, 0.9, 0.99, 1))])
     return _table(["Multiple of the floor, right ports", "Median", "90%", "99%", "Largest"], rows)
 
 

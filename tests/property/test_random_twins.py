@@ -14,6 +14,15 @@ from .twin import Twin
 SAMPLE = [("dense", seed) for seed in range(40)] + [("layers", seed) for seed in range(16)]
 
 
+@pytest.fixture(autouse=True, scope="module")
+def one_thread():
+    """On a busy machine, threads make models this small several times slower."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
+
+
 @pytest.mark.parametrize(("family", "seed"), SAMPLE)
 def test_a_right_port_matches_and_a_planted_fault_gets_its_layer_and_rule(family, seed):
     result = trial.run(family, seed)
