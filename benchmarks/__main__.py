@@ -86,7 +86,10 @@ def mixers(scratch: Path) -> Iterator[Row]:
     np.save(scratch / "image.npy", np.random.default_rng(0).random((1, 224, 224, 3), "float32"))
     for name, (parameters, sizes) in MIXERS.items():
         for side in ("keras", "torch"):
-            source = f"import runpy\nbuild = lambda: runpy.run_path({str(ROOT / f'models_{side}/mixer.py')!r})['build']({sizes})\n"
+            source = (
+                "import runpy\nbuild = lambda:"
+                f" runpy.run_path({str(ROOT / f'models_{side}/mixer.py')!r})['build']({sizes})\n"
+            )
             (scratch / f"{side}_mixer.py").write_text(source)
         command = [
             *PARITY,

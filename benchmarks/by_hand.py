@@ -1,5 +1,7 @@
 """The baseline: how one checks `mlp` without parity. It compares the counts, and one batch of outputs."""
 
+from itertools import pairwise
+
 import keras
 import numpy as np
 import torch
@@ -7,7 +9,7 @@ import torch
 sizes = [784, 128, 64, 10]
 original = keras.Sequential([keras.Input(sizes[:1])])
 port = torch.nn.Sequential()
-for inputs, units in zip(sizes, sizes[1:], strict=False):
+for inputs, units in pairwise(sizes):
     is_hidden = units != sizes[-1]
     original.add(dense := keras.layers.Dense(units, "relu" if is_hidden else None))
     port.append(linear := torch.nn.Linear(inputs, units))

@@ -182,7 +182,10 @@ class _Check:
         if self._evidence.is_constant:
             return "the output does not change with the inputs on any probe, so agreement proves nothing"
         if layer := self._forward.unproven():
-            return f"the layer {layer!r} could not be judged: its values are not finite, or rounding alone changes them too much"
+            return (
+                f"the layer {layer!r} could not be judged: its values are not finite, or rounding alone changes them"
+                " too much"
+            )
         return self._doubt
 
     def _report(self, trained: list[Finding], training_notes: list[Finding], curves: Curves | None) -> Report:
@@ -190,7 +193,10 @@ class _Check:
         causes = [*self._forward.causes, *self._causes]
         name, apart = next(((n, d) for n, d in self._free_runs if not d.agrees), ("", None))
         if apart and not self._forward.causes:
-            message = f"no single step differs, but the outputs of a whole call do, on {name}: the model may take other branches there"
+            message = (
+                f"no single step differs, but the outputs of a whole call do, on {name}: the model may take other"
+                " branches there"
+            )
             causes.append(
                 Cause(
                     "end-to-end",
@@ -227,7 +233,10 @@ class _Check:
             self._notes.append(
                 Cause("not-compared", None, None, "the layers behind the waived findings were not compared")
             )
-        rows = f"{self._outline.rows:,} {'made-up ' if self._outline.made_up_inputs else ''}row{'s' * (self._outline.rows != 1)}"
+        rows = (
+            f"{self._outline.rows:,}"
+            f" {'made-up ' if self._outline.made_up_inputs else ''}row{'s' * (self._outline.rows != 1)}"
+        )
         stages = (
             "outputs and gradients" if curves is None else f"outputs, gradients and {len(curves.keras)} training steps"
         )

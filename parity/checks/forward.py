@@ -9,7 +9,7 @@ from parity.checks.floor import Distance
 from parity.checks.replay import Plan, Replay
 from parity.errors import CannotCheck
 from parity.recording.data import Array, Outline, Pass
-from parity.rules import forward, structure
+from parity.rules import forward, noise, shapes, structure
 from parity.rules.fault import Cause, Fault
 from parity.torch_side.evaluate import CannotRun
 from parity.torch_side.graph import MOVES
@@ -25,7 +25,7 @@ class Forward:
         self.multiples: dict[int, float] = {}  # by Keras step
         self.errors: dict[int, float] = {}
         self.notes: list[Cause] = []
-        self._structural = [*structure.randomness(pairing, run), *structure.precision(pairing, run, outline, model)]
+        self._structural = [*noise.randomness(pairing, run), *noise.precision(pairing, run, outline, model)]
         self._found: dict[int, list[Cause]] = {}  # by anchor
         self._shown: set[int] = set()  # anchors with a conclusive comparison
         self._broken_steps = {cause.step for cause in self._structural if cause.rule == "randomness"}
@@ -44,7 +44,7 @@ class Forward:
                 self._broken_values |= {site.port, site.output} if site and problem.rule == "layer-order" else set()
             elif cause.rule in _MADE_UP_FOR:
                 cause = replace(cause, verified=True)
-            follows = problem.rule == "layer-shape" and structure.follows_from_input(problem, pairing, run)
+            follows = problem.rule == "layer-shape" and shapes.follows_from_input(problem, pairing, run)
             # Heads of another width leave none of that attention's projections a counterpart.
             narrow = {run.steps[c.step or 0].layer for c in self._structural if c.rule == "attention-head-width"}
             follows |= run.steps[cause.step or 0].layer in narrow
@@ -153,15 +153,15 @@ class Forward:
             ]
         elif (value := graph.outputs[theirs]) not in self.plan.anchors and value not in self._found:
             fault = Fault(replay, value, tensor, None, keras)
-            shapes: dict[str, Any] = {
+            both: dict[str, Any] = {
                 "keras_value": replay.run.tensors[tensor].shape,
                 "torch_value": graph.values[value].shape,
             }
-            message = "the output has the shape {keras_value} in Keras, and {torch_value} in PyTorch".format(**shapes)
+            message = "the output has the shape {keras_value} in Keras, and {torch_value} in PyTorch".format(**both)
             other = (
                 []
                 if self._broken_steps.intersection(fault.region)
-                else [fault.cause("output-shape", message, "return the same shape", **shapes)]
+                else [fault.cause("output-shape", message, "return the same shape", **both)]
             )
             self._found[value] = forward.geometry(fault) or other
 

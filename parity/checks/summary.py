@@ -1,5 +1,6 @@
 """Turn causes and distances into a report: names, lines, waivers, counts and the table of layers."""
 
+import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -28,7 +29,7 @@ def _reordered(causes: list[Cause], steps: Sequence[Step]) -> Iterator[Cause]:
         (c for c in causes if c.rule in ("missing-activation", "extra-activation") and c.step is not None),
         key=lambda c: c.step or 0,
     )
-    for first, second in zip(moved, moved[1:], strict=False):
+    for first, second in itertools.pairwise(moved):
         between = [step for step in steps[(first.step or 0) + 1 : (second.step or 0) + 1] if step.weights]
         swapped = (str(first.keras_value), str(first.torch_value)) == (str(second.torch_value), str(second.keras_value))
         if swapped and len(between) == 1 and "Normalization" in between[0].kind and first in causes:

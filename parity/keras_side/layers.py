@@ -120,7 +120,7 @@ def describe(layer: Any) -> Stock | None:
         if not type(holder).__module__.startswith(_STOCK_MODULES):
             return None
         kind = type(holder).__name__.removesuffix("Cell")
-    elif children(layer) and not hasattr(layer, "activation") or kind in ("Lambda", "GaussianNoise"):
+    elif (children(layer) and not hasattr(layer, "activation")) or kind in ("Lambda", "GaussianNoise"):
         return None
     if kind not in _ROLES:
         return None if layer.weights or children(layer) else Stock(kind, {}, settings_of(layer))

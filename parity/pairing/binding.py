@@ -39,6 +39,18 @@ class Binding:
 
 
 @dataclass
+class Choice:
+    """How one Keras step was paired."""
+
+    binding: Binding | None = None
+    trouble: int = 0
+    doubt: float = 0.0  # decides between pairings of equal trouble
+    problems: list[Problem] = field(default_factory=list)
+    options: int = 0  # bindings that were as likely
+    taken: int = 0  # which of them
+
+
+@dataclass
 class Scene:
     """What a layout may look at."""
 

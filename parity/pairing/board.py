@@ -4,18 +4,19 @@ Operations run as soon as their data is known and their weights are bound. Each 
 a Keras tensor becomes an anchor, and Keras's value goes on in its place. Every change can be undone.
 """
 
+import math
 from collections.abc import Callable
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from parity.pairing.align import Aligner, Anchor, Arrangement, channels_first
 from parity.pairing.binding import Binding, Scene
-from parity.pairing.edits import Edit
+from parity.pairing.edits import Edit, skip_dropout
 from parity.pairing.links import WeightMap
 from parity.pairing.sites import Site, Sites
-from parity.recording.data import Array, Pass, Weight
+from parity.recording.data import Array, Pass, Step, Weight
 from parity.torch_side.evaluate import CannotRun, Segment
 from parity.torch_side.graph import MOVES, Op
 from parity.torch_side.model import TorchModel
@@ -88,7 +89,8 @@ class Board:
         self.put(self.values, value, anchor.arrangement.to_torch(self.run.tensors[anchor.tensor]))
         self.put(self.found, anchor.tensor, value)
 
-    def edit(self, edit: Edit, index: int) -> None:
+    def edit(self, edit: Edit) -> None:
+        index = edit.args[0]
         self._undo.append(partial(self.graph.ops.__setitem__, index, self.graph.ops[index]))
         self.put(self.edits, edit)
         edit(self.graph)
@@ -131,8 +133,26 @@ class Board:
         last = next(reversed(self.anchors.values())).arrangement
         return (1, 0) if last.axes[:2] == (1, 0) and last.keras_shape[:2] == shape[:2] else (0,)
 
-    def bind(self, binding: Binding, output: int | None = None) -> None:
-        """With `output`, that Keras tensor replaces the binding's result, whether or not they are equal."""
+    def gap(self, tensor: int, value: int | None) -> float:
+        anchor = self.arrival(tensor, value)
+        return (
+            math.inf
+            if anchor is None or value is None
+            else self.aligner.gap(tensor, anchor.arrangement, self.values[value])
+        )
+
+    def has_result(self, step: Step) -> bool:
+        return step.kind != "Noise" and any(tensor in self.found for tensor in step.outputs)
+
+    def has_parameters(self, site: Site) -> bool:
+        return any(self._model.tensors[name].is_parameter for name in site.tensors)
+
+    def bind(self, step: Step, binding: Binding, *, port: bool = False, output: bool = False) -> int:
+        """Returns the mark that undoes it. `port` and `output` put Keras's values there, equal or not."""
+        mark, result = self.mark(), step.outputs[0] if output else None
+        is_data = binding.port is not None and self.run.tensors[step.inputs[0]].dtype.kind == "f"
+        if is_data and (given := (self.arrival if port else self.match)(step.inputs[0], binding.port)):
+            self.pin(cast(int, binding.port), given)
         for link in binding.links:
             self.map.add(link)
             self._undo.append(partial(self.map.remove, link))
@@ -142,18 +162,25 @@ class Board:
         for name, anchor in binding.borrowed.items():
             self.put(self.borrowed, name, anchor)
         for edit in binding.edits:
-            self.edit(edit, edit.args[0])  # type: ignore[attr-defined]
+            self.edit(edit)
         for site in binding.sites:
             self.put(self.claimed, site)
             if binding.problems or not site.tensors:
                 self.put(self.released, site.op)
-        if output is not None and binding.output is not None and (result := self.arrival(output, binding.output)):
-            self.pin(binding.output, result)
-        self._spread([site.op for site in self.open_sites(claimed=True)], {binding.output: output})
+        if result is not None and binding.output is not None and (made := self.arrival(result, binding.output)):
+            self.pin(binding.output, made)
+        self._spread([site.op for site in self.open_sites(claimed=True)], {binding.output: result})
+        return mark
 
     def release(self, site: Site) -> None:
+        """Let a site that Keras does not claim run as it is, but without randomness."""
+        if site.kind == "dropout":
+            self.edit(partial(skip_dropout, site.op))
         self.put(self.released, site.op)
         self._spread([site.op])
+
+    def blocked(self) -> list[Site]:
+        return [site for site in self.open_sites(claimed=True) if site.op not in self.released]
 
     def open_sites(self, *, claimed: bool = False) -> list[Site]:
         """The sites that have their data and wait for weights."""
@@ -186,7 +213,7 @@ class Board:
                 self.put(self.values, value, array)
                 if (wanted := (forced or {}).get(value)) is not None:
                     anchor = self.arrival(wanted, value)
-                elif op.name in MOVES and array.size == self.graph.values[op.inputs[0]].size or op.name == "join":
+                elif (op.name in MOVES and array.size == self.graph.values[op.inputs[0]].size) or op.name == "join":
                     anchor = None
                 else:
                     anchor = self._recognise(op, value, array)

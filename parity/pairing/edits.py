@@ -15,7 +15,7 @@ from parity.torch_side import stock
 from parity.torch_side.evaluate import move
 from parity.torch_side.graph import MOVES, Graph, Op, Ref, Value
 
-Edit = Callable[[Graph], None]
+Edit = partial[None]  # its first argument is the operation that it changes, and its last the graph
 
 
 def supply(index: int, argument: str, name: str, shape: tuple[int, ...], graph: Graph) -> None:

@@ -51,8 +51,6 @@ def only_moves(step: Step) -> bool:
     """Its result need not exist in PyTorch, which may pad inside a convolution or keep another layout."""
     if step.kind == "Ops":
         return set(step.settings["ops"]) <= _MOVING_OPS
-    return (
-        (step.kind.startswith(_MOVES) and "keep" not in step.settings)
-        or step.settings.get("activation") == "linear"
-        and step.kind == "Activation"
+    return (step.kind.startswith(_MOVES) and "keep" not in step.settings) or (
+        step.settings.get("activation") == "linear" and step.kind == "Activation"
     )

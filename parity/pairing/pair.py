@@ -10,6 +10,7 @@ from parity.pairing import edits
 from parity.pairing.align import SAME, Anchor, Arrangement, channels_first, distance
 from parity.pairing.binding import Binding, Pairing, Problem
 from parity.pairing.board import CHANNELS_FIRST, Board
+from parity.pairing.choose import Chooser
 from parity.pairing.flow import Flow
 from parity.pairing.links import Link, whole
 from parity.pairing.search import Search
@@ -37,13 +38,14 @@ def pair(
         split(graph)
     same = _SAME_IN_HALF_PRECISION if outline.precision.endswith("16") else SAME
     board = Board(Sites(graph) if splits else sites, run, outline.weights, keras, model, same)
-    search = Search(board, pins, preferred, lambda: sum(not equal for _, _, equal in _outputs(board, outline).values()))
-    search.start(input_anchors(graph, feed, run))
-    search.run()
+    chooser = Chooser(board, pins, preferred)
+    chooser.release_unwanted()
+    board.start(input_anchors(graph, feed, run))
+    choices = Search(chooser, lambda: sum(not equal for _, _, equal in _outputs(board, outline).values())).run()
 
     bindings: dict[int, Binding] = {}
     problems: list[Problem] = []
-    for step, choice in zip(search.units, search.choices, strict=False):
+    for step, choice in zip(chooser.units, choices, strict=False):
         if choice.binding:
             bindings[step] = choice.binding
         problems += [
@@ -59,7 +61,7 @@ def pair(
             problems.append(
                 Problem("extra-layer" if site.tensors else "extra-draw", site=site, facts={"tensors": unpaired})
             )
-    trouble = sum(choice.trouble for choice in search.choices)
+    trouble = sum(choice.trouble for choice in choices)
     chosen = {ours: theirs for ours, (theirs, _, _) in outputs.items()}
     pairing = Pairing(
         graph, board.map, anchors, bindings, problems, [*splits, *board.edits], board.borrowed, chosen, trouble

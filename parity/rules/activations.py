@@ -183,7 +183,10 @@ def _misplaced(fault: Fault, op: Op, source: int, without: dict[int, Op]) -> Cau
     rest = fault.segment.patched(without).forward(fault.replay.given, precise=True)[0]
     if not fault.mended(instead={fault.value: theirs(rest)}):
         return None
-    message = f"the steps are in another order: PyTorch applies {theirs} before an addition or another step, and Keras after it"
+    message = (
+        f"the steps are in another order: PyTorch applies {theirs} before an addition or another step, and Keras"
+        " after it"
+    )
     return fault.cause(
         "layer-order", message, f"apply {theirs.code} last", op=op, keras_value="after", torch_value="before"
     )

@@ -21,7 +21,10 @@ def wrong_axis(fault: Fault) -> Iterator[Cause]:
         place = 1 if op.name.startswith((*CHANNELS_FIRST, "prelu")) else rank - 1
         if layout.axes[place] != ours and min(layout.keras_shape[ours], layout.keras_shape[layout.axes[place]]) > 1:
             source = layout.axes.index(ours)
-            message = f"Keras takes axis {ours} of this value for the channels, and PyTorch's {op.name} takes Keras's axis {layout.axes[place]}"
+            message = (
+                f"Keras takes axis {ours} of this value for the channels, and PyTorch's {op.name} takes Keras's axis"
+                f" {layout.axes[place]}"
+            )
             fix = f"call it on x.movedim({source}, {place}), and move the axis back if the next layer needs it"
             yield fault.cause(
                 "wrong-axis", message, fix, step=index, op=op, keras_value=ours, torch_value=layout.axes[place]

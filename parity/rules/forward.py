@@ -2,18 +2,18 @@
 
 from collections.abc import Callable, Iterator
 
-from parity.rules import activations, attention, axes, merges, norms, recurrent, windows
+from parity.rules import activations, attention, axes, convolutions, merges, norms, pooling, recurrent
 from parity.rules.fault import Cause, Fault
 from parity.torch_side.evaluate import CannotRun
 
 Rule = Callable[[Fault], Iterator[Cause]]
 
 # These read settings, so all that they find is true at once.
-SETTINGS: tuple[Rule, ...] = (norms.stock, axes.wrong_axis, windows.convolution, windows.pooling, windows.resizing)
+SETTINGS: tuple[Rule, ...] = (norms.stock, axes.wrong_axis, convolutions.convolution, pooling.pooling, pooling.resizing)
 # These try out an explanation of the numbers, the likeliest first.
 TRIALS: tuple[Rule, ...] = (
     norms.hand_written,
-    windows.global_pooling,
+    pooling.global_pooling,
     recurrent.recurrent,
     recurrent.stacked_state,
     attention.attention,
@@ -44,7 +44,7 @@ def diagnose(fault: Fault) -> list[Cause]:
 
 def geometry(fault: Fault) -> list[Cause]:
     """Where values cannot be compared, the settings that change a shape still can."""
-    return [*windows.convolution(fault), *windows.pooling(fault)]
+    return [*convolutions.convolution(fault), *pooling.pooling(fault)]
 
 
 def _unexplained(fault: Fault) -> Cause:

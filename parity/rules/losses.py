@@ -22,7 +22,10 @@ def refused(error: CannotCheck, recorded: Training) -> Cause:
     output, target = recorded.forward.tensors[recorded.forward.outputs[0]], recorded.targets[0]
     if not str(error).startswith("torch_loss") or output.shape == target.shape or output.size != target.size:
         raise error
-    message = f"Keras lines the output {output.shape} up with the target {target.shape}; PyTorch does not broadcast them here: {error}"
+    message = (
+        f"Keras lines the output {output.shape} up with the target {target.shape}; PyTorch does not broadcast them"
+        f" here: {error}"
+    )
     return Cause(
         "loss-broadcast", None, None, message, "pass target.view_as(output)", False, output.shape, target.shape
     )
@@ -34,7 +37,10 @@ def attribute(causes: list[Cause], loss: Loss, warnings: list[str], *, logits: b
         return causes
     found = diagnose(loss, warnings, logits=logits)
     if found.rule == "loss-function":
-        message = "the losses are equal, but their gradients are not: a custom train_step, or a clipped or detached term, can do this"
+        message = (
+            "the losses are equal, but their gradients are not: a custom train_step, or a clipped or detached term, can"
+            " do this"
+        )
         found = replace(found, rule="loss-gradient", message=message, verified=False)
     return [replace(found, measured=causes[0].measured)]
 
@@ -84,7 +90,10 @@ def _reason(
     if output.shape != target.shape and (grown or any("broadcasting" in warning for warning in warnings)):
         return (
             "loss-broadcast",
-            f"PyTorch broadcasts the output {output.shape} against the target {target.shape}, so every pair of rows is compared; Keras lines them up",
+            (
+                f"PyTorch broadcasts the output {output.shape} against the target {target.shape}, so every pair of rows"
+                " is compared; Keras lines them up"
+            ),
             "",
         )
     if head and any(op in by_name for op in _TAKE_LOGITS):
@@ -103,7 +112,10 @@ def _reason(
         message = "Keras's loss takes the outputs for probabilities (from_logits=False), but they are logits"
         return "loss-logits", message, "pass from_logits=True to the Keras loss"
     if loss.recorded.settings["activity"] and not reproduced:
-        message = f"Keras adds the activity regulariser of {loss.recorded.settings['activity'][0]} to the loss as a penalty, divided by the batch size"
+        message = (
+            f"Keras adds the activity regulariser of {loss.recorded.settings['activity'][0]} to the loss as a penalty,"
+            " divided by the batch size"
+        )
         return "penalty", message, "keep that layer's output in forward(), and add the same penalty in torch_loss"
     if not math.isclose(
         ours := settings.get("label_smoothing", 0.0), theirs := arguments.get("label_smoothing", 0.0), abs_tol=1e-7
@@ -118,7 +130,10 @@ def _reason(
         if ours != theirs or (stock.name == "smooth_l1_loss" and ours != 1):
             return (
                 "loss-setting",
-                f"Keras's Huber has delta={ours:g}, and PyTorch's {stock.name} has {theirs}; smooth_l1_loss also divides by it",
+                (
+                    f"Keras's Huber has delta={ours:g}, and PyTorch's {stock.name} has {theirs}; smooth_l1_loss also"
+                    " divides by it"
+                ),
                 "",
             )
     sizes = {
@@ -133,13 +148,19 @@ def _reason(
             if loss.equals_keras(loss.value / factor):
                 return (
                     "loss-reduction",
-                    f"PyTorch's loss is {word} by a factor of {size}, {what}: the reduction differs (a sum for a mean, or other axes)",
+                    (
+                        f"PyTorch's loss is {word} by a factor of {size}, {what}: the reduction differs (a sum for a"
+                        " mean, or other axes)"
+                    ),
                     "",
                 )
     if "ignore_class" in settings and settings["ignore_class"] != arguments.get("ignore_index"):
         return (
             "loss-setting",
-            f"Keras has ignore_class={settings['ignore_class']}, and PyTorch has ignore_index={arguments.get('ignore_index')}",
+            (
+                f"Keras has ignore_class={settings['ignore_class']}, and PyTorch has"
+                f" ignore_index={arguments.get('ignore_index')}"
+            ),
             "",
         )
     if arguments.get("weight") is not None or arguments.get("pos_weight") is not None:
@@ -159,7 +180,10 @@ def _reason(
         and _head(loss)[0]
         and np.minimum(output, 1 - output).min() < _CLIPPED_AT
     ):
-        message = "some probabilities are below 1e-7, where Keras clips them or uses its hidden logits, and PyTorch does otherwise"
+        message = (
+            "some probabilities are below 1e-7, where Keras clips them or uses its hidden logits, and PyTorch does"
+            " otherwise"
+        )
         return "loss-clipping", message, "compute the loss from logits on both sides"
     theirs_name = stock.name if stock else "its own formula"
     return "loss-function", f"the loss functions differ: Keras has {name}, and PyTorch has {theirs_name}", ""

@@ -153,7 +153,10 @@ def wrong_input(fault: Fault) -> Iterator[Cause]:
             step = fault.step if tensor != fault.anchor.tensor else next(iter(fault.plan.flow.users[tensor][-1:]), None)
             outputs = fault.value in fault.graph.outputs and tensor == fault.anchor.tensor
             step = fault.step if outputs else step
-            message = f"Keras {'returns' if outputs else 'takes'} {ours} here, and PyTorch {'returns' if outputs else 'takes'} {theirs}"
+            message = (
+                f"Keras {'returns' if outputs else 'takes'} {ours} here, and PyTorch"
+                f" {'returns' if outputs else 'takes'} {theirs}"
+            )
             message += "" if outputs else ", so a shortcut or a layer is connected to another place"
             yield fault.cause(
                 "wrong-input", message, f"use {ours}", step=step, verified=True, keras_value=ours, torch_value=theirs
@@ -163,7 +166,10 @@ def wrong_input(fault: Fault) -> Iterator[Cause]:
 
 def rearranged(fault: Fault) -> Iterator[Cause]:
     if fault.equal(np.sort(fault.expected, axis=None), np.sort(fault.result, axis=None)):
-        message = "the values are the same, but in another order: a reshape stands where a transpose is needed, or the axes differ"
+        message = (
+            "the values are the same, but in another order: a reshape stands where a transpose is needed, or the axes"
+            " differ"
+        )
         fix = "permute the axes into Keras's order, with channels last, before the reshape or view"
         yield fault.cause(
             "value-order", message, fix, op=next((op for _, op in fault.ops("view", "reshape", "perm", "transp")), None)

@@ -28,7 +28,10 @@ def interface(connection: Connection, probe: Pass) -> Iterator[Cause]:
                 f"PyTorch returns {outline.output_names[ours]} with its channel axis first",
             )
         elif layout and layout.keras_shape != layout.torch_shape:
-            message = f"{outline.output_names[ours]} has the shape {layout.keras_shape} in Keras, and {layout.torch_shape} in PyTorch"
+            message = (
+                f"{outline.output_names[ours]} has the shape {layout.keras_shape} in Keras, and {layout.torch_shape} in"
+                " PyTorch"
+            )
             yield Cause("output-shape", None, None, message)
     if len(graph.outputs) > len(probe.outputs):
         message = (
@@ -38,7 +41,10 @@ def interface(connection: Connection, probe: Pass) -> Iterator[Cause]:
     precisions = outline.precision, connection.model.precision
     if precisions != ("float32", "float32"):
         least = next((name for name in precisions if name.endswith("16")), "float32")
-        message = f"Keras computes in {precisions[0]} and PyTorch in {precisions[1]}; differences below {least} rounding are not seen"
+        message = (
+            f"Keras computes in {precisions[0]} and PyTorch in {precisions[1]}; differences below {least} rounding are"
+            " not seen"
+        )
         yield Cause("precision", None, None, message)
 
 
@@ -90,7 +96,10 @@ def design(plan: Plan, run: Pass) -> Iterator[Cause]:
             message = "PyTorch never trains the row padding_idx, and Keras does; no id in the inputs is that one"
             yield Cause("padding-index", index, op.place, message, "remove padding_idx")
         if step.kind == "Dense" and (before := _feeding(plan, step)) is not None and before.kind == "Dense":
-            message = f'"{before.layer}" feeds this layer with no non-linearity between them, so the two equal one linear layer'
+            message = (
+                f'"{before.layer}" feeds this layer with no non-linearity between them, so the two equal one linear'
+                " layer"
+            )
             yield Cause("stacked-linear", index, None, message)
 
 
@@ -122,7 +131,10 @@ def training_settings(plan: Plan) -> Iterator[Cause]:
             unmatched.append((index, rate))
     for index, rate in unmatched:
         other = theirs.pop(0) if theirs else None
-        message = f"Keras has a dropout rate of {rate:g}, and PyTorch has {other.kwargs['p'] if other else 0:g}; this matters only in training"
+        message = (
+            f"Keras has a dropout rate of {rate:g}, and PyTorch has {other.kwargs['p'] if other else 0:g}; this matters"
+            " only in training"
+        )
         yield Cause(
             "dropout-rate",
             index,
@@ -142,5 +154,8 @@ def momentum(step: int, op: Op, ours: float) -> Cause | None:
     theirs = op.kwargs["momentum"]
     if math.isclose(1 - ours, theirs, rel_tol=1e-4):
         return None
-    message = f"Keras's momentum={ours:g} weighs the old statistics, so PyTorch needs {1 - ours:.6g}, the weight of the new ones; it has {theirs:g}"
+    message = (
+        f"Keras's momentum={ours:g} weighs the old statistics, so PyTorch needs {1 - ours:.6g}, the weight of the new"
+        f" ones; it has {theirs:g}"
+    )
     return Cause("norm-momentum", step, op.place, message, f"use momentum={1 - ours:.6g}", False, ours, theirs)

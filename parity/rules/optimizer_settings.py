@@ -108,7 +108,10 @@ def differences(
         found.append(
             (
                 "momentum-schedule",
-                "Keras keeps the learning rate inside the momentum's velocity and PyTorch outside it, so they part when a schedule changes the rate",
+                (
+                    "Keras keeps the learning rate inside the momentum and PyTorch outside it, so they part when"
+                    " a schedule changes the rate"
+                ),
                 "inside",
                 "outside",
             )
@@ -121,7 +124,7 @@ def differences(
     if (
         ours is not None
         and theirs is not None
-        and (not _same(ours, theirs) and name != "Adagrad" or (place and not found and not clipping))
+        and ((not _same(ours, theirs) and name != "Adagrad") or (place and not found and not clipping))
     ):
         message = f"Keras's {name} has epsilon={ours:g}, and PyTorch's has eps={theirs:g}"
         yield (
@@ -154,7 +157,10 @@ def _rates(rates: list[float], trial: Trial) -> Iterator[Difference]:
             f"{theirs:.6g}",
         )
     elif theirs is not None:
-        message = f"the schedules differ: at step {step + 1} Keras has a learning rate of {rates[step]:.6g}, and PyTorch has {theirs:.6g}"
+        message = (
+            f"the schedules differ: at step {step + 1} Keras has a learning rate of {rates[step]:.6g}, and PyTorch has"
+            f" {theirs:.6g}"
+        )
         yield "learning-rate-schedule", message, f"{rates[step]:.6g}", f"{theirs:.6g}"
 
 
@@ -176,7 +182,7 @@ def _decay(
         interchangeable = config["name"] == "SGD" and not config.get("momentum")
         coupled = 2 * group.get("l2", 0.0) + (0.0 if decoupled else theirs)
         if not (optimizer.is_stock or optimizer.is_ours):
-            is_right = _same(decay + 2 * l2, theirs) or "weight_decay" not in group and not decay
+            is_right = _same(decay + 2 * l2, theirs) or ("weight_decay" not in group and not decay)
         elif interchangeable:
             is_right = _same(decay + 2 * l2, theirs + 2 * group.get("l2", 0.0))
         else:
@@ -188,8 +194,8 @@ def _decay(
             )
             kind = "decoupled" if decoupled else "added to the gradient as an L2 penalty"
             message = (
-                f"on {tensor} Keras has {ours or 'no weight decay and no regulariser'}; PyTorch has weight_decay={theirs:g}"
-                + f", {kind}" * bool(theirs)
+                f"on {tensor} Keras has {ours or 'no weight decay and no regulariser'}; PyTorch has"
+                f" weight_decay={theirs:g}" + f", {kind}" * bool(theirs)
             )
             yield "weight-decay", message, f"{decay or 2 * l2:g}", f"{theirs:g}"
             return
@@ -204,14 +210,20 @@ def _clipping(
         how = "; clipnorm clips each tensor alone, and global_clipnorm all of them together" * ("norm" in ours)
         yield (
             "gradient-clipping",
-            f"Keras clips gradients with {ours or 'nothing'}, and PyTorch {'with ' + theirs if theirs else 'does not, or clips otherwise'}{how}",
+            (
+                f"Keras clips gradients with {ours or 'nothing'}, and PyTorch"
+                f" {'with ' + theirs if theirs else 'does not, or clips otherwise'}{how}"
+            ),
             ours or "none",
             theirs or "none",
         )
     elif only_when_large and not ours and not trial.optimizer.has_constant_rate and trial.gaps[0].ratio < 0.9:
         yield (
             "gradient-clipping",
-            "the updates differ only when the gradients are large, and PyTorch's are smaller: it clips them, and Keras does not",
+            (
+                "the updates differ only when the gradients are large, and PyTorch's are smaller: it clips them, and"
+                " Keras does not"
+            ),
             "none",
             "clipped",
         )

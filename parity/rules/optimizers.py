@@ -27,7 +27,10 @@ def causes(updates: Updates, trial: Trial, factory: Factory) -> Iterator[Cause]:
 def notes(updates: Updates, trial: Trial) -> Iterator[Cause]:
     ours, theirs = updates.recorded.penalty, updates.loss.penalty
     if not trial.gaps and not math.isclose(ours, theirs, rel_tol=1e-3, abs_tol=1e-6):
-        message = f"the weight penalty in the loss is {ours:.4g} in Keras and {theirs:.4g} in PyTorch; the rest is in the optimizer, and the updates agree"
+        message = (
+            f"the weight penalty in the loss is {ours:.4g} in Keras and {theirs:.4g} in PyTorch; the rest is in the"
+            " optimizer, and the updates agree"
+        )
         yield Cause("penalty-placement", None, None, message)
     name = updates.recorded.settings["optimizer"]["name"]
     if (
@@ -36,7 +39,10 @@ def notes(updates: Updates, trial: Trial) -> Iterator[Cause]:
         and name in ("Adam", "AdamW", "RMSprop")
         and trial.optimizer.has_constant_rate
     ):
-        message = f"PyTorch's {name} adds epsilon elsewhere than Keras's; these gradients are too large to show it, and smaller ones will"
+        message = (
+            f"PyTorch's {name} adds epsilon elsewhere than Keras's; these gradients are too large to show it, and"
+            " smaller ones will"
+        )
         yield _cause("optimizer-epsilon", message, f"use parity.optim.{name}")
     if not trial.gaps and not trial.optimizer.has_constant_rate and updates.recorded.settings["schedule"]:
         yield Cause(
@@ -57,7 +63,10 @@ def _later_rates(updates: Updates, trial: Trial) -> Iterator[Cause]:
     schedule, first = updates.recorded.settings["schedule"], updates.recorded.updates[0].rate
     for step, rate in schedule["rates"] if schedule else ():
         if not math.isclose(rate, first, rel_tol=1e-4):
-            message = f"Keras's {schedule['name']} schedule has changed the learning rate to {rate:.4g} by step {step:,}, and PyTorch's stays at {first:.4g}"
+            message = (
+                f"Keras's {schedule['name']} schedule has changed the learning rate to {rate:.4g} by step {step:,}, and"
+                f" PyTorch's stays at {first:.4g}"
+            )
             yield _cause(
                 "learning-rate-schedule",
                 message,
@@ -106,7 +115,10 @@ def _by_trial(updates: Updates, trial: Trial, factory: Factory) -> list[Cause]:
                 )
 
     if seconds:
-        message = f"PyTorch trains two biases where Keras has one, and both get the same gradient, so their sum moves twice as far ({seconds[0]})"
+        message = (
+            "PyTorch trains two biases where Keras has one, and both get the same gradient, so their sum moves twice"
+            f" as far ({seconds[0]})"
+        )
         fix = "; ".join(f"model.{name}.requires_grad_(False)" for name in seconds[:4])
         left = updates.run(factory, drop_seconds)
         return [
@@ -116,7 +128,10 @@ def _by_trial(updates: Updates, trial: Trial, factory: Factory) -> list[Cause]:
     if penalties and not updates.run(factory, add_penalties).gaps:
         name, factors = next(iter(penalties.items()))
         terms = {"l1": "p.abs().sum()", "l2": "p.square().sum()"}
-        fix = f"add {' + '.join(f'{factor:g} * {terms[key]}' for key, factor in factors.items())} to the loss for {', '.join(list(penalties)[:6])}"
+        fix = (
+            f"add {' + '.join(f'{factor:g} * {terms[key]}' for key, factor in factors.items())} to the loss for"
+            f" {', '.join(list(penalties)[:6])}"
+        )
         fix += (
             f"; or give those tensors weight_decay={2 * factors['l2']:g} (not in AdamW)"
             if set(factors) == {"l2"}
@@ -125,7 +140,8 @@ def _by_trial(updates: Updates, trial: Trial, factory: Factory) -> list[Cause]:
         return [
             _cause(
                 "penalty",
-                f"Keras's regulariser adds a penalty on {name} to the loss, and PyTorch has neither it nor a weight decay",
+                f"Keras's regulariser adds a penalty on {name} to the loss, and PyTorch has neither it nor a weight"
+                " decay",
                 fix,
                 factors,
                 "none",
@@ -147,7 +163,10 @@ def _by_trial(updates: Updates, trial: Trial, factory: Factory) -> list[Cause]:
     config = settings["optimizer"]
     squares = config["name"] != "SGD" or any(key in config for key in optimizer_settings.CLIPPING)
     if squares and failing <= set(settings["repeated_rows"]):
-        message = f"an id occurs twice in the batch: Keras squares the embedding gradients of {weights[min(failing)].path} before it sums the repeated ids, and PyTorch after"
+        message = (
+            f"an id occurs twice in the batch: Keras squares the embedding gradients of {weights[min(failing)].path}"
+            " before it sums the repeated ids, and PyTorch after"
+        )
         return [
             _cause(
                 "repeated-ids",

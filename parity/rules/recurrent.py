@@ -61,10 +61,16 @@ def recurrent(fault: Fault) -> Iterator[Cause]:
                 )
             )
         if settings.get("masked") and not is_packed:
-            fix = "pack the input with nn.utils.rnn.pack_padded_sequence(x, lengths, batch_first=True, enforce_sorted=False)"
+            fix = (
+                "pack the input with nn.utils.rnn.pack_padded_sequence(x, lengths, batch_first=True,"
+                " enforce_sorted=False)"
+            )
             found.append(("mask", "skips masked steps", "reads through the padding", fix))
         elif is_packed and not settings.get("masked"):
-            fix = "do not pack the input; or make the mask reach this layer in Keras, where recurrent layers may not pass it on"
+            fix = (
+                "do not pack the input; or make the mask reach this layer in Keras, where recurrent layers may not pass"
+                " it on"
+            )
             found.append(
                 ("mask", "gets no mask here and reads through the padding", "skips it, as its input is packed", fix)
             )

@@ -70,7 +70,10 @@ def causes(
         if "momentum" in op.kwargs and (cause := momentum(index, op, step.settings["momentum"])):
             yield replace(cause, verified=agrees), False
         elif not agrees and index not in faulty:
-            message = f"the running statistics move otherwise in a training step; Keras's momentum={1 - rate:g} weighs the old ones"
+            message = (
+                f"the running statistics move otherwise in a training step; Keras's momentum={1 - rate:g} weighs the"
+                " old ones"
+            )
             yield (
                 Cause(
                     "running-statistics",
@@ -82,5 +85,8 @@ def causes(
                 False,
             )
         elif corrected:
-            message = f"PyTorch's running variance divides by n-1 and Keras's by n (here {count}); no setting changes this, and the check corrects for it"
+            message = (
+                f"PyTorch's running variance divides by n-1 and Keras's by n (here {count}); no setting changes this,"
+                " and the check corrects for it"
+            )
             yield Cause("running-variance", index, op.place, message, "", False, "n", "n-1"), True

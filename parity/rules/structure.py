@@ -1,6 +1,5 @@
 """Differences that the pairing itself shows: layers, biases and draws that one side lacks."""
 
-import math
 from collections.abc import Iterator
 
 from parity.errors import CannotCheck
@@ -8,12 +7,12 @@ from parity.pairing.binding import Pairing, Problem
 from parity.pairing.layouts.recurrent import KINDS
 from parity.pairing.sites import Site
 from parity.recording.data import Outline, Pass, Step
+from parity.rules import shapes
 from parity.rules.fault import Cause
-from parity.torch_side.graph import Op, Place
+from parity.torch_side.graph import Place
 from parity.torch_side.model import TorchModel
 from parity.torch_side.stock import NORMS
 
-_PRECISIONS = ("bfloat16", "float16", "float32", "float64")
 # These leave a step that cannot be compared, so its disagreement is not reported a second time.
 UNCOMPARABLE = (
     "missing-layer",
@@ -95,6 +94,18 @@ def _describe(
                     "affine",
                     "none",
                 )
+            if _has_loose_weights(pairing):
+                message = (
+                    "the weights of this layer are not registered in PyTorch, so they are never saved, loaded or"
+                    " trained"
+                )
+                return (
+                    rule,
+                    message,
+                    "make modules in __init__, and keep them in nn.ModuleList, not in a plain list",
+                    step.kind,
+                    "not registered",
+                )
             if pairing.graph.escapes:
                 message = "a value leaves PyTorch through NumPy or a list, so no gradient reaches this layer"
                 return "gradient-stopped", message, "keep the value a tensor", "flows", "stopped"
@@ -131,7 +142,10 @@ def _describe(
         case "folded-bias":
             return (
                 rule,
-                "only one side has a bias here; it is folded into the mean of the batch norm that follows, which is exact",
+                (
+                    "only one side has a bias here; it is folded into the mean of the batch norm that follows, which is"
+                    " exact"
+                ),
                 "",
                 None,
                 None,
@@ -148,14 +162,20 @@ def _describe(
         case "layer-order":
             return (
                 rule,
-                f"the layers are in another order: PyTorch applies the {step.kind} {step.layer!r} before this one, and Keras after it",
+                (
+                    f"the layers are in another order: PyTorch applies the {step.kind} {step.layer!r} before this one,"
+                    " and Keras after it"
+                ),
                 "call the layers in Keras's order",
                 None,
                 None,
             )
         case "tied-weights":
             other = "PyTorch" if facts["tied in"] == "Keras" else "Keras"
-            message = f"{facts['tied in']} uses one shared set of weights here and earlier (tied weights), and {other} has a second set"
+            message = (
+                f"{facts['tied in']} uses one shared set of weights here and earlier (tied weights), and {other} has a"
+                " second set"
+            )
             fix = (
                 "call the same module again, or tie the weights"
                 if other == "PyTorch"
@@ -193,8 +213,8 @@ def _describe(
         case "dropout-shape":
             whole = facts["name"] == "dropout"
             message = (
-                f"Keras draws its dropout mask in the shape {step.settings['shape']}, and PyTorch's {facts['name']} drops "
-                + ("single values" if whole else "whole channels")
+                f"Keras draws its dropout mask in the shape {step.settings['shape']}, and PyTorch's {facts['name']}"
+                " drops " + ("single values" if whole else "whole channels")
             )
             return (
                 rule,
@@ -221,7 +241,16 @@ def _describe(
             step.kind,
             theirs,
         )
-    return _shape(step, site, op, outline, model)
+    return shapes.describe(step, site, op, outline, model)
+
+
+def _has_loose_weights(pairing: Pairing) -> bool:
+    graph = pairing.graph
+    weights = (op.operand("weight") for op in graph.ops if op.name.startswith(("linear", "conv", "embedding", *NORMS)))
+    sources = (
+        graph.between([weight])[1] for weight in weights if weight is not None and not graph.values[weight].varies
+    )
+    return any(not any(graph.values[start].tensor for start in starts) for starts in sources)
 
 
 def _bare_norm(pairing: Pairing) -> str | None:
@@ -245,112 +274,6 @@ def _extra_draw(site: Site, *, training: bool) -> tuple[str, str, str, object, o
         "dropout stays on in evaluation mode in PyTorch, so its output is random; F.dropout does not follow eval()"
     )
     return "dropout-in-evaluation", message, "pass training=self.training, or use nn.Dropout", "off", "on"
-
-
-def _shape(step: Step, site: Site, op: Op, outline: Outline, model: TorchModel) -> tuple[str, str, str, object, object]:
-    ours = tuple(outline.weights[next(iter(step.weights.values()))].shape)
-    theirs = next(iter(site.slots.values())).shape if site.slots else model.tensors[site.tensors[0]].shape
-    shapes = f"Keras's weight has the shape {ours}, and PyTorch's has {theirs}"
-    if "heads" in step.settings:
-        heads, depth = step.settings["heads"], step.settings["key_dim"]
-        message = f"Keras's key_dim={depth} is the width of each head, so its {heads} heads project to {heads * depth}; PyTorch divides embed_dim among the heads. {shapes}"
-        fix = f"project to {heads * depth} with nn.Linear layers and call F.scaled_dot_product_attention; nn.MultiheadAttention needs num_heads * key_dim == embed_dim"
-        return "attention-head-width", message, fix, heads * depth, theirs[0]
-    window = tuple(step.settings.get("kernel_size", ()))
-    if window and site.kind.startswith("conv") and window != theirs[2:]:
-        return (
-            "kernel-size",
-            f"Keras has a kernel size of {window}, and PyTorch has {theirs[2:]}",
-            f"use kernel_size={window}",
-            window,
-            theirs[2:],
-        )
-    if step.kind == "PReLU":
-        fix = f"use nn.PReLU(num_parameters={math.prod(ours)}), or shared_axes in Keras"
-        return (
-            "layer-width",
-            f"Keras's PReLU has {math.prod(ours)} slopes, and PyTorch's has {math.prod(theirs)}",
-            fix,
-            ours,
-            theirs,
-        )
-    groups = ours[-2] if "depthwise" in step.weights else step.settings.get("groups", 1)
-    if window and op.kwargs.get("groups", groups) != groups:
-        message = f"Keras convolves in {groups} groups, and PyTorch in {op.kwargs['groups']}"
-        return "convolution-groups", message, f"pass groups={groups}", groups, op.kwargs["groups"]
-    return (
-        "layer-width",
-        f"the layers have another width or size: {shapes}",
-        f"give the PyTorch layer Keras's sizes, {ours}",
-        ours,
-        theirs,
-    )
-
-
-def precision(pairing: Pairing, run: Pass, outline: Outline, model: TorchModel) -> Iterator[Cause]:
-    """The first value that PyTorch computes more coarsely than Keras does."""
-    graph, least = pairing.graph, min(_PRECISIONS.index(outline.precision), _PRECISIONS.index("float32"))
-    for op in (graph.ops[index] for index in graph.between(graph.outputs)[0]):
-        dtype = graph.values[op.outputs[0]].dtype
-        if dtype in _PRECISIONS[:least] and not outline.precision.endswith("16"):
-            message = f"PyTorch computes in {dtype} from here, and Keras in {outline.precision}"
-            step = step_before(pairing, run, op.outputs[0])
-            yield Cause(
-                "precision",
-                step,
-                op.place,
-                message,
-                "remove the cast or autocast; check the float32 model",
-                False,
-                outline.precision,
-                dtype,
-            )
-            return
-
-
-def randomness(pairing: Pairing, run: Pass) -> Iterator[Cause]:
-    """Random operations that cannot be given Keras's draws."""
-    graph = pairing.graph
-    ours = [index for index, step in enumerate(run.steps) if step.settings.get("random") and graph.loss is not None]
-    theirs = [op for index in graph.between(graph.outputs)[0] if (op := graph.ops[index]).name == "random"]
-    if ours and (theirs or any(problem.rule == "extra-draw" for problem in pairing.problems)):
-        raise CannotCheck(
-            f"the Keras layer {run.steps[ours[0]].layer!r} draws random numbers that PyTorch cannot be given"
-        )
-    for index in ours:
-        step = run.steps[index]
-        what = (
-            "dropout on its inputs or state, which nn.LSTM and nn.GRU do not have"
-            if "dropout" in step.settings
-            else "random numbers"
-        )
-        yield Cause(
-            "randomness",
-            index,
-            None,
-            f"Keras's {step.kind} draws {what}; PyTorch draws none",
-            "remove it in Keras, or write it in PyTorch",
-        )
-    for op in theirs:
-        step_index = step_before(pairing, run, op.outputs[0])
-        yield Cause(
-            "randomness",
-            step_index,
-            op.place,
-            "PyTorch draws random numbers here, and Keras does not",
-            "remove the draw",
-        )
-
-
-def follows_from_input(problem: Problem, pairing: Pairing, run: Pass) -> bool:
-    """Whether a layer's other size only follows from the other size of its input."""
-    assert problem.step is not None and problem.site is not None
-    step, site, values = run.steps[problem.step], problem.site, pairing.graph.values
-    source = site.port if site.port is not None else site.output
-    if not step.inputs or "table" in step.weights or values[source].size == run.tensors[step.inputs[0]].size:
-        return False
-    keeps_width = "kernel" not in step.weights or "heads" in step.settings
-    return keeps_width or run.tensors[step.outputs[0]].shape[-1] == site.slots["kernel"].shape[0]
 
 
 def is_inert(problem: Problem, model: TorchModel) -> bool:

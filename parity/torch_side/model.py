@@ -71,8 +71,9 @@ class TorchModel:
                 or hasattr(module, "weight_orig")
             ):
                 raise CannotCheck(
-                    f"{name or 'the model'} computes its weight from other tensors (weight norm, spectral norm or pruning), "
-                    "so nothing can be copied into it: remove that first, as with parametrize.remove_parametrizations"
+                    f"{name or 'the model'} computes its weight from other tensors (weight norm, spectral norm or"
+                    " pruning), so nothing can be copied into it: remove that first, as with"
+                    " parametrize.remove_parametrizations"
                 )
         self.module: nn.Module = model
         self._read_tensors()
@@ -198,8 +199,10 @@ class TorchModel:
         """The full state dict, holding these weights."""
         names = {id(tensor): name for name, tensor in self._tensors.items() if name in self.tensors}
         return {
-            key: (to_tensor(weights(names[id(t)])) if id(t) in names else t.detach()).to(
-                "cpu", t.dtype, copy=True, memory_format=torch.contiguous_format
+            key: (
+                (to_tensor(weights(names[id(t)])) if id(t) in names else t.detach()).to(
+                    "cpu", t.dtype, copy=True, memory_format=torch.contiguous_format
+                )
             )
             for key, t in self.module.state_dict(keep_vars=True).items()
             if isinstance(t, Tensor)

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from parity import optim
 from parity.errors import CannotCheck, summary
 from parity.recording.data import Array
 from parity.torch_side.evaluate import to_array, to_tensor
@@ -83,8 +84,6 @@ def _blamed() -> Iterator[None]:
 def equivalent(
     model: TorchModel, name: str, arguments: dict[str, Any], groups: Mapping[str, dict[str, float]]
 ) -> Factory:
-    """The factory for an optimizer of `parity.optim` or `torch.optim`, with settings of their own for some parameters."""
-    from parity import optim
-
+    """Makes an optimizer of `parity.optim` or `torch.optim`. `groups` has the settings of single parameters."""
     cls = getattr(optim if name.startswith("parity") else torch.optim, name.rpartition(".")[2])
     return lambda _: cls([{"params": [p], **groups.get(key, {})} for key, p in model.parameters().items()], **arguments)

@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 _CONV = {"input": None, "weight": None, "bias": None, "stride": 1, "padding": 0}
+_POOL = {"input": None, "kernel_size": None, "stride": (), "padding": 0, "ceil_mode": False, "count_include_pad": True}
 # Built-in functions have no signature to read.
 _BUILT_IN: dict[Any, dict[str, Any]] = {
     F.linear: {"input": None, "weight": None, "bias": None},
@@ -23,7 +24,7 @@ _BUILT_IN: dict[Any, dict[str, Any]] = {
     F.prelu: {"input": None, "weight": None},
     **dict.fromkeys(
         (F.avg_pool1d, F.avg_pool2d, F.avg_pool3d),
-        {"input": None, "kernel_size": None, "stride": (), "padding": 0, "ceil_mode": False, "count_include_pad": True},
+        _POOL,
     ),
 }
 NORMS = ("batch_norm", "instance_norm", "layer_norm", "group_norm", "rms_norm")

@@ -113,6 +113,11 @@ def a_norm_left_out():
     return model, S(nn.Linear(4, 6), nn.ReLU(), nn.Linear(6, 6), nn.BatchNorm1d(6, 1e-3), nn.Linear(6, 2))
 
 
+@case(("missing-layer", "a"))
+def modules_in_a_plain_list():
+    return two_layers(None)[0], Net(lambda m, x: m.b(m.hidden[0](x)), hidden=[nn.Linear(4, 6)], b=nn.Linear(6, 3))
+
+
 @case(("extra-layer", "a"))
 def a_norm_too_many():
     return two_layers(None)[0], S(nn.Linear(4, 6), nn.LayerNorm(6), nn.Linear(6, 3))
