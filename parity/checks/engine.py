@@ -93,7 +93,12 @@ class _Check:
             if (value := replay.graph.outputs[theirs]) in self._plan.anchors
             and (tensor := probe.tensors[probe.outputs[ours]]).dtype.kind == "f"
         }
-        self._causes += gradients.causes(replay, self._outline, lambda _: cotangents, self._forward.faulty_steps)
+        # Where Keras's mask reaches the end, its loss leaves the padding out, and the probe's gradient does not.
+        is_masked = any(
+            step.settings.get("masked") and probe.tensors[step.outputs[0]].ndim > 2 for step in probe.steps[-2:]
+        )
+        for cause in gradients.causes(replay, self._outline, lambda _: cotangents, self._forward.faulty_steps):
+            (self._notes if cause.rule == "padding-index" and is_masked else self._causes).append(cause)
 
     def _probe(self, probe: Pass, *, real_call: bool = False) -> Replay | None:
         self._evidence.add(probe)

@@ -50,7 +50,9 @@ def compare(
                 return Distance(float("inf"), float("inf"))
             found = judge(keras, [layout.to_keras(r[theirs]) for r in runs], layout.to_keras(exact[theirs]), rounding)
             error = judge(keras, [], layout.to_keras(outputs[theirs]), rounding)
-            multiple = found.multiple / _AGREEMENT if error.multiple < float("inf") else error.multiple
+            # Code that overflows in float32 is at fault on the user's data, but not on a far probe.
+            overflows = error.multiple == float("inf") and not run.draws
+            multiple = error.multiple if overflows else found.multiple / _AGREEMENT
             distances.append(replace(found, error=error.error, multiple=multiple))
         return replace(max(distances, key=lambda d: d.multiple), error=max(d.error for d in distances))
 

@@ -136,8 +136,9 @@ class Aligner:
         if len(options) < 2:
             return Anchor(tensor, options[0]) if options else None
         plain = max(options, key=lambda o: (o.axes[: len(usual)] == usual, (o.order is not None) == reordered))
-        margin = max(0.1, 4 / math.sqrt(value.size))  # more than chance gives
-        best = max(options, key=lambda option: _likeness(array, option.to_keras(value)) + margin * (option is plain))
+        likeness = {option: _likeness(array, option.to_keras(value)) for option in options}
+        best, chance = max(options, key=likeness.__getitem__), max(0.25, 4 / math.sqrt(value.size))
+        best = best if likeness[best] > max(likeness[plain], 0) + chance else plain
         return Anchor(tensor, best)
 
 

@@ -15,6 +15,7 @@ from parity.pairing.sites import Site
 from parity.recording.data import Step
 
 _FORCED_TRIALS = 24
+_UNWANTED = 0.3  # of doubt, so more than another activation after the step
 
 
 class Chooser:
@@ -55,7 +56,8 @@ class Chooser:
         for option in options:
             mark = board.bind(step, option)
             if board.has_result(step):
-                found.append(Choice(option, trouble=len(option.problems), doubt=doubt(board, self.flow, step)))
+                unwanted = _UNWANTED * (self._preferred is not None and not self._preferred(option))
+                found.append(Choice(option, len(option.problems), doubt(board, self.flow, step) + unwanted))
                 if not found[-1].doubt or len(options) == 1:
                     return found[-1]
             board.rewind(mark)

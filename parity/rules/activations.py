@@ -15,6 +15,7 @@ from parity.rules.structure import step_before
 from parity.torch_side.activations import IDENTITY, Activation, identify
 from parity.torch_side.graph import MOVES, Op
 
+_ENOUGH = 32  # values, to tell a function by
 _MOST_OPERATIONS = 40
 _HEADS = ("softmax", "sigmoid")
 
@@ -86,17 +87,16 @@ def _in_torch(fault: Fault, start: int) -> tuple[int, Activation | None]:
     if not values:
         return start, IDENTITY
     value = values[-1]
-    for wider in (_every_range(given.shape), given):
-        result = fault.compute([value], {start: wider})[0]
-        if found := identify(wider, result.reshape(given.shape), fault.numbers):
-            return value, found
-    return value, None
+    draws = [*(_every_range(given.shape, turn) for turn in range(min(math.ceil(_ENOUGH / given.size), 8))), given]
+    samples = [(x, fault.compute([value], {start: x})[0].reshape(given.shape)) for x in draws]
+    samples = [(x, y) for x, y in samples if np.isfinite(y).all()] or samples
+    return value, identify(*samples[0], fault.numbers, also=samples[1:])
 
 
-def _every_range(shape: tuple[int, ...]) -> Array:
+def _every_range(shape: tuple[int, ...], draw: int) -> Array:
     """Values of both signs from 0.1 to 300, which show a cap or a curve that the pass does not."""
-    turn = np.arange(math.prod(shape))
-    return (np.where(turn % 2, -1, 1) * 300 * 3000.0 ** -(turn // 2 * 0.618034 % 1)).reshape(shape)
+    turn = np.arange(math.prod(shape)) + draw * (math.prod(shape) | 1)
+    return (np.where(turn % 2, -1, 1) * 300 * 3000.0 ** -(turn * 0.618034 % 1)).reshape(shape)
 
 
 def _cause(fault: Fault, ours: Activation, theirs: Activation, step: int | None, op: Op | None) -> Cause:

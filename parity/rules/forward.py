@@ -13,6 +13,7 @@ SETTINGS: tuple[Rule, ...] = (norms.stock, axes.wrong_axis, convolutions.convolu
 # These try out an explanation of the numbers, the likeliest first.
 TRIALS: tuple[Rule, ...] = (
     norms.hand_written,
+    norms.against_custom,
     pooling.global_pooling,
     recurrent.recurrent,
     recurrent.stacked_state,

@@ -42,6 +42,15 @@ def randomness(pairing: Pairing, run: Pass) -> Iterator[Cause]:
         raise CannotCheck(
             f"the Keras layer {run.steps[ours[0]].layer!r} draws random numbers that PyTorch cannot be given"
         )
+    unshared = [
+        problem.step for problem in pairing.problems if problem.rule == "missing-draw" and problem.step is not None
+    ]
+    if unshared and (
+        theirs or any(p.rule == "extra-draw" and p.site and p.site.kind == "noise" for p in pairing.problems)
+    ):
+        raise CannotCheck(
+            f"PyTorch cannot be given the draws of the Keras layer {run.steps[unshared[0]].layer!r}: use F.dropout, rand or randn, as Keras does"
+        )
     for index in ours:
         step = run.steps[index]
         what = (

@@ -43,6 +43,14 @@ def stock(fault: Fault) -> Iterator[Cause]:
             yield fault.cause("norm-axis", message, fix, step=index, op=op, keras_value=step.kind, torch_value=op.name)
 
 
+def against_custom(fault: Fault) -> Iterator[Cause]:
+    """A stock PyTorch norm where Keras has custom code, whose epsilon is not on record."""
+    for (position, op), epsilon in itertools.product(fault.ops(*NORMS), _COMMON_EPSILONS):
+        if "eps" in op.kwargs and fault.mended({position: op.with_arguments(eps=epsilon)}):
+            yield replace(_epsilon(fault, fault.step, op, epsilon, op.kwargs["eps"]), verified=True)
+            return
+
+
 def _kind_of(step: Step, fault: Fault) -> str:
     if step.kind in ("BatchNormalization", "GroupNormalization"):
         return "per channel" if step.kind == "BatchNormalization" else "per group"
@@ -56,7 +64,7 @@ def _kind_in_torch(op: Op, fault: Fault) -> str:
     return "per channel" if op.name == "batch_norm" else "per group"
 
 
-def _epsilon(fault: Fault, step: int, op: Op | None, ours: float, theirs: float) -> Cause:
+def _epsilon(fault: Fault, step: int | None, op: Op | None, ours: float, theirs: float) -> Cause:
     message = f"Keras has epsilon={ours:g}, and PyTorch has eps={theirs:g}"
     return fault.cause(
         "norm-epsilon",

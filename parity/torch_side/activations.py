@@ -1,6 +1,6 @@
 """Recognise an activation by what it computes, however it was written."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -108,9 +108,15 @@ def _along(axis: int) -> Iterator[Activation]:
 
 
 def identify(
-    given: Array, result: Array, numbers: Iterable[float] = (), *, named: str = "", settings: Iterable[float] = ()
+    given: Array,
+    result: Array,
+    numbers: Iterable[float] = (),
+    *,
+    named: str = "",
+    settings: Iterable[float] = (),
+    also: Sequence[tuple[Array, Array]] = (),
 ) -> Activation | None:
-    """The simplest known function that takes `given` to `result`.
+    """The simplest known function that takes `given` to `result`, and fits the pairs in `also`.
 
     `numbers` are constants seen in the code. On a narrow range many functions look alike, so one that is
     `named` in Keras's terms comes first, with its `settings`, such as a cap that the values never reach.
@@ -133,4 +139,6 @@ def identify(
 
     start = x.flatten()[:1024], y.flatten()[:1024]
     likeliest = sorted(candidates, key=lambda option: option.family != family)
-    return next((o for o in likeliest if (o.setting == "axis" or fits(o, *start)) and fits(o, x, y)), None)
+    pairs = [(x, y), *((to_tensor(a).double(), to_tensor(b).double()) for a, b in also)]
+    plausible = (option for option in likeliest if option.setting == "axis" or fits(option, *start))
+    return next((option for option in plausible if all(fits(option, *pair) for pair in pairs)), None)

@@ -25,7 +25,7 @@ _METADATA = frozenset(
     """
     shape size dim ndim ndimension numel nelement len dtype device layout requires_grad is_cuda is_cpu is_nested
     is_meta is_sparse is_floating_point is_complex is_contiguous is_leaf grad grad_fn stride data_ptr hash _version
-    is_inference element_size is_mps is_xpu get_device cudnn_is_acceptable _set_grad_enabled
+    _base is_inference element_size is_mps is_xpu get_device cudnn_is_acceptable _set_grad_enabled
     """.split()
 )
 _DATA_SHAPED = frozenset("nonzero masked_select unique unique_consecutive argwhere repeat_interleave".split())
@@ -131,7 +131,7 @@ class Tracer(TorchFunctionMode):
             or not made
             or (name == "getitem" and any(t.dtype == torch.bool for t in actual.values()))
         ):
-            graph.follows_data |= any(graph.values[v].varies and graph.values[v].floating for v in op.inputs)
+            graph.follows_data |= any(graph.values[value].varies for value in op.inputs)
         if name in ("numpy", "tolist", "array"):
             graph.escapes.append(op)
         if name in stock.DROPOUTS and not (kwargs["training"] and kwargs["p"]):

@@ -306,6 +306,32 @@ def ties_in_a_three_dimensional_maximum():
 
 
 @case
+def a_sentence_taken_for_an_image():
+    model = chain((6,), L.Embedding(11, 4), L.Conv1D(3, 2, activation="relu"), L.GlobalMaxPooling1D(), dtype="int32")
+    return (
+        model,
+        Net(lambda m, x: m.c(m.e(x)[:, None]).relu().amax((2, 3)), e=nn.Embedding(11, 4), c=nn.Conv2d(1, 3, (2, 4))),
+        padded_ids(),
+    )
+
+
+@case
+def a_tagger_whose_padding_row_is_not_trained():
+    model = chain((6,), L.Embedding(11, 4, mask_zero=True), L.Dense(3), dtype="int32")
+    return model, nn.Sequential(nn.Embedding(11, 4, padding_idx=0), nn.Linear(4, 3)), padded_ids()
+
+
+@case
+def formulas_that_overflow_only_on_a_probe():
+    port = Net(
+        lambda m, x: (e := m.b(m.a(x).exp().log1p()).exp()) / e.sum(1, keepdim=True),
+        a=nn.Linear(4, 8),
+        b=nn.Linear(8, 5),
+    )
+    return chain((4,), L.Dense(8, "softplus"), L.Dense(5, "softmax")), port, data(16, 4)
+
+
+@case
 def convolution_into_a_recurrent_layer():
     model = chain((5, 4, 2), L.Conv2D(3, 2), L.Reshape((4, 9)), L.GRU(4, dropout=0.1), L.Dense(2))
     port = Net(

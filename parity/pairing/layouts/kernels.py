@@ -66,6 +66,9 @@ def bindings(step: Step, site: Site, scene: Scene) -> Iterator[Binding]:
             how += "" if rows is None else " of units"
             link = Link(weight, _reordered(pick, rows, columns), slot, how)
             yield _with_bias(Binding([site], [link], site.port, site.output), step, site, scene, rows)
+    elif len(shape) == 3 and slot.shape == (shape[0], 1, shape[2], shape[1]):  # a sentence, taken for an image
+        link = Link(weight, lambda kernel: np.moveaxis(kernel, -1, 0), slot, "input channels as a second axis")
+        yield _with_bias(Binding([site], [link], site.port, site.output), step, site, scene, None)
     elif shape[0] == slot.shape[0] and math.prod(shape) == slot.size and 2 in (len(shape), len(slot.shape)):
         for link in _patch_links(weight, pick, shape, site):
             yield _with_bias(Binding([site], [link], None, site.output, speculative=True), step, site, scene, None)
