@@ -59,7 +59,9 @@ class Twin:
     def random_inputs(self, rng, scale):
         shape = (self.batch, *self.plan.input.shape)
         if self.plan.vocabulary:
-            return rng.integers(self.plan.vocabulary, size=shape, dtype="int32")
+            ids = rng.integers(self.plan.vocabulary, size=shape, dtype="int32")
+            ids[0, -1] = 0  # without it, a planted padding_idx=0 has no effect on the data, and is only a note
+            return ids
         return ((rng.normal(size=shape) if self.signed else rng.random(shape)) * scale).astype("float32")
 
     def for_torch(self, inputs):
