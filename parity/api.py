@@ -93,10 +93,11 @@ def record(
 def _recording(keras_model: Any, inputs: Any, targets: Any = None, seed: int = 0) -> Recording:
     if isinstance(keras_model, str | os.PathLike):
         from parity.recording import file
+        from parity.recording.same_data import require_same_data
 
-        if inputs is not None or targets is not None:
-            raise CannotCheck("a recording holds its own inputs and targets: leave them out, or record again")
-        return file.read(Path(keras_model))
+        recording = file.read(Path(keras_model))
+        require_same_data(recording, inputs, targets)
+        return recording
     from parity.keras_side.live import LiveRecording
 
     return LiveRecording(keras_model, inputs, targets=targets, seed=seed)

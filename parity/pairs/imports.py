@@ -21,12 +21,6 @@ def collector_paused() -> Iterator[None]:
             gc.enable()
 
 
-def bind_lazily() -> None:
-    """From now on, look up a library's functions when they are first called. Most of TensorFlow's never are."""
-    if sys.platform != "win32":
-        sys.setdlopenflags(os.RTLD_LAZY)
-
-
 @contextmanager
 def hidden(packages: Iterable[str]) -> Iterator[None]:
     """Make these packages look uninstalled for now. They can be imported as usual afterwards."""

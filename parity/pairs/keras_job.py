@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from parity.errors import CannotCheck
-from parity.pairs.imports import bind_lazily, collector_paused, hidden, silenced
+from parity.pairs.imports import collector_paused, hidden, silenced
 from parity.pairs.pair import Pair
 from parity.pairs.remote import Opening, is_small
 from parity.pairs.specs import Code, locate, locate_file
@@ -83,7 +83,6 @@ def _import_keras() -> None:
             "TensorFlow is not installed. Install it to run a Keras model, "
             "or check against a recording that `parity record` made where it is installed."
         )
-    bind_lazily()
     with collector_paused(), hidden(_OPTIONAL), silenced():
         for module in ("tensorflow", "parity.keras_side.files", "parity.keras_side.live"):
             import_module(module)

@@ -1,6 +1,7 @@
 """Find the cause of a step that disagrees. Each rule yields the causes that it can show."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 from parity.rules import activations, attention, axes, convolutions, merges, norms, pooling, recurrent
 from parity.rules.fault import Cause, Fault
@@ -38,7 +39,8 @@ def diagnose(fault: Fault) -> list[Cause]:
         except CannotRun:
             continue
         if any(cause.verified for cause in causes):
-            return causes
+            # The numbers belong to a cause whose fix was seen to mend them.
+            return [cause if cause.verified else replace(cause, measured=None) for cause in causes]
         seen = seen or causes
     return seen or [_unexplained(fault)]
 

@@ -17,11 +17,12 @@ _MOST_TRIALS = 8
 
 
 def frozen(replay: Replay, outline: Outline, model: TorchModel) -> Iterator[Cause]:
-    pairing = replay.plan.pairing
+    pairing, named = replay.plan.pairing, set()
     for index, binding in pairing.bindings.items():
         for link in binding.links:
             info, weight = model.tensors.get(link.slot.tensor), outline.weights[link.weight]
-            if info and not link.only and info.trainable != weight.trainable:
+            if info and not link.only and info.trainable != weight.trainable and weight.layer not in named:
+                named.add(weight.layer)
                 ours, theirs = ("trainable", "frozen") if weight.trainable else ("frozen", "trainable")
                 message = f"{weight.name} is {ours} in Keras, and {link.slot.tensor} is {theirs} in PyTorch"
                 fix = (
@@ -32,7 +33,6 @@ def frozen(replay: Replay, outline: Outline, model: TorchModel) -> Iterator[Caus
                 yield Cause(
                     "frozen", index, pairing.graph.ops[binding.sites[0].op].place, message, fix, False, ours, theirs
                 )
-                break
 
 
 def causes(

@@ -190,7 +190,7 @@ def _decay(
         if not is_right:
             ours = " and ".join(
                 [f"a decoupled weight_decay={decay:g}"] * bool(decay)
-                + [f"an L2 regulariser of {l2:g}, a penalty that equals weight_decay={2 * l2:g}"] * bool(l2)
+                + [f"an L2 regulariser of {l2:g}, a penalty that equals twice that, weight_decay={2 * l2:g}"] * bool(l2)
             )
             kind = "decoupled" if decoupled else "added to the gradient as an L2 penalty"
             message = (

@@ -13,10 +13,10 @@ from xml.etree import ElementTree
 
 import psutil
 import pytest
-from parity.rules.catalog import RULES
 
 from parity.command.arguments import parser
 from parity.command.selection import select
+from parity.rules.catalog import RULES
 from tests.pairs import project
 
 PARITY = [sys.executable, "-m", "parity"]

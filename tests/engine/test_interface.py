@@ -195,3 +195,14 @@ def with_nan_weights():
 def test_no_verdict_names_the_cause(build, message):
     with pytest.raises(parity.CannotCheck, match=message):
         parity.check(*build())
+
+
+def test_a_recording_stands_in_with_the_same_arguments(tmp_path):
+    model, port = pair(eps=1e-5)
+    model.compile("sgd", "mse")
+    inputs, targets, path = data(300, 6), data(300, 6, seed=1), tmp_path / "pair.parity"
+    training = {"targets": targets, "torch_loss": F.mse_loss, "torch_optimizer": parity.optim.SGD}
+    parity.record(model, path, inputs, targets=targets)
+    assert parity.check(path, port, inputs, **training) == parity.check(model, port, inputs, **training)
+    with pytest.raises(parity.CannotCheck, match="other inputs"):
+        parity.check(path, port, inputs + 1)

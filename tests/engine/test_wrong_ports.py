@@ -99,6 +99,12 @@ def norm_before_the_activation():
     return model, S(nn.Linear(4, 6), nn.BatchNorm1d(6, 1e-3), nn.ReLU(), nn.Linear(6, 2))
 
 
+@case(("dropout-in-evaluation", "drop"))
+def dropout_is_named_at_its_keras_layer():
+    model = chain((4,), L.Dense(6, "relu"), L.Dropout(0.5, name="drop"), L.Dense(3))
+    return model, two_layers(lambda h: F.dropout(h.relu()))[1]
+
+
 @case(("layer-order", "a"))
 def norm_before_the_layer():
     model = chain((4,), L.Dense(4, name="a"), L.LayerNormalization(name="n"), L.Dense(2))
