@@ -234,9 +234,14 @@ class _Check:
         standing, waived, stale = summary.waive(found, options.ignore)
         if not standing and (weakness := self._weakness()) and (self._forward.is_whole or self._doubt):
             raise CannotCheck(weakness)
-        if not standing and not self._forward.is_whole:
+        if not standing and self._forward.causes:
             self._notes.append(
-                Cause("not-compared", None, None, "the layers behind the waived findings were not compared")
+                Cause(
+                    "not-compared",
+                    None,
+                    None,
+                    "the waived steps, the gradients that pass through them, and whole calls were not compared",
+                )
             )
         rows = (
             f"{self._outline.rows:,}"
@@ -254,7 +259,9 @@ class _Check:
             findings=tuple(standing),
             notes=(*summary.findings([*self._forward.notes, *self._notes], steps, connection), *training_notes, *stale),
             waived=tuple(waived),
-            layers=tuple(summary.layers(connection, self._forward, {finding.keras_layer for finding in standing})),
+            layers=tuple(
+                summary.layers(connection, self._forward, {f.keras_layer: f.torch_module for f in reversed(standing)})
+            ),
             error=max((distance.error for name, distance in self._free_runs if name == "your data"), default=None),
             multiple=max(self._forward.multiples.values(), default=None),
             limit=LIMIT,

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from parity.checks.connect import Connection
@@ -103,7 +103,8 @@ def parameters(connection: Connection) -> dict[str, Count]:
     }
 
 
-def layers(connection: Connection, forward: Forward, failing: set[str | None]) -> Iterator[Layer]:
+def layers(connection: Connection, forward: Forward, failing: Mapping[str | None, str | None]) -> Iterator[Layer]:
+    """`failing` has the layers with findings, and the module that each finding names."""
     plan, pairing, tensors = forward.plan, connection.pairing, connection.model.tensors
     steps: dict[str, list[int]] = {}
     for index, step in enumerate(plan.steps):
@@ -143,7 +144,7 @@ def layers(connection: Connection, forward: Forward, failing: set[str | None]) -
             if "heads" in first.settings
             else next((plan.steps[i].settings["class"] for i in indices if plan.steps[i].kind == "Custom"), first.kind),
             torch_module=", ".join(dict.fromkeys(filter(None, names)))
-            or (type(connection.model.module).__name__ if sites else None),
+            or (type(connection.model.module).__name__ if sites else failing.get(layer)),
             keras_parameters=_count((math.prod(weight.shape), weight.trainable) for weight in weights),
             torch_parameters=_count(pieces.values()),
             mapping=tuple(Copy(connection.outline.weights[k.weight].name, k.slot.tensor, k.how) for k in links),

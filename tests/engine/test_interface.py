@@ -100,7 +100,11 @@ def test_copying_to_keras_and_all_or_none():
 
 def test_waivers_are_listed_and_stale_ones_noted():
     report = parity.check(*pair(eps=1e-5), ignore=["norm-epsilon:n", "stride"])
-    assert report.ok and [f.rule for f in report.waived] == ["norm-epsilon"] and "unused-waiver" in noted(report)
+    assert (
+        report.ok
+        and [f.rule for f in report.waived] == ["norm-epsilon"]
+        and {"unused-waiver", "not-compared"} <= noted(report)
+    )
     assert not parity.check(*pair(eps=1e-5), ignore=["norm-epsilon:a"]).ok
     with pytest.raises(AssertionError, match=r"use eps=0\.001"):
         parity.assert_parity(*pair(eps=1e-5))
