@@ -141,6 +141,14 @@ class Board:
             else self.aligner.gap(tensor, anchor.arrangement, self.values[value])
         )
 
+    def wrong_share(self, tensor: int, value: int | None) -> float:
+        """The share of a Keras tensor's channels that a value does not have."""
+        anchor, array = self.arrival(tensor, value), self.run.tensors[tensor]
+        if anchor is None or value is None or array.dtype.kind != "f":
+            return 1.0
+        close = np.isclose(anchor.arrangement.to_keras(self.values[value]), array, self.aligner.same, 1e-6)
+        return 1 - float(close.reshape(-1, array.shape[-1]).all(axis=0).mean())
+
     def has_result(self, step: Step) -> bool:
         return step.kind != "Noise" and any(tensor in self.found for tensor in step.outputs)
 

@@ -85,7 +85,8 @@ class Chooser:
         site = option.sites[0]
         is_late = site in self._overtook and site.op in board.released and board.has_parameters(site)
         problems = [Problem("layer-order", site=site, facts={"before": self._overtook[site]})] if is_late else []
-        nearness = 0.1 * min(board.gap(step.inputs[0], option.port), 1.0)
+        # Of two pairings that both fail here, the likelier one brings more of the input.
+        nearness = 0.1 * board.wrong_share(step.inputs[0], option.port)
         board.bind(step, option, port=True, output=True)
         return Choice(option, trouble=1 + len(option.problems), doubt=nearness, problems=problems)
 
@@ -145,7 +146,7 @@ class Chooser:
         if balance(board, self.steps[position:])[need] < 0:
             return False
         later = (site for site in free_sites(board) if site not in board.waiting and need in offers(board, site))
-        site = next((site for site in later if not site.tensors or self._bindings(step, site)), None)
+        site = next((site for site in later if not site.tensors or self._is_counterpart(step, site)), None)
         upstream = set(board.graph.between([site.output], board.values)[0]) if site else set()
         blocking = next((site for site in board.blocked() if site.op in upstream), None)
         if blocking is None or (blocking.tensors and not step.weights):
@@ -153,6 +154,10 @@ class Chooser:
         self._overtook[blocking] = self.units[position]
         board.release(blocking)
         return True
+
+    def _is_counterpart(self, step: Step, site: Site) -> bool:
+        """Any bare bias further on would pass for part of a norm, so bare tensors have to fit it whole."""
+        return any(site.kind != "other" or not option.problems for option in self._bindings(step, site))
 
     def _unpaired(self, position: int) -> Choice:
         step = self.steps[position]

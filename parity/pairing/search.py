@@ -12,7 +12,6 @@ from parity.pairing.choose import Chooser
 
 _TIES_TRIED = 8
 _TRIALS = 48  # for one failure
-_CLEAR_GAIN = 0.02  # of doubt; two wrong pairings differ by less through chance
 
 
 class Search:
@@ -52,7 +51,7 @@ class Search:
             if self._budget < 0 or least <= mended:
                 break
             self._retake({position: pick for position, pick in original.items() if position < min(change)} | change)
-            if self._cost() < least - _CLEAR_GAIN:
+            if self._cost() < least - 1e-6:
                 best, least = self._picks, self._cost()
         self._retake(best)
 

@@ -87,6 +87,20 @@ def one_of_three_equal_branches():
     return model, Net(lambda m, x: m.o(torch.cat([m.a(x), m.b(x), m.c(x)], 1).relu()), o=nn.Linear(9, 2), **parts)
 
 
+@case(("missing-activation", "a"))
+def one_of_two_equal_branches_lacks_its_activation():
+    model = graph(lambda x: L.Dense(1)(L.Concatenate()([L.Dense(9, "sigmoid", name=name)(x) for name in "ab"])), (5,))
+    parts = {"a": nn.Linear(5, 9), "b": nn.Linear(5, 9), "o": nn.Linear(18, 1)}
+    return model, Net(lambda m, x: m.o(torch.cat([m.a(x), m.b(x).sigmoid()], 1)), **parts)
+
+
+@case(("missing-layer", "n"))
+def a_missing_norm_does_not_take_a_later_bias():
+    model = chain((3,), L.LayerNormalization(name="n"), L.Dense(7, "tanh"), L.Dense(3), L.Dense(3))
+    parts = {"a": nn.Linear(3, 7), "w": torch.ones(7, 3), "b": torch.ones(3), "v": torch.ones(3, 3), "c": torch.ones(3)}
+    return model, Net(lambda m, x: (m.a(x).tanh() @ m.w + m.b) @ m.v + m.c, **parts)
+
+
 @case(("constant-factor", "n"))
 def a_wrong_value_with_two_users():
     model = graph(lambda x: L.Add()([n := L.LayerNormalization(name="n")(x), L.Dense(4)(n)]), (4,))
