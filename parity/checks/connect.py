@@ -86,13 +86,13 @@ def connect(recording: Recording, model: TorchModel, probe: Pass, options: Optio
     _check_pins(pins, probe, model)
     _check_weights_seen(probe, outline)
     best: Connection | None = None
-    errors: list[CannotCheck] = []
+    errors: list[str] = []
     for feed in _feeds(probe, outline):
         try:
             built = model.built(inputs_of(probe), feed)
             graph = built.call(inputs_of(probe), feed).graph
         except CannotCheck as error:
-            errors.append(error)
+            errors.append(str(error))
             continue
         if feed.moved and not any(op.name.startswith(CHANNELS_FIRST) for op in graph.ops):
             continue
@@ -107,7 +107,7 @@ def connect(recording: Recording, model: TorchModel, probe: Pass, options: Optio
         if not pairing.trouble:
             break
     if best is None:
-        raise errors[0] if len(errors) == 1 else CannotCheck(f"{errors[0]}\nWith channels first, {errors[1]}")
+        raise CannotCheck("\nWith channels first, ".join(errors[:2]))
     return best
 
 

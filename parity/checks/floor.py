@@ -57,7 +57,7 @@ class Distance:
 
     def __str__(self) -> str:
         size = f"{self.multiple:,.0f}x the rounding floor" if self.multiple < 1e6 else "far beyond rounding"
-        place = "in a signed sum of all its values" if self.where is None else f"worst at {list(self.where)}"
+        place = "in a signed sum of its values" if self.where is None else f"worst at {list(self.where)}"
         return f"{place}: keras {self.keras:.7g}, torch {self.torch:.7g}, {size}"
 
 

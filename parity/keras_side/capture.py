@@ -38,13 +38,16 @@ class _Origin:
 @contextmanager
 def replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
     """Set an attribute for a while, unseen by Keras's attribute tracking."""
-    setter: Any = type.__setattr__ if isinstance(owner, type) else object.__setattr__
-    original = getattr(owner, name)
-    setter(owner, name, value)
+    base: Any = type if isinstance(owner, type) else object
+    original, is_own = getattr(owner, name), name in vars(owner)
+    base.__setattr__(owner, name, value)
     try:
         yield
     finally:
-        setter(owner, name, original)
+        if is_own or name not in vars(owner):  # the latter is a property
+            base.__setattr__(owner, name, original)
+        else:
+            base.__delattr__(owner, name)
 
 
 def tensors_in(structure: Any) -> list[Any]:

@@ -61,6 +61,10 @@ class Board:
         self._matches: dict[tuple[int, int], tuple[Array, Anchor | None]] = {}
         self.scene = Scene(run, weights, model.tensors, sites, self.aligner, self.map, self.values, self.arrival)
 
+    def close(self) -> None:
+        """Break the cycles that would keep a whole pass in memory until the garbage collector next runs."""
+        del self.scene, self._undo
+
     def mark(self) -> int:
         return len(self._undo)
 

@@ -66,6 +66,7 @@ def pair(
     pairing = Pairing(
         graph, board.map, anchors, bindings, problems, [*splits, *board.edits], board.borrowed, chosen, trouble
     )
+    board.close()
     _fold_biases(pairing, run)
     return pairing
 

@@ -17,6 +17,7 @@ from parity.recording.data import Array, Draw, Sketch
 
 SAMPLES = 1024
 PROJECTIONS = 8
+_RUN = 1024
 _UNIT_VARIANCE = math.sqrt(3)
 
 
@@ -74,17 +75,26 @@ def sample(array: Array) -> Array:
 
 
 def sketch(array: Array) -> Sketch:
-    """Linear in `array`. Each projection has the size of a typical element."""
+    """Linear in `array`. Every element is in one projection, which has the size of a typical element.
+
+    No matrix product is used: NumPy's threads would fight the frameworks', and their number would change the bits.
+    """
     if array.size <= SAMPLES:
         return Sketch(sample(array), np.zeros(0, array.dtype))
     matrix = array.reshape(-1, array.shape[-1])
-    rows = np.sign(uniform((PROJECTIONS, matrix.shape[0]), 0, "rows"))
-    columns = np.sign(uniform((PROJECTIONS, matrix.shape[1]), 0, "columns"))
-    return Sketch(sample(array), ((rows @ matrix) * columns).sum(axis=1) / math.sqrt(array.size))
+    matrix = matrix if len(matrix) >= PROJECTIONS else matrix.T
+    rows, columns = (np.sign(uniform((size,), 0, axis)) for size, axis in zip(matrix.shape, "rc", strict=True))
+    bands = zip(np.array_split(rows, PROJECTIONS), np.array_split(matrix, PROJECTIONS), strict=True)
+    sums = [(np.einsum("r,rc->c", signs, band) * columns).sum() / math.sqrt(band.size) for signs, band in bands]
+    return Sketch(sample(array), np.array(sums, array.dtype))
 
 
 def rms(array: Array) -> float:
-    if not array.size:
-        return 0.0
     flat = array.ravel(order="K")
-    return math.sqrt(np.einsum("i,i", flat, flat, dtype=np.float64) / flat.size)
+    if flat.dtype == np.float32 and flat.size > _RUN:
+        # Short runs in float32 are several times quicker, and exact enough unless the squares leave its range.
+        runs, rest = flat[: flat.size // _RUN * _RUN].reshape(-1, _RUN), flat[flat.size // _RUN * _RUN :]
+        total = np.einsum("ij,ij->i", runs, runs).sum(dtype=np.float64) + np.square(rest, dtype=np.float64).sum()
+        if 1e-20 < total < 1e30:
+            return math.sqrt(total / flat.size)
+    return math.sqrt(np.einsum("i,i", flat, flat, dtype=np.float64) / flat.size) if flat.size else 0.0

@@ -78,6 +78,7 @@ class Tracer(TorchFunctionMode):
             with self:
                 yield
         finally:
+            self._root = None  # a frame keeps its callers' arrays alive
             torch.autograd.Function.apply = original  # type: ignore[method-assign]
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
