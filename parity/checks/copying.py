@@ -10,8 +10,6 @@ from parity.rules import structure
 from parity.torch_side.model import TorchModel, judging
 
 _HARMLESS = (
-    "folded-bias",
-    "constant-weight",
     "layer-order",
     "missing-draw",
     "extra-draw",
@@ -36,7 +34,11 @@ def for_keras(recording: Recording, torch_model: Any, options: Options) -> list[
     if model.is_lazy:
         raise CannotCheck("the PyTorch model has lazy modules without weights yet: call it once first")
     with judging(model, recording.outline.seed):
-        return _connect_wholly(recording, model, options)[0].in_keras()
+        connection = _connect_wholly(recording, model, options)[0]
+        for name, neutral in connection.pairing.map.fills.items():
+            if (model.own(name) != neutral).any():
+                raise CannotCheck(f"nothing was copied: {name} is not {neutral:g}, and Keras has no weight for it")
+        return connection.in_keras()
 
 
 def _connect_wholly(recording: Recording, model: TorchModel, options: Options) -> tuple[Connection, list[Array]]:
@@ -44,7 +46,7 @@ def _connect_wholly(recording: Recording, model: TorchModel, options: Options) -
     connection = connect(recording, model, probe, options)
     pairing, outline, tensors = connection.pairing, connection.outline, connection.model.tensors
     for problem, cause in structure.causes(pairing, probe, outline, connection.model, training=False):
-        if problem.rule not in _HARMLESS and not structure.is_inert(problem, connection.model):
+        if problem.rule not in _HARMLESS and not structure.is_note(problem, connection.model):
             where = "" if cause.step is None else f"at {probe.steps[cause.step].layer!r}, "
             raise CannotCheck(f"nothing was copied: {where}{cause.message}")
     ours = [

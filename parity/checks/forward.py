@@ -15,7 +15,6 @@ from parity.torch_side.evaluate import CannotRun
 from parity.torch_side.graph import MOVES
 from parity.torch_side.model import TorchModel
 
-_NOTES = ("folded-bias", "constant-weight")
 _MADE_UP_FOR = ("missing-bias", "missing-scale", "extra-bias", "extra-scale", "dropout-rate", "dropout-in-evaluation")
 
 
@@ -35,7 +34,7 @@ class Forward:
         for problem, cause in structure.causes(pairing, run, outline, model, training=pairing.graph.loss is not None):
             site, binding = problem.site, pairing.bindings.get(-1 if problem.step is None else problem.step)
             is_supplied = not problem.rule.startswith("missing-") or bool(binding and binding.edits)
-            if problem.rule in _NOTES or structure.is_inert(problem, model):
+            if structure.is_note(problem, model):
                 self.notes.append(cause)
                 continue
             if (problem.rule in structure.UNCOMPARABLE and not (site and site.kind == "dropout")) or not is_supplied:

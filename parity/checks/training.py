@@ -17,32 +17,34 @@ from parity.checks.updates import Updates
 from parity.errors import CannotCheck
 from parity.pairing.binding import Binding
 from parity.pairing.pair import pair
-from parity.recording.data import Array, Training
+from parity.recording.data import Array, Step, Training
 from parity.report.data import Curves
-from parity.rules import gradients, losses, optimizers, statistics
+from parity.rules import gradients, losses, notes, optimizers, statistics
 from parity.rules.fault import Cause
 from parity.torch_side.model import Call
 
 
 @dataclass
 class Result:
+    steps: list[Step]  # those that the causes refer to
     causes: list[Cause] = field(default_factory=list)
     notes: list[Cause] = field(default_factory=list)
     curves: Curves | None = None
 
 
 def compare(
-    connection: Connection, plan: Plan, recorded: Training, keras: Keras, options: Options, known: list[Cause]
+    connection: Connection, plan: Plan, recorded: Training | None, keras: Keras, options: Options, known: list[Cause]
 ) -> Result:
     """`plan` and `known` are the plan and the findings of evaluation mode."""
-    assert options.torch_optimizer is not None
+    if recorded is None or options.torch_loss is None or options.torch_optimizer is None:
+        raise CannotCheck("the training check needs all of targets, torch_loss and torch_optimizer")
     run, model, outline, keras = recorded.forward, connection.model, connection.outline, lru_cache(maxsize=8)(keras)
     if not np.isfinite(recorded.loss):
         raise CannotCheck("Keras's loss on these targets is NaN or infinite, which proves nothing")
     try:
         call = _call(connection, plan, recorded, keras, options)
     except CannotCheck as error:
-        return Result([losses.refused(error, recorded)])
+        return Result(run.steps, [losses.refused(error, recorded)])
     paired = {link.key for links in plan.pairing.map.by_weight.values() for link in links}
 
     def as_before(binding: Binding) -> bool:
@@ -57,13 +59,11 @@ def compare(
         training_plan, call.graph, run, lambda name: pairing.map.torch_tensor(name, keras, connection.in_torch(keras))
     )
     forward.compare(replay, keras)
-    result = Result(forward.causes)
+    result = Result(run.steps, forward.causes)
     faulty_layers = {plan.steps[cause.step].layer for cause in known if cause.step is not None}
     faulty = forward.faulty_steps | {index for index, step in enumerate(run.steps) if step.layer in faulty_layers}
-    if not forward.is_whole or any(call.graph.outputs[i] not in pairing.anchors for i in pairing.outputs.values()):
-        result.notes.append(
-            Cause("not-compared", None, None, "the loss and the optimizer were not compared, because the layers differ")
-        )
+    if not forward.is_whole or not pairing.has_every_output(run):
+        result.notes.append(notes.not_compared("the loss and the optimizer, because the layers differ"))
         return result
     for cause, is_note in statistics.causes(replay, plan.pairing.map, recorded, keras, faulty):
         (result.notes if is_note else result.causes).append(cause)

@@ -75,3 +75,8 @@ class Pairing:
     borrowed: dict[str, Anchor]
     outputs: dict[int, int]  # for each Keras output, the PyTorch one
     trouble: int  # how badly it went, to choose between ways of feeding the inputs
+
+    def has_every_output(self, run: Pass) -> bool:
+        """Whether PyTorch returns each of Keras's outputs, in a shape that can be compared."""
+        values = [self.graph.outputs[index] for index in self.outputs.values()]
+        return len(values) == len(run.outputs) and all(value in self.anchors for value in values)

@@ -49,7 +49,8 @@ def randomness(pairing: Pairing, run: Pass) -> Iterator[Cause]:
         theirs or any(p.rule == "extra-draw" and p.site and p.site.kind == "noise" for p in pairing.problems)
     ):
         raise CannotCheck(
-            f"PyTorch cannot be given the draws of the Keras layer {run.steps[unshared[0]].layer!r}: use F.dropout, rand or randn, as Keras does"
+            f"PyTorch cannot be given the draws of the Keras layer {run.steps[unshared[0]].layer!r}: "
+            "use F.dropout, rand or randn, as Keras does"
         )
     for index in ours:
         step = run.steps[index]

@@ -11,6 +11,10 @@ from parity.rules.fault import Cause
 from parity.torch_side.graph import Op
 
 
+def not_compared(what: str) -> Cause:
+    return Cause("not-compared", None, None, f"not compared: {what}")
+
+
 def interface(connection: Connection, probe: Pass) -> Iterator[Cause]:
     """What was done to the inputs and outputs to compare them."""
     pairing, outline, graph = connection.pairing, connection.outline, connection.pairing.graph

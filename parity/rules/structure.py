@@ -276,6 +276,8 @@ def _extra_draw(site: Site, *, training: bool) -> tuple[str, str, str, object, o
     return "dropout-in-evaluation", message, "pass training=self.training, or use nn.Dropout", "off", "on"
 
 
-def is_inert(problem: Problem, model: TorchModel) -> bool:
-    """An extra bias or scale that is frozen stays at the value where it has no effect."""
-    return problem.rule in ("extra-bias", "extra-scale") and not model.tensors[problem.facts["tensor"]].trainable
+def is_note(problem: Problem, model: TorchModel) -> bool:
+    """It changes no result. An extra bias or scale that is frozen stays at the value where it has no effect."""
+    if problem.rule in ("extra-bias", "extra-scale"):
+        return not model.tensors[problem.facts["tensor"]].trainable
+    return problem.rule in ("folded-bias", "constant-weight")

@@ -210,3 +210,14 @@ def test_a_recording_stands_in_with_the_same_arguments(tmp_path):
     assert parity.check(path, port, inputs, **training) == parity.check(model, port, inputs, **training)
     with pytest.raises(parity.CannotCheck, match="other inputs"):
         parity.check(path, port, inputs + 1)
+
+
+def test_a_frozen_extra_bias_is_harmless_only_at_zero():
+    model, port = chain((4,), L.Dense(3, use_bias=False)), nn.Linear(4, 3)
+    port.bias.requires_grad_(False)
+    assert parity.check(model, port).ok
+    assert not parity.check(model, port, weights="torch").ok
+    with pytest.raises(parity.CannotCheck, match="bias is not 0"):
+        parity.copy_weights(port, model)
+    parity.copy_weights(model, port)
+    assert parity.check(model, port, weights="own").ok
