@@ -8,8 +8,9 @@ import numpy as np
 
 from parity.checks.floor import Distance
 from parity.checks.replay import Attempt, Replay
+from parity.pairing.flow import only_moves
 from parity.recording import seeded
-from parity.recording.data import Array
+from parity.recording.data import Array, Step
 from parity.torch_side.graph import MOVES
 
 _HEALING_STEPS = 8
@@ -24,25 +25,38 @@ def measure(replay: Replay, *, measured: bool, known: Container[int]) -> dict[in
         attempt, segment = replay.attempt(value, measured=measured), replay.segment(value)
         if attempt.distance.agrees:
             distances[value] = attempt.distance
-            # The pairing probe's values are all different, so what moves them rightly moves any rightly.
-            moves = all(replay.graph.ops[index].name in MOVES for index in segment.ops)
-            if moves and replay.run.steps is plan.steps and all(start in plan.anchors for start in segment.starts):
-                plan.copies |= {value} if not attempt.distance.error and np.ptp(attempt.rounded * 1.0) else set()
+            plan.copies |= {value} if _is_copy(replay, value, attempt) else set()
         elif all(np.isfinite(replay.given(start)).all() for start in segment.starts if start in plan.anchors):
             distances[value] = attempt.distance
             distances |= {} if value in known else _healed(replay, value, attempt)
     return distances
 
 
+def _is_copy(replay: Replay, value: int, attempt: Attempt) -> bool:
+    """Both sides only move values here. What moves the pairing probe's rightly moves any rightly."""
+    plan, segment = replay.plan, replay.segment(value)
+    return (
+        replay.run.steps is plan.steps
+        and not attempt.distance.error
+        and all(replay.graph.ops[index].name in MOVES for index in segment.ops)
+        and all(start in plan.anchors for start in segment.starts)
+        and all(only_moves(plan.steps[index]) for index in plan.regions[value])
+        and bool(np.ptp(attempt.rounded * 1.0))
+    )
+
+
 def _healed(replay: Replay, value: int, attempt: Attempt) -> dict[int, Distance]:
     """A difference that later steps undo is no fault: a scale that is applied earlier, or values at padding.
 
     Later steps can also merely shrink a real difference below rounding. So the same errors are sent
-    on again in shuffled places, and must then be seen.
+    on again in shuffled places, and must then be seen. And they can saturate on a far probe, so what
+    the pairing pass did not show to be undone may only be undone at once, as a cap written in two steps is.
     """
     budget = math.inf if _spares_rows(replay, value, attempt) else _HEALING_STEPS
     dropped, distances = _carry(replay, value, attempt, budget)
-    if not dropped:
+    plan, is_first = replay.plan, replay.run.steps is replay.plan.steps
+    passed = (plan.steps[index] for later in distances.keys() - {value} for index in plan.regions[later])
+    if not dropped or not (is_first or value in plan.undone or all(map(_is_plain, passed))):
         return {}
     keras = replay.given(value)
     errors = np.nan_to_num(attempt.exact - keras).ravel()
@@ -52,7 +66,14 @@ def _healed(replay: Replay, value: int, attempt: Attempt) -> dict[int, Distance]
     if _carry(replay, value, Attempt(attempt.distance, shuffled, shuffled), len(dropped))[0]:
         return {}
     replay.dropped |= dropped
+    plan.undone |= dropped if is_first else set()
     return distances
+
+
+def _is_plain(step: Step) -> bool:
+    """It has no weights, and cannot saturate."""
+    names = " ".join([step.kind, step.settings.get("activation", ""), *step.settings.get("ops", ())]).lower()
+    return not step.weights and not any(name in names for name in ("softmax", "sigmoid", "tanh"))
 
 
 def _carry(replay: Replay, value: int, attempt: Attempt, budget: float) -> tuple[set[int], dict[int, Distance]]:

@@ -42,6 +42,7 @@ class Plan:
                 self.later[start].append(value)
         self.regions = {value: self.region(self.anchors[value].tensor, self.segments[value]) for value in self.segments}
         self.roundings = {value: self._rounding(value, run, outline) for value in self.segments}
+        self.undone: set[int] = set()  # anchors whose difference later steps undid on the pairing pass
         self.copies: set[int] = set()  # anchors shown to be only a rearranged earlier one
 
     def region(self, tensor: int, segment: Segment) -> list[int]:

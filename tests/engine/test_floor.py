@@ -69,3 +69,10 @@ def test_probes_reach_the_cap_of_a_narrow_layer():
     model = chain((4,), L.Dense(4, "sigmoid"), L.Dense(2), L.ReLU(6.0, name="cap"), L.Dense(2))
     port = nn.Sequential(nn.Linear(4, 4), nn.Sigmoid(), nn.Linear(4, 2), nn.ReLU(), nn.Linear(2, 2))
     assert [found(parity.check(model, port, seed=seed)) for seed in range(10)] == [[("activation-cap", "cap")]] * 10
+
+
+def test_a_saturated_softmax_does_not_excuse_a_missing_cap():
+    model = chain((4,), L.Dense(18, "relu6", name="cap"), L.Dense(2, "softmax"))
+    port = nn.Sequential(nn.Linear(4, 18), nn.ReLU(), nn.Linear(18, 2), nn.Softmax(1))
+    reports = (parity.check(model, port, data(2, 4), seed=seed) for seed in range(20))
+    assert [found(report) for report in reports] == [[("activation-cap", "cap")]] * 20

@@ -47,6 +47,12 @@ def a_relu_that_a_maximum_hides():
     return model, Net(lambda m, x: m.o(m.c(x).amax(-1)), c=nn.Conv1d(4, 2, 3), o=nn.Linear(2, 2))
 
 
+@case(("missing-activation", "r"))
+def a_relu_that_the_middle_probe_does_not_need():
+    model = chain((4,), L.Dense(4), L.Rescaling(1.0, 8.0), L.ReLU(name="r"), L.Dense(2))
+    return model, Net(lambda m, x: m.b(m.a(x) + 8), a=nn.Linear(4, 4), b=nn.Linear(4, 2))
+
+
 @case(("activation-axis", "a"))
 def softmax_over_the_batch():
     return two_layers(lambda h: h.softmax(0), "softmax")
