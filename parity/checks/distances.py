@@ -26,6 +26,8 @@ def measure(replay: Replay, *, measured: bool, known: Container[int]) -> dict[in
         if attempt.distance.agrees:
             distances[value] = attempt.distance
             plan.copies |= {value} if _is_copy(replay, value, attempt) else set()
+        elif attempt.distance.magnified:  # no evidence either way; another pass has to judge it
+            continue
         elif all(np.isfinite(replay.given(start)).all() for start in segment.starts if start in plan.anchors):
             distances[value] = attempt.distance
             distances |= {} if value in known else _healed(replay, value, attempt)

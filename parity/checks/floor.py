@@ -24,6 +24,7 @@ LIMIT = 10.0
 EPSILON = float(np.finfo(np.float32).eps)
 EPSILONS = {"bfloat16": 2.0**-7, "float16": 2.0**-10}
 _CAP = 1e-3  # of the result's size; a floor above it is no evidence of anything
+_MAGNIFIED = 100  # epsilons in a floor
 _POOL = 32  # values in a channel; fewer give too uncertain a floor
 _UNDERFLOW = 1e-30  # TensorFlow flushes tiny values to zero
 
@@ -50,6 +51,7 @@ class Distance:
     where: tuple[int, ...] | None = ()  # None for a projection
     keras: float = 0.0
     torch: float = 0.0
+    magnified: bool = False  # the step magnifies rounding so much that Keras's rougher sums may explain the gap
 
     @property
     def agrees(self) -> bool:
@@ -88,7 +90,10 @@ def judge(keras: Array, rounded: Sequence[Array], exact: Array, rounding: Roundi
     worst = int(gap.argmax()) if multiple > LIMIT else 0
     conclusive = usable and floor <= max(_CAP, 4 * rounding.epsilon) * size + _UNDERFLOW
     where = tuple(map(int, np.unravel_index(worst, shape)))
-    return Distance(float(gaps.max()), multiple, conclusive, where, float(keras.flat[worst]), float(exact.flat[worst]))
+    channel = int((gaps / floors).argmax())
+    magnified = multiple < LIMIT**2 and floors[channel] - least > _MAGNIFIED * rounding.epsilon * magnitudes[channel]
+    values = float(keras.flat[worst]), float(exact.flat[worst])
+    return Distance(float(gaps.max()), multiple, conclusive, where, *values, bool(magnified))
 
 
 def _ideal(size: "float | Array", rounding: Rounding) -> "float | Array":

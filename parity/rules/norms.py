@@ -46,7 +46,11 @@ def stock(fault: Fault) -> Iterator[Cause]:
 def against_custom(fault: Fault) -> Iterator[Cause]:
     """A stock PyTorch norm where Keras has custom code, whose epsilon is not on record."""
     for (position, op), epsilon in itertools.product(fault.ops(*NORMS), _COMMON_EPSILONS):
-        if "eps" in op.kwargs and fault.mended({position: op.with_arguments(eps=epsilon)}):
+        if (
+            "eps" in op.kwargs
+            and not any(fault.steps("Normalization"))
+            and fault.mended({position: op.with_arguments(eps=epsilon)})
+        ):
             yield replace(_epsilon(fault, fault.step, op, epsilon, op.kwargs["eps"]), verified=True)
             return
 

@@ -11,6 +11,7 @@ from torch import nn
 import parity
 from parity.checks.floor import Rounding, judge
 from tests.engine.building import Net, chain, data, found
+from tests.property import trial
 
 
 @pytest.mark.parametrize(
@@ -76,3 +77,7 @@ def test_a_saturated_softmax_does_not_excuse_a_missing_cap():
     port = nn.Sequential(nn.Linear(4, 18), nn.ReLU(), nn.Linear(18, 2), nn.Softmax(1))
     reports = (parity.check(model, port, data(2, 4), seed=seed) for seed in range(20))
     assert [found(report) for report in reports] == [[("activation-cap", "cap")]] * 20
+
+
+def test_a_norm_of_nearly_equal_values_magnifies_keras_s_rougher_sums():
+    assert list(trial.run("layers", 20276).failures()) == []
