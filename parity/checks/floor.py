@@ -35,7 +35,8 @@ class Rounding:
 
     epsilon: float = EPSILON
     absolute: bool = False  # as in exp(x) - 1, whose error does not shrink with x
-    length: int = 1  # of the longest sum, which TensorFlow may add up in one run
+    length: int = 1  # of the longest sum
+    pooled: int = 1  # values in an average, which TensorFlow adds up one after another
 
     @property
     def growth(self) -> float:
@@ -97,7 +98,9 @@ def judge(keras: Array, rounded: Sequence[Array], exact: Array, rounding: Roundi
 
 
 def _ideal(size: "float | Array", rounding: Rounding) -> "float | Array":
-    return size * (rounding.epsilon / 2 + EPSILON / 2 * (rounding.growth - 1))
+    # A running sum of n equal terms can be off by n/4 epsilons, which has to stay within the limit.
+    drift = min(rounding.pooled / 4 / LIMIT, _CAP / 4 / EPSILON) if rounding.pooled > 1 else 0.0
+    return size * (rounding.epsilon / 2 + EPSILON * ((rounding.growth - 1) / 2 + drift))
 
 
 def _by_channel(gap: Array, magnitude: Array, *noises: Array) -> list[Array]:

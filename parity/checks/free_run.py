@@ -39,7 +39,8 @@ def compare(
     segment = Segment.of(graph, graph.outputs)
     outputs = segment.forward(given) if outputs is None else outputs
     roundings = plan.roundings.values()
-    rounding = Rounding(plan.epsilon, length=max((r.length for r in roundings), default=1))
+    longest = (max((getattr(step, name) for step in roundings), default=1) for name in ("length", "pooled"))
+    rounding = Rounding(plan.epsilon, False, *longest)
 
     def worst(runs: list[Sequence[Array]], exact: Sequence[Array]) -> Distance:
         distances = []

@@ -56,8 +56,12 @@ class Plan:
 
     def _rounding(self, value: int, run: Pass, outline: Outline) -> Rounding:
         steps = [self.steps[index] for index in self.regions[value]]
-        lengths = (_sum_length(step, run, outline) for step in steps)
-        return Rounding(self.epsilon, any(map(_is_curved, steps)), max(lengths, default=1))
+        length = max((_sum_length(step, run, outline) for step in steps), default=1)
+        averages = (
+            step for step in steps if "Average" in step.kind or {"Mean", "Sum"} & set(step.settings.get("ops", ()))
+        )
+        pooled = max((_sum_length(step, run, outline) for step in averages), default=1)
+        return Rounding(self.epsilon, any(map(_is_curved, steps)), length, pooled)
 
     def fits(self, run: Pass) -> bool:
         return [(s.layer, s.inputs, s.outputs) for s in run.steps] == [

@@ -81,3 +81,12 @@ def test_a_saturated_softmax_does_not_excuse_a_missing_cap():
 
 def test_a_norm_of_nearly_equal_values_magnifies_keras_s_rougher_sums():
     assert list(trial.run("layers", 20276).failures()) == []
+
+
+@pytest.mark.parametrize("side", [24, 96])
+def test_an_average_of_equal_values_drifts_in_keras(side):
+    model = chain((side, side, 1), L.Conv2D(64, 1), L.GlobalAveragePooling2D())
+    port = Net(lambda m, x: m.c(x).mean((2, 3)), c=nn.Conv2d(1, 64, 1))
+    assert parity.check(model, port, np.full((1, side, side, 1), 0.7)).ok
+    port = Net(lambda m, x: m.c(x).sum((2, 3)) / (side * side - 10), c=nn.Conv2d(1, 64, 1))
+    assert not parity.check(model, port, np.full((1, side, side, 1), 0.7)).ok

@@ -159,6 +159,8 @@ def test_a_custom_loss_matters_only_for_training(tmp_path, library, name):
 @LIBRARIES
 @pytest.mark.parametrize("name", ["a.keras", "a.h5"])
 def test_a_stock_loss_and_optimizer_come_back(tmp_path, library, name):
+    if library is keras and name == "a.h5" and keras.__version__.startswith("3.15"):
+        pytest.skip("Keras 3.15 cannot load the loss of its own .h5 files")
     model = net(library)
     model.compile(library.optimizers.RMSprop(0.25), "mse", metrics=["accuracy"])
 
