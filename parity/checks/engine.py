@@ -12,14 +12,13 @@ from parity.checks.passes import Passes
 from parity.errors import CannotCheck
 from parity.recording.data import Array, Pass, Recording
 from parity.report.data import Report
+from parity.report.wording import WHOSE
 from parity.rules import notes
 from parity.rules.fault import Cause
 from parity.torch_side.evaluate import CannotRun
 from parity.torch_side.model import TorchModel, judging
 
 __all__ = ["Options", "Outcome", "compare"]
-
-_WHOSE = {"keras": "Keras's weights", "torch": "PyTorch's weights", "own": "each side's own weights"}
 
 
 @dataclass
@@ -120,4 +119,4 @@ def _evidence(passes: Passes, trained: training.Result, options: Options) -> str
     outline, curves = passes.connection.outline, trained.curves
     rows = f"{outline.rows:,} {'made-up ' * outline.made_up_inputs}{'row' if outline.rows == 1 else 'rows'}"
     stages = f"outputs, gradients and {len(curves.keras)} training steps" if curves else "outputs and gradients"
-    return f"{_WHOSE[options.weights]} on {rows}, and {passes.evidence.probes} seeded probes: {stages}"
+    return f"{WHOSE[options.weights]} on {rows}, and {passes.evidence.probes} seeded probes: {stages}"

@@ -1,7 +1,6 @@
 """The files that a run writes: what a name stands for, and whether it is safe to write there."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from parity.errors import CannotCheck
@@ -36,12 +35,3 @@ def require_writable(outputs: Sequence[Path], inputs: Iterable[Path]) -> None:
             raise CannotCheck(f"{shown(output)} is one of the inputs, and would be overwritten. Choose another name.")
         if output.resolve() in [earlier.resolve() for earlier in outputs[:position]]:
             raise CannotCheck(f"{shown(output)} is named for two outputs. Give each its own file.")
-
-
-@contextmanager
-def writing(path: Path) -> Iterator[None]:
-    """Name the user's file when the disk refuses a step towards writing it."""
-    try:
-        yield
-    except OSError as error:
-        raise CannotCheck(f"Cannot write {shown(path)}: {error.strerror or error}.") from error

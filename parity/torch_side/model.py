@@ -192,9 +192,6 @@ class TorchModel:
         found = origins.origin(self.module, place.module)
         return replace(place, file=found[0], line=found[1]) if found else place
 
-    def class_of(self, module: str) -> str:
-        return type(self.module.get_submodule(module)).__name__
-
     def state_with(self, weights: Weights) -> dict[str, Tensor]:
         """The full state dict, holding these weights."""
         names = {id(tensor): name for name, tensor in self._tensors.items() if name in self.tensors}
