@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 from parity.checks.distances import measure
@@ -71,15 +72,14 @@ class Forward:
     def compare(self, replay: Replay, keras: Callable[[int], Array], *, own: bool = False) -> None:
         """On the user's `own` weights and data the floor is always measured, as the report shows it."""
         try:
-            distances = measure(replay, measured=own, known=set(self._found) | self._excused())
+            distances = measure(replay, measured=own, known=self._found.keys() | self._excused)
         except CannotRun as error:
             raise CannotCheck(f"a PyTorch step could not be run again on Keras's values: {error}") from error
         self._shown |= replay.dropped | {value for value, distance in distances.items() if distance.conclusive}
-        excused = self._excused()
         wrong = {self.plan.anchors[value].tensor for value, distance in distances.items() if not distance.agrees}
         for value, distance in distances.items():
             fault = None if distance.agrees else Fault(replay, value, self.plan.anchors[value].tensor, distance, keras)
-            if fault and (value in excused or self._is_repeat(fault, wrong)):
+            if fault and (value in self._excused or self._is_repeat(fault, wrong)):
                 self._found.setdefault(value, forward.geometry(fault))
                 continue
             # Near zero most functions look alike, so the small probe never overrules another pass.
@@ -119,6 +119,7 @@ class Forward:
             if own:
                 self.errors[step] = max(self.errors.get(step, 0.0), distance.error)
 
+    @cached_property
     def _excused(self) -> set[int]:
         """The anchors behind a difference in structure, which is reported already."""
         plan, broken = self.plan, self._broken_values

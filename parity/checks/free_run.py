@@ -2,16 +2,16 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 from parity.checks.floor import Distance, Rounding, judge
-from parity.checks.replay import Plan
+from parity.checks.replay import JITTERS, Plan, Replay
 from parity.pairing.pair import input_anchors
 from parity.recording.data import Array, Pass
 from parity.torch_side.evaluate import CannotRun, Jitter, Segment
 from parity.torch_side.graph import Graph
 from parity.torch_side.model import Feed
 
-_JITTERS = 3
 _AGREEMENT = 4  # errors that pile up over many layers spread wider than those of one step
 
 
@@ -29,13 +29,7 @@ def compare(
 
     Unless `careful`, only the size of the error is wanted.
     """
-    inputs = input_anchors(graph, feed, run)
-
-    def given(value: int) -> Array:
-        name = graph.values[value].tensor
-        anchor = inputs[value] if name is None else plan.pairing.borrowed.get(name)
-        return weights(str(name)) if anchor is None else anchor.arrangement.to_torch(run.tensors[anchor.tensor])
-
+    given = partial(Replay(plan, graph, run, weights).start, anchors=input_anchors(graph, feed, run))
     segment = Segment.of(graph, graph.outputs)
     outputs = segment.forward(given) if outputs is None else outputs
     roundings = plan.roundings.values()
@@ -66,5 +60,5 @@ def compare(
     runs = [outputs]
     if not worst(runs, exact).agrees:
         absolute = {value for value, step in plan.roundings.items() if step.absolute}
-        runs += [segment.forward(given, jitter=Jitter(seed, absolute)) for seed in range(_JITTERS)]
+        runs += [segment.forward(given, jitter=Jitter(seed, absolute)) for seed in range(JITTERS)]
     return worst(runs, exact)

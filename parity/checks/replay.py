@@ -13,13 +13,14 @@ from functools import lru_cache
 import numpy as np
 
 from parity.checks.floor import EPSILON, EPSILONS, LIMIT, Distance, Rounding, judge
+from parity.pairing.align import Anchor
 from parity.pairing.binding import Pairing
 from parity.pairing.flow import Flow
 from parity.recording.data import Array, Outline, Pass, Step
 from parity.torch_side.evaluate import CannotRun, Jitter, Segment
 from parity.torch_side.graph import MOVES, Graph
 
-_JITTERS = 3
+JITTERS = 3
 _SETTLED = 3  # multiples of the floor; up to here, a better measure of it would change nothing
 _EXACT_ACTIVATIONS = ("relu", "relu6", "leaky_relu", "linear")
 _CURVED = ("ELU", "Softmax", "Ops", "Custom", "LSTM", "GRU", "SimpleRNN")
@@ -102,8 +103,12 @@ class Replay:
         return self.run.name == "small probe"
 
     def given(self, value: int) -> Array:
+        return self.start(value, self.plan.anchors)
+
+    def start(self, value: int, anchors: Mapping[int, Anchor]) -> Array:
+        """What a segment begins from: a weight, Keras's random draw, or Keras's value at one of these anchors."""
         name = self.graph.values[value].tensor
-        anchor = self.plan.anchors[value] if name is None else self.plan.pairing.borrowed.get(name)
+        anchor = anchors[value] if name is None else self.plan.pairing.borrowed.get(name)
         if anchor is None:
             return self.weights(str(name))
         return anchor.arrangement.to_torch(self.run.tensors[anchor.tensor])
@@ -144,6 +149,6 @@ class Replay:
         distance = judge(keras, runs, back(exact), rounding)
         if _SETTLED < distance.multiple < 1e3 * LIMIT:
             # One float32 run can be lucky where the step magnifies rounding.
-            runs += [back(forward(jitter=Jitter(seed))) for seed in range(_JITTERS)]
+            runs += [back(forward(jitter=Jitter(seed))) for seed in range(JITTERS)]
             distance = judge(keras, runs, back(exact), rounding)
         return Attempt(distance, rounded, exact)
