@@ -1,7 +1,7 @@
 """Work out how the PyTorch model takes Keras's inputs, and pair the two on the first probe."""
 
 import itertools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
@@ -14,9 +14,10 @@ from parity.pairing.board import CHANNELS_FIRST
 from parity.pairing.flow import Flow, only_moves
 from parity.pairing.pair import pair
 from parity.recording import seeded
-from parity.recording.data import Array, Outline, Pass, Recording
+from parity.recording.data import Array, Draw, Outline, Pass, Recording
+from parity.torch_side.feeding import Feed
 from parity.torch_side.graph import Graph
-from parity.torch_side.model import Feed, TorchModel
+from parity.torch_side.model import TorchModel
 
 Keras = Callable[[int], Array]
 
@@ -32,6 +33,7 @@ class Connection:
     feed: Feed
     pairing: Pairing
     path: list[tuple[str, list[int]]]  # of the trace, before it was edited
+    unsettled: Sequence[int] = ()  # Keras weights that equal their tensors only at the values they now have
 
     def in_torch(self, keras: Keras) -> Callable[[str], Array]:
         """PyTorch's tensors when they hold these Keras weights."""
@@ -82,6 +84,44 @@ def inputs_of(run: Pass) -> list[Array]:
 
 
 def connect(recording: Recording, model: TorchModel, probe: Pass, options: Options) -> Connection:
+    preferred = _equal_already(recording, model) if options.weights == "own" else None
+    connection = _connect(recording, model, probe, options, preferred)
+    return _settled(connection, probe, options) if options.weights == "torch" else connection
+
+
+def _settled(connection: Connection, probe: Pass, options: Options) -> Connection:
+    """Pair again the weights that probes leave alone, before PyTorch's values are copied into them.
+
+    A fresh `Normalization` has a variance of one, which could as well be a deviation or its inverse.
+    So these weights are given distinct values for one pass, and the pairing that fits it is preferred.
+    """
+    recording, model, feed, outline = connection.recording, connection.model, connection.feed, connection.outline
+    undrawn = [i for i, draw in enumerate(probe.draws) if draw is None and connection.pairing.map.has_weight(i)]
+    if not undrawn:
+        return connection
+    values = list(map(weights_of(probe, recording), range(len(outline.weights))))
+    for index in undrawn:
+        draw = Draw("positive", 2 * (seeded.rms(values[index]) or 1.0))
+        values[index] = seeded.probe_weight(draw, outline.weights[index].shape, probe.seed, index)
+    run = next(recording.runs(values))
+    graph = model.call(inputs_of(run), feed).graph
+    settled = pair(graph, feed, model, run, outline, values.__getitem__, pins=options.mapping or {})
+    keys = {link.key for index in undrawn for link in settled.map.by_weight.get(index, ())}
+    again = _connect(
+        recording,
+        model,
+        probe,
+        options,
+        lambda binding: all(k.key in keys for k in binding.links if k.weight in undrawn),
+    )
+    if settled.trouble > again.pairing.trouble:
+        again.unsettled = undrawn
+    return again
+
+
+def _connect(
+    recording: Recording, model: TorchModel, probe: Pass, options: Options, preferred: Callable[[Binding], bool] | None
+) -> Connection:
     outline, keras, pins = recording.outline, weights_of(probe, recording), dict(options.mapping or {})
     _check_pins(pins, probe, model)
     _check_weights_seen(probe, outline)
@@ -100,7 +140,6 @@ def connect(recording: Recording, model: TorchModel, probe: Pass, options: Optio
             feed = _with_heads(feed, probe, outline, graph)
             graph = built.call(inputs_of(probe), feed).graph
         path = graph.path()
-        preferred = _equal_already(recording, built) if options.weights == "own" else None
         pairing = pair(graph, feed, built, probe, outline, keras, pins=pins, preferred=preferred)
         if best is None or pairing.trouble < best.pairing.trouble:
             best = Connection(recording, outline, built, feed, pairing, path)

@@ -8,7 +8,9 @@ from typing import Any
 from parity.checks.distances import measure
 from parity.checks.floor import Distance
 from parity.checks.replay import Plan, Replay
+from parity.checks.waivers import Waivers
 from parity.errors import CannotCheck
+from parity.pairing.flow import only_moves
 from parity.recording.data import Array, Outline, Pass
 from parity.rules import forward, noise, shapes, structure
 from parity.rules.fault import Cause, Fault
@@ -20,7 +22,8 @@ _MADE_UP_FOR = ("missing-bias", "missing-scale", "extra-bias", "extra-scale", "d
 
 
 class Forward:
-    def __init__(self, plan: Plan, run: Pass, outline: Outline, model: TorchModel) -> None:
+    def __init__(self, plan: Plan, run: Pass, outline: Outline, model: TorchModel, waivers: Waivers) -> None:
+        self._waivers = waivers
         self.plan, pairing = plan, plan.pairing
         self.multiples: dict[int, float] = {}  # by Keras step
         self.errors: dict[int, float] = {}
@@ -60,8 +63,11 @@ class Forward:
         numeric = [cause for causes in self._found.values() for cause in causes]
         failing = {cause.step for cause in numeric}
         found = [replace(c, verified=c.verified and c.step not in failing) for c in self._structural] + numeric
-        first = min((cause.step or 0 for cause in found), default=None)
-        return found + [cause for cause in self._consequences[:1] if first is None or (cause.step or 0) < first]
+        # A size that only follows from an earlier finding is left out, but never for the sake of a waived one.
+        standing = self._waivers.standing(self._consequences, self.plan.steps)
+        found += [cause for cause in self._consequences if cause not in standing]
+        first = min((cause.step or 0 for cause in self._waivers.standing(found, self.plan.steps)), default=None)
+        return found + [cause for cause in standing[:1] if first is None or (cause.step or 0) < first]
 
     @property
     def faulty_steps(self) -> set[int]:
@@ -167,5 +173,14 @@ class Forward:
 
     def unproven(self) -> str | None:
         """A layer that no pass could judge, because its rounding floor was too high or its values were not numbers."""
-        regions = (self.plan.regions[value] for value in self.plan.segments.keys() - self._shown - self.plan.copies)
+        unshown = self.plan.segments.keys() - self._shown - self.plan.copies - self._excused - self._found.keys()
+        regions = (self.plan.regions[value] for value in unshown)
         return next((self.plan.steps[region[-1]].layer for region in sorted(regions) if region), None)
+
+    def hidden(self) -> list[str]:
+        """The layers that have no finding, but were only compared together with one that has."""
+        plan, causes = self.plan, self.causes
+        named = {plan.steps[cause.step].layer for cause in causes if cause.step is not None}
+        open_ = self._excused | {v for v, found in self._found.items() if not any(c.verified for c in found)}
+        steps = (plan.steps[index] for value in open_ for index in plan.regions.get(value, ()))
+        return list(dict.fromkeys(step.layer for step in steps if step.layer not in named and not only_moves(step)))

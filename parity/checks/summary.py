@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from parity.checks.connect import Connection
 from parity.checks.forward import Forward
+from parity.checks.waivers import Waivers
 from parity.recording.data import Step
 from parity.report.data import Copy, Count, Finding, Layer
 from parity.rules.fault import Cause
@@ -69,15 +70,11 @@ def _finding(cause: Cause, steps: Sequence[Step], connection: Connection) -> Fin
     )
 
 
-def waive(found: list[Finding], ignore: Sequence[str]) -> tuple[list[Finding], list[Finding], list[Finding]]:
+def waive(found: list[Finding], waivers: Waivers) -> tuple[list[Finding], list[Finding], list[Finding]]:
     """The findings that stand, those that are waived, and a note for each waiver that matches nothing."""
-
-    def matches(waiver: str, finding: Finding) -> bool:
-        rule, _, layer = waiver.partition(":")
-        return rule == finding.rule and (not layer or f"{finding.keras_layer}/".startswith(f"{layer}/"))
-
-    waived = [finding for finding in found if any(matches(waiver, finding) for waiver in ignore)]
-    stale = [waiver for waiver in ignore if not any(matches(waiver, finding) for finding in waived)]
+    waived = [finding for finding in found if waivers.matching(finding.rule, finding.keras_layer)]
+    used = {entry for finding in waived for entry in waivers.matching(finding.rule, finding.keras_layer)}
+    stale = [entry for entry in waivers.entries if entry not in used]
     notes = [
         Finding("unused-waiver", None, None, f"the waiver {waiver!r} matches no finding", "remove it")
         for waiver in stale

@@ -36,7 +36,13 @@ class Trial:
     optimizer: Stepper
     losses: list[float] = field(default_factory=list)
     settings: list[dict[str, dict[str, Any]]] = field(default_factory=list)  # before the first step, and after each
-    gaps: list[UpdateGap] = field(default_factory=list)  # at the first step that differs
+    first_gaps: dict[int, UpdateGap] = field(default_factory=dict)  # by weight, in the order that they showed
+
+    @property
+    def gaps(self) -> list[UpdateGap]:
+        """Those of the first step that differs."""
+        first = min((gap.step for gap in self.first_gaps.values()), default=0)
+        return [gap for gap in self.first_gaps.values() if gap.step == first]
 
 
 class Updates:
@@ -69,7 +75,9 @@ class Updates:
                 trial.settings.append(stepper.settings())
                 after = {index: (update.weights[index], self._sampled(index, stepper)) for index in self.weights}
                 gaps = (self._gap(number, index, before[index], after[index]) for index in self.weights)  # type: ignore[arg-type]
-                trial.gaps = trial.gaps or [gap for gap in gaps if gap and not gap.distance.agrees]
+                for gap in gaps:
+                    if gap and not gap.distance.agrees:
+                        trial.first_gaps.setdefault(gap.weight, gap)
                 before = after  # type: ignore[assignment]
         return trial
 

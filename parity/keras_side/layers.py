@@ -74,8 +74,8 @@ def to_numpy(tensor: Any) -> Array:
 
 
 def backing(variable: Any) -> Any:
-    """The `tf.Variable` behind a Keras weight."""
-    return variable if isinstance(variable, tf.Variable) else variable.value
+    """The `tf.Variable` behind a Keras weight. Inside a mixed-precision layer, the weight itself reads as a cast."""
+    return getattr(variable, "_variable", variable) if isinstance(variable, tf.Variable) else variable._value
 
 
 def stock_class(layer: Any) -> str | None:
@@ -104,6 +104,8 @@ def settings_of(layer: Any) -> dict[str, Any]:
 
 def describe(layer: Any) -> Stock | None:
     """None for a layer whose inside has to be watched: a container, or custom code."""
+    if type(layer).__name__ == "TensorFlowOpLayer":  # Keras 2 can run it only inside a graph, where nothing is seen
+        return Stock("Ops", {}, {"ops": [layer.node_def.op]})
     kind = stock_class(layer)
     if kind is None or not type(layer).call.__module__.startswith(_STOCK_MODULES):
         return None

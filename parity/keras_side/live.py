@@ -1,8 +1,5 @@
 """A recording made on demand from a Keras model in this process."""
 
-import logging
-import random
-import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -11,11 +8,12 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from parity.errors import CannotCheck, summary
+from parity.errors import CannotCheck
 from parity.keras_side.capture import Capture, tensors_in
 from parity.keras_side.inputs import Inputs, as_arrays, declared, make_up, mask_value, tables_fed, take
 from parity.keras_side.layers import Index, backing, library_of, to_numpy
 from parity.keras_side.probes import FAR, MIDDLE, SMALL, Coverage, ProbeWeights, Range, probe_input
+from parity.keras_side.state import model_kept, refresh, running
 from parity.keras_side.training import record_training, sketch_of
 from parity.recording import seeded
 from parity.recording.data import Array, Outline, Pass, Sketch, Training
@@ -79,13 +77,12 @@ class LiveRecording:
     def runs(self, weights: Sequence[Array] | None = None) -> Iterator[Pass]:
         with self.holding(weights):
             run = self._call("own", self._batch, Capture(self._index, self._seed))
+        run.predicted = self._predicted(self._batch, weights)
         yield run
         del run
         for start in range(self._batch_rows, self._inputs.rows, self._chunk_rows):
             inputs = self._typed(self._inputs.part(start, self._chunk_rows))
-            with self.holding(weights), _running():
-                outputs = tensors_in(self.model(inputs.packed(self._tensors(inputs))))
-            tensors, count = [*inputs.arrays, *map(to_numpy, outputs)], len(inputs.arrays)
+            tensors, count = [*inputs.arrays, *self._predicted(inputs, weights)], len(inputs.arrays)
             yield Pass(f"rows from {start}", tensors, list(range(count)), list(range(count, len(tensors))))
 
     def training(self, weights: Sequence[Array] | None = None) -> Training | None:
@@ -93,14 +90,14 @@ class LiveRecording:
             return None
         if self._targets.rows != self._inputs.rows:
             raise CannotCheck(f"there are {self._inputs.rows} rows of inputs, but {self._targets.rows} of targets")
-        with self.holding(weights, changing=True), _running():
+        with self.holding(weights, changing=True), running():
             tensors, targets = self._tensors(self._batch), self._targets.part(0, self._batch_rows)
             return record_training(self._index, self._batch, tensors, targets, self.outline)
 
     @contextmanager
     def holding(self, weights: Sequence[Array] | None, *, changing: bool = False) -> Iterator[None]:
         """Whatever happens to the model's state in here is undone, and it starts with these weights."""
-        with _kept(self.model, everything=changing or weights is not None):
+        with model_kept(self.model, everything=changing or weights is not None):
             if weights is not None:
                 self.assign(weights)
             yield
@@ -108,7 +105,18 @@ class LiveRecording:
     def assign(self, weights: Sequence[Array]) -> None:
         for variable, values in zip(self._index.variables, weights, strict=True):
             backing(variable).assign(np.asarray(values, backing(variable).dtype.as_numpy_dtype))
-        _refresh(self.model)
+        refresh(self.model)
+
+    def _predict(self, inputs: Any) -> Any:
+        """Make the call that `predict()` makes. A plain call would leave each layer to its own default mode."""
+        if not hasattr(self.model, "predict_step"):  # a bare layer
+            return self.model(inputs, training=False)
+        return self.model.predict_step(library_of(self.model).utils.pack_x_y_sample_weight(inputs))
+
+    def _predicted(self, inputs: Inputs, weights: Sequence[Array] | None) -> list[Array]:
+        """The outputs of a call that nothing watches."""
+        with self.holding(weights), running():
+            return list(map(to_numpy, tensors_in(self._predict(inputs.packed(self._tensors(inputs))))))
 
     def _plan(self, fixed_rows: int | None) -> None:
         """A trial call builds the model, and shows which inputs are ids and how many rows fit in memory."""
@@ -122,9 +130,9 @@ class LiveRecording:
 
     def _survey(self, inputs: Inputs) -> Pass:
         if not declared(self.model):  # a subclassed model may say it is built before its layers are
-            with _kept(self.model, everything=False), _running():
-                self.model(inputs.packed(self._tensors(inputs)))
-        with _kept(self.model, everything=False):
+            with model_kept(self.model, everything=False), running():
+                self._predict(inputs.packed(self._tensors(inputs)))
+        with model_kept(self.model, everything=False):
             return self._call("trial", inputs, Capture(Index(self.model), self._seed))
 
     def _typed(self, inputs: Inputs) -> Inputs:
@@ -158,12 +166,12 @@ class LiveRecording:
         return run
 
     def _call(self, name: str, inputs: Inputs, capture: Capture, *, gradients: bool = False) -> Pass:
-        with _running():
+        with running():
             tensors = self._tensors(inputs)
             watched = [t if gradients and self._is_measurement(i) else None for i, t in enumerate(tensors)]
             with tf.GradientTape(watch_accessed_variables=gradients) as tape, capture.watching(tensors):
                 tape.watch([tensor for tensor in watched if tensor is not None])
-                result = self.model(inputs.packed(tensors))
+                result = self._predict(inputs.packed(tensors))
             outputs = tensors_in(result)
             if not outputs:
                 raise CannotCheck("the Keras model returns no tensor")
@@ -191,46 +199,3 @@ class LiveRecording:
         for i, source in wanted.items():
             sketches[i] = sketch_of(found.pop(i, None), source)
         run.weight_gradients, run.input_gradients = sketches[: -len(inputs)], sketches[-len(inputs) :]
-
-
-@contextmanager
-def _running() -> Iterator[None]:
-    """Run the user's code quietly, with global state kept and its errors explained."""
-    states = random.getstate(), np.random.get_state()
-    logger = logging.getLogger("tensorflow")
-    disabled, logger.disabled = logger.disabled, True
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            yield
-    except (CannotCheck, MemoryError):
-        raise
-    except Exception as error:
-        raise CannotCheck(f"the Keras model raised {summary(error)}") from error
-    finally:
-        logger.disabled = disabled
-        random.setstate(states[0])
-        np.random.set_state(states[1])
-
-
-@contextmanager
-def _kept(model: Any, *, everything: bool) -> Iterator[None]:
-    """Put variables back afterwards. A read shares the variable's buffer, so keeping one copies nothing."""
-    variables = list(model.variables if everything else model.non_trainable_variables)
-    for layer in model._flatten_layers():
-        if getattr(layer, "stateful", False):
-            variables += [state for state in tf.nest.flatten(getattr(layer, "states", None)) if state is not None]
-    saved = [(backing(variable), backing(variable).value()) for variable in variables]
-    try:
-        yield
-    finally:
-        for variable, value in saved:
-            tf.raw_ops.AssignVariableOp(resource=variable.handle, value=value)
-        if everything:
-            _refresh(model)
-
-
-def _refresh(model: Any) -> None:
-    """Normalization computes with a copy of its statistics."""
-    for layer in model._flatten_layers():
-        if hasattr(layer, "adapt_mean"):
-            layer.finalize_state()

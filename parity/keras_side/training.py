@@ -1,4 +1,4 @@
-"""Record a few real training steps of a compiled model, on a fresh copy of its optimizer."""
+"""Record a few real training steps of a compiled model, with its own optimizer."""
 
 from contextlib import ExitStack
 from typing import Any
@@ -7,6 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from parity.errors import CannotCheck
+from parity.keras_side import optimizer as optimizers
 from parity.keras_side.capture import Capture, replaced, tensors_in
 from parity.keras_side.inputs import Inputs
 from parity.keras_side.layers import Index, backing, to_numpy
@@ -15,7 +16,7 @@ from parity.recording.data import Array, Outline, Pass, Sketch, Training, Update
 
 _STEPS = 4
 _PAST_CLIPPING = 100.0  # the size that the last step's gradients are raised to
-_LATER_STEPS = (10, 30, 100, 300, 1000, 3000, 10_000, 100_000)  # where a schedule's rate is noted
+_MOST_OVERFLOWS = 40  # each halves the loss scale
 
 
 def sketch_of(gradient: Any, source: Any) -> Sketch:
@@ -32,15 +33,15 @@ def record_training(index: Index, inputs: Inputs, tensors: list[Any], targets: I
     data = inputs.packed(tensors), targets.packed([tf.constant(array) for array in arrays])
     if targets.form == "dict" and set(targets.names) == set(outline.output_names):
         arrays = [arrays[targets.names.index(name)] for name in outline.output_names]
-    original = getattr(model.optimizer, "inner_optimizer", model.optimizer)  # loss scaling cancels out
-    stepper = _Stepper(index, type(original).from_config(original.get_config()), outline.seed)
+    stepper = _Stepper(index, outline.seed)
     metrics = {id(v): (v, v.numpy()) for metric in model.metrics for v in metric.variables}
     try:
-        updates = [stepper.step(data, tensors, last=turn == _STEPS - 1) for turn in range(_STEPS)]
+        with optimizers.from_the_start(model):
+            updates = [stepper.step(data, tensors, last=turn == _STEPS - 1) for turn in range(_STEPS)]
+            settings = _settings(index) | {"repeated_rows": stepper.repeated_rows}
     finally:
         for variable in (v for metric in model.metrics for v in metric.variables):
             variable.assign(metrics[id(variable)][1] if id(variable) in metrics else np.zeros(variable.shape))
-    settings = _settings(index, original) | {"repeated_rows": stepper.repeated_rows}
     return Training(stepper.forward, arrays, updates[0].loss - stepper.penalty, stepper.penalty, updates, settings)
 
 
@@ -49,29 +50,41 @@ class _Stepper:
 
     forward: Pass
 
-    def __init__(self, index: Index, optimizer: Any, seed: int) -> None:
-        self._index, self._optimizer, self._seed = index, optimizer, seed
-        self._apply, self._compute_loss = optimizer.apply_gradients, index.model.compute_loss
+    def __init__(self, index: Index, seed: int) -> None:
+        self._index, self._seed, self._compute_loss = index, seed, index.model.compute_loss
+        self._optimizer = optimizers.unwrapped(index.model.optimizer)
         self._regularisers = [(index.variables[position], found) for position, found in _regularisers(index).items()]
         self.penalty = 0.0
         self.repeated_rows: list[int] = []
 
     def step(self, data: Any, tensors: list[Any], *, last: bool) -> Update:
+        """Take one step. Loss scaling skips a step whose gradients overflow, so such a step is taken again."""
+        model = self._index.model
+        for _ in range(_MOST_OVERFLOWS if self._optimizer is not model.optimizer else 1):
+            statistics = [(backing(v), backing(v).read_value()) for v in model.non_trainable_weights]
+            if update := self._attempt(data, tensors, last=last):
+                return update
+            for variable, value in statistics:
+                variable.assign(value)
+        raise CannotCheck("the model's train_step never gives finite gradients to the optimizer from compile()")
+
+    def _attempt(self, data: Any, tensors: list[Any], *, last: bool) -> Update | None:
         model, first = self._index.model, not hasattr(self, "forward")
         self._last = last
         self._seen: dict[str, Any] = {}
-        self._update = Update(np.nan, float(_rate(self._optimizer)), 1.0, [None] * len(self._index.variables), [])
+        self._update = Update(np.nan, optimizers.rate(self._optimizer), 1.0, [None] * len(self._index.variables), [])
         self._sketches: list[Sketch | None] = [None] * len(self._index.variables)
         self._watch = ExitStack()
         capture = Capture(self._index, self._seed)
         with ExitStack() as stack:
-            stack.enter_context(replaced(model, "optimizer", self._optimizer))
             stack.enter_context(replaced(model, "compute_loss", self._on_loss))
-            stack.enter_context(replaced(self._optimizer, "apply_gradients", self._on_gradients))
+            stack.enter_context(optimizers.intercepted(self._optimizer, self._on_gradients))
             stack.enter_context(self._watch).enter_context(capture.watching(tensors))
             model.train_step(data)
         if "outputs" not in self._seen:
             raise CannotCheck("the model's train_step never calls compute_loss, so its loss cannot be read")
+        if "penalty" not in self._seen:
+            return None
         if first:
             self.forward = capture.result("training", self._seen["outputs"])
             self.forward.weight_gradients, self.penalty = self._sketches, self._seen.get("penalty", 0.0)
@@ -86,17 +99,18 @@ class _Stepper:
         self._seen["outputs"], self._update.loss = tensors_in(y_pred), float(tf.reduce_sum(loss))
         return loss
 
-    def _on_gradients(self, pairs: Any, *args: Any, **kwargs: Any) -> Any:
-        pairs = [(gradient, variable) for gradient, variable in pairs if gradient is not None]
+    def _on_gradients(self, pairs: optimizers.Pairs) -> optimizers.Pairs:
+        """Note the gradients on their way to the optimizer, and on the last step make them large."""
+        scale = getattr(self._optimizer, "loss_scale_factor", None) or 1
         with tf.GradientTape() as tape:
             penalty = sum((regulariser(backing(v)) for v, regulariser in self._regularisers), 0.0)
         sources = {self._index.position[id(v)]: backing(v) for v, _ in self._regularisers}
         pulls = tape.gradient(penalty, sources) if sources else {}
         self._seen["penalty"] = float(penalty)
         plain: dict[int, Array] = {}
-        for gradient, variable in pairs:
+        for gradient, variable in (pair for pair in pairs if pair[0] is not None):
             position = self._index.position[id(variable)]
-            plain[position] = to_numpy(gradient) - (to_numpy(pulls[position]) if position in pulls else 0)
+            plain[position] = to_numpy(gradient) / scale - (to_numpy(pulls[position]) if position in pulls else 0)
             if isinstance(gradient, tf.IndexedSlices) and len(np.unique(gradient.indices)) < len(gradient.indices):
                 self.repeated_rows = sorted({*self.repeated_rows, position})
         for position, weight in enumerate(self._index.weights):
@@ -106,8 +120,9 @@ class _Stepper:
         largest = max((seeded.rms(gradient) for gradient in plain.values()), default=0.0)
         if self._last and 0 < largest < _PAST_CLIPPING:
             self._update.boost = boost = 2.0 ** round(np.log2(_PAST_CLIPPING / largest))
-            pairs = [(_boosted(g, boost, plain[self._index.position[id(v)]]), v) for g, v in pairs]
-        return self._apply(pairs, *args, **kwargs)
+            shares = {id(self._index.variables[position]): share * scale for position, share in plain.items()}
+            return [(g if g is None else _boosted(g, boost, shares[id(v)]), v) for g, v in pairs]
+        return pairs
 
 
 def _boosted(gradient: Any, boost: float, plain: Array) -> Any:
@@ -115,11 +130,6 @@ def _boosted(gradient: Any, boost: float, plain: Array) -> Any:
     if isinstance(gradient, tf.IndexedSlices):
         return tf.IndexedSlices(gradient.values * boost, gradient.indices, gradient.dense_shape)
     return gradient + tf.cast(plain * (boost - 1), gradient.dtype)
-
-
-def _rate(optimizer: Any) -> Any:
-    rate = getattr(optimizer, "_learning_rate", optimizer.learning_rate)
-    return rate(optimizer.iterations) if callable(rate) else np.asarray(rate)
 
 
 def _regularisers(index: Index) -> dict[int, Any]:
@@ -150,15 +160,15 @@ def _scalars(config: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in plain.items() if isinstance(value, bool | int | float | str)}
 
 
-def _settings(index: Index, optimizer: Any) -> dict[str, Any]:
-    rate = getattr(optimizer, "_learning_rate", None)
-    schedule = (
-        {"name": type(rate).__name__, "rates": [[n, float(rate(n))] for n in _LATER_STEPS]} if callable(rate) else None
-    )
+def _settings(index: Index) -> dict[str, Any]:
+    optimizer = optimizers.unwrapped(index.model.optimizer)
     return {
         "loss": _loss_settings(index.model.loss),
-        "optimizer": _scalars(optimizer.get_config()) | {"name": type(optimizer).__name__},
-        "schedule": schedule,
+        "optimizer": optimizers.settings(optimizer),
+        "schedule": optimizers.schedule(optimizer),
+        "undecayed": [
+            position for position, variable in enumerate(index.variables) if optimizers.spares(optimizer, variable)
+        ],
         "regularisers": [
             {"weight": position, "l1": float(getattr(found, "l1", 0)), "l2": float(getattr(found, "l2", 0))}
             for position, found in _regularisers(index).items()

@@ -16,8 +16,9 @@ from parity.pairing.links import Link, whole
 from parity.pairing.search import Search
 from parity.pairing.sites import Sites
 from parity.recording.data import Array, Outline, Pass
+from parity.torch_side.feeding import Feed
 from parity.torch_side.graph import Graph
-from parity.torch_side.model import Feed, TorchModel
+from parity.torch_side.model import TorchModel
 
 _SAME_IN_HALF_PRECISION = 0.03
 

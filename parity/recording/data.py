@@ -83,6 +83,7 @@ class Pass:
     draws: list[Draw | None] = field(default_factory=list)  # by weight; None keeps the model's own
     weight_gradients: list[Sketch | None] = field(default_factory=list)
     input_gradients: list[Sketch | None] = field(default_factory=list)
+    predicted: list[Array] = field(default_factory=list)  # the outputs of a second call, which nothing watched
 
 
 @dataclass

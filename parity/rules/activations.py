@@ -181,6 +181,8 @@ def _misplaced(fault: Fault, op: Op, source: int, without: dict[int, Op]) -> Cau
     if theirs is None or theirs is IDENTITY:
         return None
     rest = fault.segment.patched(without).forward(fault.replay.given, precise=True)[0]
+    if theirs.setting == "axis" and rest.shape != fault.graph.values[source].shape:  # that axis is gone by then
+        return None
     if not fault.mended(instead={fault.value: theirs(rest)}):
         return None
     message = (

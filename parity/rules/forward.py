@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from parity.rules import activations, attention, axes, convolutions, merges, norms, pooling, recurrent
 from parity.rules.fault import Cause, Fault
-from parity.torch_side.evaluate import CannotRun
+from parity.rules.guard import attempted
 
 Rule = Callable[[Fault], Iterator[Cause]]
 
@@ -34,10 +34,7 @@ def diagnose(fault: Fault) -> list[Cause]:
     """The first explanation whose fix works, or else the first that sees a difference."""
     seen: list[Cause] = []
     for rules in (SETTINGS, *((rule,) for rule in TRIALS)):
-        try:
-            causes = [cause for rule in rules for cause in rule(fault)]
-        except CannotRun:
-            continue
+        causes = [cause for rule in rules for cause in attempted(rule, fault)]
         if any(cause.verified for cause in causes):
             # The numbers belong to a cause whose fix was seen to mend them.
             return [cause if cause.verified else replace(cause, measured=None) for cause in causes]
@@ -47,7 +44,7 @@ def diagnose(fault: Fault) -> list[Cause]:
 
 def geometry(fault: Fault) -> list[Cause]:
     """Where values cannot be compared, the settings that change a shape still can."""
-    return [*convolutions.convolution(fault), *pooling.pooling(fault)]
+    return [*attempted(convolutions.convolution, fault), *attempted(pooling.pooling, fault)]
 
 
 def _unexplained(fault: Fault) -> Cause:

@@ -8,6 +8,7 @@ from parity.checks.gradients import GradientGap
 from parity.checks.replay import Replay
 from parity.recording.data import Array, Outline
 from parity.rules.fault import Cause
+from parity.rules.guard import attempted
 from parity.rules.structure import step_before
 from parity.torch_side import stock
 from parity.torch_side.graph import Graph, Op
@@ -64,7 +65,7 @@ def causes(
     if all(index in spoiled for index in step_of.values()) and named:
         return
     graph, gaps = replay.graph, gaps_in(replay.graph)
-    for patches, cause in list(_suspects(replay))[: _MOST_TRIALS if gaps else 0]:
+    for patches, cause in attempted(_suspects, replay)[: _MOST_TRIALS if gaps else 0]:
         patched = replace(graph, ops=[patches.get(index, op) for index, op in enumerate(graph.ops)])
         if gaps and len(left := gaps_in(patched)) < len(gaps):
             mended = next(gap for gap in gaps if (gap.weight, gap.input) not in {(g.weight, g.input) for g in left})

@@ -10,6 +10,7 @@ from parity.errors import CannotCheck
 from parity.pairing.flow import only_moves
 from parity.recording.data import Array, Training
 from parity.rules.fault import Cause
+from parity.rules.guard import attempted
 from parity.torch_side.graph import Op
 from parity.torch_side.losses import equivalent
 
@@ -68,7 +69,8 @@ def diagnose(loss: Loss, warnings: list[str], *, logits: bool) -> Cause:
     verified = form is not None and loss.equals_keras(
         form.value(scores if gives_logits else loss.outputs[0], loss.recorded.targets[0])
     )
-    rule, message, advice = _reason(loss, ops, warnings, None if logits else head, reproduced=verified)
+    reasons = attempted(lambda: [_reason(loss, ops, warnings, None if logits else head, reproduced=verified)])
+    rule, message, advice = reasons[0] if reasons else ("loss-function", "the loss functions differ", "")
     fix = advice or (f"use {form.code}" if form else f"compute what Keras's {settings['name']} does")
     values = f"{loss.recorded.loss:.7g}", f"{loss.value:.7g}"
     place = next((replace(op.place, module="") for op in reversed(ops) if op.place.file), None)

@@ -172,8 +172,9 @@ def _decay(
     torch_penalty: float,
 ) -> Iterator[Difference]:
     """Keras's weight decay is always decoupled. PyTorch's is an L2 penalty, except in AdamW."""
-    optimizer, decay = trial.optimizer, config.get("weight_decay") or 0.0
+    optimizer = trial.optimizer
     for tensor, group in groups.items():
+        decay = penalties.get(tensor, {}).get("weight_decay", config.get("weight_decay") or 0.0)
         theirs, l2 = (
             group.get("weight_decay") or 0.0,
             0.0 if torch_penalty else penalties.get(tensor, {}).get("l2", 0.0),

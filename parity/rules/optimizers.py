@@ -8,20 +8,34 @@ from typing import Any
 import numpy as np
 
 from parity.checks.updates import Trial, Updates
+from parity.checks.waivers import Waivers
 from parity.recording.data import Array
 from parity.rules import optimizer_settings
 from parity.rules.fault import Cause
-from parity.torch_side.optimizing import Factory, Stepper, equivalent
+from parity.rules.guard import attempted
+from parity.torch_side.optimizing import Factory, Stepper, equivalent, with_keras_epsilon
 
 
-def causes(updates: Updates, trial: Trial, factory: Factory) -> Iterator[Cause]:
+def causes(updates: Updates, trial: Trial, factory: Factory, waivers: Waivers) -> Iterator[Cause]:
+    found = _explained(updates, trial, factory)
+    if any(cause.rule == "optimizer-epsilon" for cause in found) and not waivers.standing(found, []):
+        # A waived epsilon must hide nothing else, so the user's optimizer is tried again with Keras's.
+        factory = with_keras_epsilon(factory, updates.recorded.settings["optimizer"])
+        more = _explained(updates, updates.run(factory), factory)
+        found += [cause for cause in more if cause.rule not in {known.rule for known in found}]
+    yield from found
+    if trial.optimizer.has_constant_rate and not waivers.standing(found, []):
+        yield from _later_rates(updates, trial)
+
+
+def _explained(updates: Updates, trial: Trial, factory: Factory) -> list[Cause]:
     if not trial.gaps:
-        yield from _later_rates(updates, trial) if trial.optimizer.has_constant_rate else ()
-        return
-    gap = max(trial.gaps, key=lambda gap: gap.distance.multiple)
+        return []
+    gap = max(trial.gaps, key=lambda gap: (-gap.step, gap.distance.multiple))
     measured = f"update {gap.step + 1} of {updates.connection.outline.weights[gap.weight].path}: {gap.distance}"
-    found = _by_trial(updates, trial, factory) or _by_settings(updates, trial)
-    yield from (replace(cause, measured=measured) for cause in found)
+    found = attempted(_by_trial, updates, trial, factory) or attempted(_by_settings, updates, trial)
+    found = found or [_cause("optimizer-update", "the updates differ and no setting explains it", "")]
+    return [replace(cause, measured=measured) for cause in found]
 
 
 def notes(updates: Updates, trial: Trial) -> Iterator[Cause]:
@@ -158,7 +172,8 @@ def _by_trial(updates: Updates, trial: Trial, factory: Factory) -> list[Cause]:
                     "apply it in optimizer.register_step_post_hook",
                     name,
                     "none",
-                )
+                ),
+                *_among_the_rest(updates, trial, {entry["weight"] for entry in settings["constraints"]}),
             ]
     config = settings["optimizer"]
     squares = config["name"] != "SGD" or any(key in config for key in optimizer_settings.CLIPPING)
@@ -174,15 +189,26 @@ def _by_trial(updates: Updates, trial: Trial, factory: Factory) -> list[Cause]:
                 "in Keras, make the gradient dense with tf.convert_to_tensor before apply_gradients; or use plain SGD",
                 "squared, then summed",
                 "summed, then squared",
-            )
+            ),
+            *(() if "global_clipnorm" in config else _among_the_rest(updates, trial, set(settings["repeated_rows"]))),
         ]
     return []
+
+
+def _among_the_rest(updates: Updates, trial: Trial, explained: set[int]) -> list[Cause]:
+    """Other weights may part at a later step, for a reason of their own."""
+    rest = [gap for gap in trial.first_gaps.values() if gap.weight not in explained]
+    return _by_settings(updates, replace(trial, first_gaps={gap.weight: gap for gap in rest})) if rest else []
 
 
 def _by_settings(updates: Updates, trial: Trial) -> list[Cause]:
     settings, penalties = updates.recorded.settings, _penalties(updates)
     rates = [update.rate for update in updates.recorded.updates]
-    found = list(optimizer_settings.differences(settings["optimizer"], rates, trial, penalties, updates.loss.penalty))
+    spared = {link.slot.tensor for index in settings.get("undecayed", ()) for link in updates.map.by_weight[index]}
+    special = {name: penalties.get(name, {}) | {"weight_decay": 0.0} for name in sorted(spared)}
+    found = list(
+        optimizer_settings.differences(settings["optimizer"], rates, trial, penalties | special, updates.loss.penalty)
+    )
     gap = trial.gaps[0]
     found = found or [
         (
@@ -202,9 +228,10 @@ def _by_settings(updates: Updates, trial: Trial) -> list[Cause]:
     shown: dict[str, Any] = dict(arguments)
     if len(set(rates)) > 1 and name.startswith("parity"):
         arguments["lr"], shown["lr"] = lambda step: rates[min(step, len(rates) - 1)], "rate_at_step"
-    groups = {} if updates.loss.penalty else penalties
+    groups = {name: {"weight_decay": 0.0} for name in special} if updates.loss.penalty else penalties | special
     fix = f"use {name}(parameters, {', '.join(f'{key}={value}' for key, value in shown.items())})"
-    if groups:
-        fix += f", with {next(iter(groups.values()))} in a parameter group for {', '.join(list(groups)[:6])}"
+    for group in {str(group): group for group in groups.values()}.values():
+        names = [name for name in groups if groups[name] == group]
+        fix += f", with {group} in a parameter group for {', '.join(names[:6])}"
     verified = not updates.run(equivalent(updates.connection.model, name, arguments, groups)).gaps
     return [_cause(rule, message, fix, ours, theirs, verified=verified) for rule, message, ours, theirs in found]

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from parity.recording.data import Array
-from parity.torch_side.evaluate import to_array, to_tensor
+from parity.torch_side.arrays import to_array, to_tensor
 
 _TOLERANCE = 5e-6
 _FAMILIES = {

@@ -9,9 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from parity.errors import summary
+from parity.errors import blaming
 from parity.recording import seeded
 from parity.recording.data import Array
+from parity.torch_side.arrays import to_array, to_tensor
 from parity.torch_side.graph import Graph, Op, Ref, substitute
 from parity.torch_side.trace import results_of
 
@@ -19,7 +20,7 @@ Given = Callable[[int], Array]
 
 _CASTS = ("float", "double", "half", "bfloat16")
 _EPSILON = float(np.finfo(np.float32).eps)
-_TABLE_ROUNDING = 16  # a table computed ahead in float32, such as sines of positions, is off by several units
+TABLE_ROUNDING = 16  # a table computed ahead in float32, such as sines of positions, is off by several units
 
 
 class CannotRun(Exception):
@@ -73,7 +74,7 @@ class Segment:
         pairs = [(r, to_tensor(c).to(r)) for r, c in zip(results, cotangents, strict=True) if r.requires_grad]
         if not pairs:
             return {}
-        with _explained("the backward pass"):
+        with blaming("the backward pass", CannotRun), self.graph.safe_kernels():
             found = torch.autograd.grad(
                 [(result * seed).sum() for result, seed in pairs], list(sources.values()), allow_unused=True
             )
@@ -83,9 +84,10 @@ class Segment:
         described = self.graph.values[value]
         if described.constant is not None:
             return described.constant.to(dtype).detach() if described.floating else described.constant
-        return to_tensor(given(value)).to(
-            self.graph.device, dtype if described.floating else getattr(torch, described.dtype)
-        )
+        tensor = to_tensor(given(value))
+        # Keras's images are channels last. PyTorch would pick other kernels for that layout, and some of them crash.
+        tensor = tensor.contiguous() if tensor.ndim > 3 else tensor
+        return tensor.to(self.graph.device, dtype if described.floating else getattr(torch, described.dtype))
 
     def _run(self, start: Callable[[int], Tensor], dtype: torch.dtype, jitter: Jitter | None) -> list[Tensor]:
         ops = [self.patches.get(index, self.graph.ops[index]) for index in self.ops]
@@ -99,7 +101,7 @@ class Segment:
                 return tensor
             described = self.graph.values[value]
             is_table = not described.varies and described.size > 1 and described.tensor is None
-            return jitter.move(tensor, value, _TABLE_ROUNDING if is_table else 1)
+            return jitter.move(tensor, value, TABLE_ROUNDING if is_table else 1)
 
         with _default_dtype(dtype):
             for turn, op in enumerate(ops):
@@ -117,6 +119,41 @@ class Segment:
         return [results[value] if value in results else start(value) for value in self.targets]
 
 
+@dataclass
+class Whole:
+    """A whole traced call. It runs in the order of the call, so the same seed gives it the same random numbers."""
+
+    graph: Graph
+    inputs: Sequence[Tensor]
+    weights: Callable[[str], Array]
+    precision: str
+
+    def forward(self, jitter: Jitter) -> list[Array]:
+        return self._segment(self.graph.outputs).forward(self._given, precise=self._precise, jitter=jitter)
+
+    def backward(self, seeds: Mapping[int, Array], names: Container[str]) -> dict[str, Array]:
+        """The gradients of these tensors, from the loss or else from the `seeds` of the outputs."""
+        graph = self.graph
+        ends = (
+            {graph.outputs[i]: seed for i, seed in seeds.items()} if graph.loss is None else {graph.loss: np.ones(())}
+        )
+        wanted = {value: name for name, value in graph.tensors.items() if name in names}
+        found = self._segment(list(ends)).backward(self._given, list(ends.values()), wanted, precise=self._precise)
+        return {wanted[value]: gradient for value, gradient in found.items()}
+
+    @property
+    def _precise(self) -> bool:
+        return self.precision == "float64"
+
+    def _segment(self, targets: Sequence[int]) -> Segment:
+        starts = [index for index, value in enumerate(self.graph.values) if value.op is None]
+        return Segment(self.graph, targets, list(range(len(self.graph.ops))), starts)
+
+    def _given(self, value: int) -> Array:
+        name = self.graph.values[value].tensor
+        return to_array(self.inputs[self.graph.inputs.index(value)]) if name is None else self.weights(name)
+
+
 def _apply(op: Op, held: Mapping[int, Tensor], dtype: torch.dtype) -> list[Tensor]:
     """Every float is lifted to the run's type, so that both precisions compute the same function."""
     if op.name in _CASTS:
@@ -131,19 +168,9 @@ def _apply(op: Op, held: Mapping[int, Tensor], dtype: torch.dtype) -> list[Tenso
         return operands[item.value] if isinstance(item, Ref) else dtype if item.is_floating_point else item
 
     args, kwargs = substitute((op.args, op.kwargs), (Ref, torch.dtype), resolve)  # type: ignore[arg-type]
-    with _explained(op.name), torch.set_grad_enabled(op.tracks_gradient and torch.is_grad_enabled()):
+    with blaming(op.name, CannotRun), torch.set_grad_enabled(op.tracks_gradient and torch.is_grad_enabled()):
         made = results_of(op.call(*args, **kwargs), args, bool(op.mutates))
     return [tensor.to(dtype) if tensor.is_floating_point() else tensor for tensor in made]
-
-
-@contextmanager
-def _explained(what: str) -> Iterator[None]:
-    try:
-        yield
-    except MemoryError:
-        raise
-    except Exception as error:
-        raise CannotRun(f"{what} raised {summary(error)}") from error
 
 
 @contextmanager
@@ -154,16 +181,6 @@ def _default_dtype(dtype: torch.dtype) -> Iterator[None]:
         yield
     finally:
         torch.set_default_dtype(before)
-
-
-def to_tensor(array: Array) -> Tensor:
-    """Shares memory where it can. Nothing here writes to the result."""
-    array = np.asarray(array)
-    return torch.from_numpy(array.copy() if any(stride < 0 for stride in array.strides) else array)
-
-
-def to_array(tensor: Tensor) -> Array:
-    return (tensor.float() if tensor.dtype in (torch.float16, torch.bfloat16) else tensor).numpy(force=True)
 
 
 def move(ops: Sequence[tuple[Op, int]], array: Array) -> Array:

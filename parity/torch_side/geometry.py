@@ -7,7 +7,7 @@ from typing import Any
 import torch.nn.functional as F
 
 from parity.recording.data import Array
-from parity.torch_side.evaluate import to_array, to_tensor
+from parity.torch_side.arrays import to_array, to_tensor
 from parity.torch_side.graph import Op
 
 

@@ -3,8 +3,13 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterable, Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from typing import Any
+
+import torch
+
+from parity.torch_side.judging import switched_off
 
 # Operations that only move values about.
 MOVES = frozenset(
@@ -85,6 +90,9 @@ class Graph:
     buffers: dict[str, int] = field(default_factory=dict)  # their values when the call ends
     escapes: list[Op] = field(default_factory=list)  # where Python took a tensor's values
     idle_dropouts: list[Op] = field(default_factory=list)
+    hooks: list[Place] = field(default_factory=list)  # where the call put a gradient hook on a value
+    hides_draws: bool = False  # a fused operation has dropout, so the real call may draw in another order
+    has_fragile_convolution: bool = False
     follows_data: bool = False  # Python read a tensor's values, so other data may take another path
     device: Any = "cpu"
 
@@ -97,6 +105,14 @@ class Graph:
         varies = any(self.values[value].varies for value in op.inputs)
         for value in op.outputs:
             self.values[value].op, self.values[value].varies = len(self.ops) - 1, varies
+
+    def copy(self) -> "Graph":
+        """A graph that can be edited without changing this one."""
+        return replace(self, values=list(self.values), ops=list(self.ops), tensors=dict(self.tensors))
+
+    def safe_kernels(self) -> AbstractContextManager[None]:
+        """On one thread, oneDNN corrupts the heap in the backward pass of a strided 1x1 convolution, channels last."""
+        return switched_off(torch.backends.mkldnn, when=self.has_fragile_convolution)
 
     def producer(self, value: int) -> Op | None:
         index = self.values[value].op

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 
 from parity.recording.data import Array
-from parity.torch_side.evaluate import to_tensor
+from parity.torch_side.arrays import to_tensor
 
 _ALIASES = {"mse": "meansquarederror", "mae": "meanabsoluteerror", "kld": "kldivergence", "bce": "binarycrossentropy"}
 

@@ -1,24 +1,25 @@
 """The user's PyTorch model: its tensors, and calls that leave it as it was."""
 
 import copy
-import inspect
-import random
 import sys
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field, replace
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from parity.errors import CannotCheck, summary
+from parity.errors import CannotCheck, blaming
 from parity.recording.data import Array
 from parity.torch_side import origins
-from parity.torch_side.evaluate import to_array, to_tensor
-from parity.torch_side.graph import Graph, Place, leaves
+from parity.torch_side.arrays import to_array, to_tensor
+from parity.torch_side.feeding import Feed, tensors_in
+from parity.torch_side.graph import Graph, Place
 from parity.torch_side.trace import Tracer
 
 Loss = Callable[[Any, Any], Tensor]
@@ -31,16 +32,6 @@ class TensorInfo:
     dtype: str
     is_parameter: bool
     trainable: bool
-
-
-@dataclass(frozen=True)
-class Feed:
-    """How Keras's inputs reach the model, and what happens to its outputs."""
-
-    names: Sequence[str] | None = None  # when the inputs are a dict
-    moved: tuple[int, ...] = ()  # inputs whose channel axis goes to the front
-    heads: Mapping[int, str] = field(default_factory=dict)  # outputs that still need Keras's softmax or sigmoid
-    head_axes: Mapping[int, int] = field(default_factory=dict)
 
 
 @dataclass
@@ -88,11 +79,24 @@ class TorchModel:
             for name, t in self._tensors.items()
             if not nn.parameter.is_lazy(t) and t.is_floating_point()
         }
-        self.device = next((t.device for t in self._tensors.values()), torch.device("cpu"))
         if self.device.type == "meta":
             raise CannotCheck("the PyTorch model is on the meta device and holds no values: call to_empty() first")
         used = {info.dtype for info in self.tensors.values() if info.is_parameter}
         self.precision = next((n for n in ("bfloat16", "float16", "float32", "float64") if n in used), "float32")
+
+    @property
+    def device(self) -> torch.device:
+        return next((tensor.device for tensor in self._tensors.values()), torch.device("cpu"))
+
+    @property
+    def epsilon(self) -> float:
+        return torch.finfo(getattr(torch, self.precision)).eps
+
+    @cached_property
+    def unsaved(self) -> set[str]:
+        """The tensors that no state dict carries, such as buffers with `persistent=False`."""
+        saved = {id(tensor) for tensor in self.module.state_dict(keep_vars=True).values()}
+        return {name for name in self.tensors if id(self._tensors[name]) not in saved}
 
     def built(self, arrays: Sequence[Array], feed: Feed, *, in_place: bool = False) -> "TorchModel":
         """Lazy modules take their shapes from a first call, which only a copy of the model gets."""
@@ -101,10 +105,10 @@ class TorchModel:
         # PyTorch cannot copy a buffer that has no shape yet.
         lazy = (t for t in self._tensors.values() if isinstance(t, nn.UninitializedBuffer))
         blanks = {id(t): nn.UninitializedBuffer().to(t.device, t.dtype) for t in lazy}
-        with _blamed("the PyTorch model"):
+        with blaming("the PyTorch model"):
             model = TorchModel(self.module if in_place else copy.deepcopy(self.module, blanks))
-            with model._kept(training=False, attributes=False), torch.no_grad():
-                model._invoke(model._input_tensors(arrays, feed), feed)
+            with model.calling(training=False, attributes=False), torch.no_grad():
+                feed.call(model.module, model.inputs(arrays, feed))
         model._read_tensors()
         return model
 
@@ -121,71 +125,53 @@ class TorchModel:
             return to_tensor(weights(name)) if weights and name in self.tensors else self._tensors[name].detach()
 
         tracer = Tracer(self.module, {id(tensor): name for name, tensor in self._tensors.items()}, fetch)
-        graph, tensors = tracer.graph, self._input_tensors(arrays, feed)
+        graph, tensors = tracer.graph, self.inputs(arrays, feed)
         graph.device, graph.inputs = self.device, [tracer.add_input(tensor) for tensor in tensors]
-        with self._kept(training=loss is not None), warnings.catch_warnings(record=True, action="always") as caught:
+        with self.calling(training=loss is not None), warnings.catch_warnings(record=True, action="always") as caught:
             with tracer.tracing(sys._getframe()):
-                with _blamed(f"the PyTorch model, given {' and '.join(str(tuple(t.shape)) for t in tensors)},"):
-                    result = self._invoke(tensors, feed)
-                scores = list(leaves(_plain(result), Tensor))
-                outputs = [_finished(score, feed, index) for index, score in enumerate(scores)]
+                with blaming(f"the PyTorch model, given {' and '.join(str(tuple(t.shape)) for t in tensors)},"):
+                    result = feed.call(self.module, tensors)
+                outputs = feed.outputs(result)
                 graph.outputs = list(map(tracer.port, outputs))
                 if loss is not None:
-                    graph.loss = tracer.port(self._loss(loss, result, targets))
+                    graph.loss = tracer.port(self.loss(loss, result, targets))
             graph.buffers = {name: tracer.value_of(buffer) for name, buffer in self.module.named_buffers()}
         if not outputs:
             raise CannotCheck(f"the PyTorch model returns {type(result).__name__}, which holds no tensor")
         if isinstance(result, Mapping):
-            graph.output_names = [str(key) for key, item in result.items() for _ in leaves(_plain(item), Tensor)]
+            graph.output_names = [str(key) for key, item in result.items() for _ in tensors_in(item)]
         said = [str(warning.message) for warning in caught]
         return Call(graph, list(map(to_array, outputs)), said)
 
-    def _loss(self, loss: Loss, result: Any, targets: Sequence[Array]) -> Tensor:
-        tensors = self._input_tensors(targets, Feed())
-        with _blamed("torch_loss"):
+    def loss(self, loss: Loss, result: Any, targets: Sequence[Array]) -> Tensor:
+        tensors = self.inputs(targets, Feed())
+        with blaming("torch_loss"):
             value = loss(result, tensors[0] if len(tensors) == 1 else tensors)
         if not isinstance(value, Tensor) or value.numel() != 1:
             raise CannotCheck("torch_loss must return one number, as a tensor")
         return value
 
-    def _input_tensors(self, arrays: Sequence[Array], feed: Feed) -> list[Tensor]:
-        def convert(index: int, array: Array) -> Tensor:
-            dtype = {"f": getattr(torch, self.precision), "b": torch.bool}.get(array.dtype.kind, torch.int64)
-            array = np.moveaxis(array, -1, 1) if index in feed.moved else array
-            array = np.array(array, np.int64 if dtype == torch.int64 else None, order="C")
-            return torch.from_numpy(array).to(self.device, dtype)
-
-        return [convert(index, array) for index, array in enumerate(arrays)]
-
-    def _invoke(self, tensors: list[Tensor], feed: Feed) -> Any:
-        parameters = inspect.signature(self.module.forward).parameters
-        if feed.names and set(feed.names) <= set(parameters):
-            return self.module(**dict(zip(feed.names, tensors, strict=True)))
-        if feed.names and len(parameters) > len(tensors) > 1 and (names := _by_meaning(feed.names, list(parameters))):
-            return self.module(**dict(zip(names, tensors, strict=True)))
-        required = [p for p in parameters.values() if p.kind != p.VAR_KEYWORD]
-        if len(tensors) > 1 and len(required) == 1 and required[0].kind != required[0].VAR_POSITIONAL:
-            return self.module(dict(zip(feed.names, tensors, strict=True)) if feed.names else tensors)
-        if feed.names and len(tensors) == 1:
-            try:
-                return self.module(*tensors)
-            except (TypeError, IndexError):  # it looks its one input up by name
-                return self.module({feed.names[0]: tensors[0]})
-        return self.module(*tensors)
+    def inputs(self, arrays: Sequence[Array], feed: Feed) -> list[Tensor]:
+        return feed.tensors(arrays, self.precision, self.device)
 
     @contextmanager
-    def _kept(self, *, training: bool, attributes: bool = True) -> Iterator[None]:
-        saved = [(module, dict(vars(module)), dict(module._buffers)) for module in self.module.modules()]
+    def calling(self, *, training: bool, attributes: bool = True) -> Iterator[None]:
+        """Set the mode for a call. Afterwards undo that, and whatever the call stored on a module."""
+        modules = list(self.module.modules())
+        modes = [module.training for module in modules]
+        holders = [vars(module) for module in modules] if attributes else []
+        holders += [item for holder in holders for item in holder.values() if type(item) in (dict, list, OrderedDict)]
+        saved = [(holder, holder.copy()) for holder in holders]
         try:
             self.module.train(training)
             yield
         finally:
-            for module, state, buffers in saved:
-                module.training = state["training"]
-                if attributes:
-                    for mapping, before in ((vars(module), state), (module._buffers, buffers)):
-                        mapping.clear()
-                        mapping.update(before)
+            for holder, contents in saved:
+                if holder or contents:
+                    holder.clear()
+                    (holder.extend if isinstance(holder, list) else holder.update)(contents)
+            for module, mode in zip(modules, modes, strict=True):
+                module.training = mode
 
     def locate(self, place: Place) -> Place:
         """A stock module's settings are on the line that made it, not on the line that calls it."""
@@ -208,70 +194,18 @@ class TorchModel:
     def parameters(self) -> dict[str, nn.Parameter]:
         return {name: tensor for name, tensor in self._tensors.items() if isinstance(tensor, nn.Parameter)}
 
-    def assign(self, weights: Mapping[str, Array]) -> None:
-        with torch.no_grad():
-            for name, values in weights.items():
-                self._tensors[name].copy_(to_tensor(values))
+    def assign(self, weights: Iterable[tuple[str, Array]]) -> None:
+        """Copy values into the module as `load_state_dict` does, one tensor at a time."""
+        with torch.inference_mode():
+            for name, values in weights:
+                if not np.array_equal(values, self.own(name)):
+                    self._tensors[name].data.copy_(to_tensor(values))
+            if any(map(_acts_on_loading, self.module.modules())):
+                with blaming("load_state_dict"):
+                    self.module.load_state_dict(self.module.state_dict(keep_vars=True))
 
 
-def _by_meaning(names: Sequence[str], parameters: list[str]) -> list[str] | None:
-    """Libraries name a text model's inputs differently: its ids come first, and the rest say what they are."""
-    chosen = []
-    for name in names:
-        words = next(
-            (words for words in (("mask",), ("segment", "type"), ("position",)) if any(w in name for w in words)), ()
-        )
-        chosen.append(
-            name if name in parameters else next((p for p in parameters if any(w in p for w in words)), parameters[0])
-        )
-    return chosen if len(set(chosen)) == len(chosen) else None
-
-
-def _plain(result: Any) -> Any:
-    return list(vars(result).values()) if hasattr(result, "__dataclass_fields__") else result
-
-
-def _finished(score: Tensor, feed: Feed, index: int) -> Tensor:
-    head = feed.heads.get(index)
-    return (
-        score
-        if head is None
-        else score.sigmoid()
-        if head == "sigmoid"
-        else score.softmax(feed.head_axes.get(index, -1))
-    )
-
-
-@contextmanager
-def _blamed(who: str) -> Iterator[None]:
-    try:
-        yield
-    except (CannotCheck, MemoryError):
-        raise
-    except Exception as error:
-        raise CannotCheck(f"{who} raised {summary(error)}") from error
-
-
-@contextmanager
-def judging(model: TorchModel, seed: int) -> Iterator[None]:
-    """Seeded, with gradients on and TF32 off. Every global setting is put back."""
-    with ExitStack() as stack:
-        stack.callback(random.setstate, random.getstate())
-        stack.callback(np.random.set_state, np.random.get_state())
-        on_gpu = model.device.type == "cuda"
-        stack.enter_context(torch.random.fork_rng(devices=[model.device] if on_gpu else []))
-        torch.default_generator.manual_seed(seed)
-        if on_gpu:
-            torch.cuda.default_generators[model.device.index].manual_seed(seed)
-        backends: Any = torch.backends
-        for setting in (backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn, backends.mkldnn.matmul):
-            stack.callback(setattr, setting, "fp32_precision", setting.fp32_precision)
-            setting.fp32_precision = "ieee"
-        if "torch._dynamo" in sys.modules:  # then parts of the model may be compiled
-            stack.enter_context(torch.compiler.set_stance("force_eager"))
-        stack.enter_context(torch.inference_mode(False))
-        stack.enter_context(torch.enable_grad())
-        stack.enter_context(torch.autocast(model.device.type, enabled=False))
-        stack.enter_context(warnings.catch_warnings(action="ignore"))
-        stack.enter_context(np.errstate(all="ignore"))
-        yield
+def _acts_on_loading(module: nn.Module) -> bool:
+    methods = type(module)._load_from_state_dict, type(module).load_state_dict
+    hooks = module._load_state_dict_pre_hooks or module._load_state_dict_post_hooks
+    return bool(hooks) or not all(method.__module__.startswith("torch.") for method in methods)

@@ -3,6 +3,7 @@
 The real ones are used because an optimizer factory may pick its groups from the model itself.
 """
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -10,9 +11,9 @@ from typing import Any
 import torch
 
 from parity import optim
-from parity.errors import CannotCheck, summary
+from parity.errors import CannotCheck, blaming
 from parity.recording.data import Array
-from parity.torch_side.evaluate import to_array, to_tensor
+from parity.torch_side.arrays import to_array, to_tensor
 from parity.torch_side.model import TorchModel
 
 Factory = Callable[[Any], Any]
@@ -21,7 +22,7 @@ Factory = Callable[[Any], Any]
 class Stepper:
     def __init__(self, model: TorchModel, factory: Factory) -> None:
         self._parameters = model.parameters()
-        with _blamed():
+        with blaming("torch_optimizer"):
             made = factory(iter(self._parameters.values()))
         parts = list(made) if isinstance(made, tuple | list) else [made]
         self._schedulers = [part for part in parts if hasattr(part, "optimizer")]
@@ -54,7 +55,7 @@ class Stepper:
         for name, parameter in self._parameters.items():
             wanted = name in gradients and parameter.requires_grad
             parameter.grad = torch.empty_like(parameter).copy_(to_tensor(gradients[name])) if wanted else None
-        with _blamed():
+        with blaming("torch_optimizer"):
             self._optimizer.step()
             for scheduler in self._schedulers:
                 scheduler.step()
@@ -73,12 +74,42 @@ def stepping(model: TorchModel, weights: Callable[[str], Array], factory: Factor
             parameter.data, parameter.grad = data, gradient
 
 
-@contextmanager
-def _blamed() -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        raise CannotCheck(f"torch_optimizer raised {summary(error)}") from error
+def with_keras_epsilon(factory: Factory, keras: Mapping[str, Any]) -> Factory:
+    """The user's optimizer with nothing changed but its epsilon, which enters the update as Keras's does."""
+    epsilon = keras["epsilon"]
+
+    def before_step(optimizer: torch.optim.Optimizer, *_: object) -> None:
+        for group in optimizer.param_groups:
+            group["turn"] = group.get("turn", 0) + 1
+            if "epsilon" in group:
+                group["epsilon"] = epsilon
+            elif isinstance(optimizer, torch.optim.Adam):
+                group["eps"] = epsilon / math.sqrt(1 - group["betas"][1] ** group["turn"])
+            elif isinstance(optimizer, torch.optim.RMSprop | torch.optim.Adagrad):
+                group["eps"] = 0.0
+                for weight in group["params"]:
+                    _add_under_the_root(optimizer.state[weight], weight, group, epsilon)
+            else:
+                group["eps"] = epsilon
+
+    def make(parameters: Any) -> Any:
+        made = factory(parameters)
+        first: Any = made[0] if isinstance(made, tuple | list) else made
+        getattr(first, "optimizer", first).register_step_pre_hook(before_step)
+        return made
+
+    return make
+
+
+def _add_under_the_root(state: dict[str, Any], weight: torch.Tensor, group: Mapping[str, Any], epsilon: float) -> None:
+    """Keep the sum of squares one epsilon higher than it would be."""
+    if "sum" in state:
+        state["sum"] += epsilon * (group["turn"] == 1)
+        return
+    if not state:
+        state.update({name: torch.zeros_like(weight) for name in ("momentum_buffer", "grad_avg")})
+        state.update(step=torch.zeros(()), square_avg=torch.full_like(weight, epsilon))
+    state["square_avg"] += epsilon * (1 - group["alpha"]) / group["alpha"]
 
 
 def equivalent(

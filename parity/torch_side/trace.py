@@ -7,6 +7,7 @@ model can run on other weights, and can update its statistics, without being tou
 import sys
 import threading
 import weakref
+from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,6 +17,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
+from torch.utils.hooks import RemovableHandle
 
 from parity.torch_side import stock
 from parity.torch_side.graph import Graph, Op, Place, Ref, Value, leaves, substitute
@@ -28,6 +30,7 @@ _METADATA = frozenset(
     _base is_inference element_size is_mps is_xpu get_device cudnn_is_acceptable _set_grad_enabled
     """.split()
 )
+_HOOKS = ("register_hook", "retain_grad")
 _DATA_SHAPED = frozenset("nonzero masked_select unique unique_consecutive argwhere repeat_interleave".split())
 _RANDOM = ("bernoulli", "normal_", "uniform_", "multinomial", "randint", "randperm", "rrelu", "gumbel", "alpha_dropout")
 _WEIGHTED = ("linear", "conv", "prelu", "recurrent", "matmul", "mm", "addmm", "einsum", *stock.NORMS)
@@ -85,9 +88,15 @@ class Tracer(TorchFunctionMode):
         kwargs = kwargs or {}
         if self._busy or _name(func) in _METADATA:
             return func(*args, **kwargs)
+        if _name(func) in _HOOKS:  # the copies that the tracer hands out have no gradient to hook
+            self.graph.hooks += [self._place()] if _name(func) != "retain_grad" else []
+            return RemovableHandle(OrderedDict())
         if parts := stock.in_parts(func, args, kwargs, self.record):
+            first = len(self.graph.ops)
             with self:
-                return parts()
+                result = parts()
+            self.graph.hides_draws |= any(op.name in stock.DROPOUTS for op in self.graph.ops[first:])
+            return result
         return self.record(func, *args, **kwargs)
 
     def add_input(self, tensor: Tensor) -> int:
@@ -133,6 +142,8 @@ class Tracer(TorchFunctionMode):
             or (name == "getitem" and any(t.dtype == torch.bool for t in actual.values()))
         ):
             graph.follows_data |= any(graph.values[value].varies for value in op.inputs)
+        if name.startswith("conv") and named is not None:
+            graph.has_fragile_convolution |= _is_fragile(**real_kwargs)
         if name in ("numpy", "tolist", "array"):
             graph.escapes.append(op)
         if name in stock.DROPOUTS and not (kwargs["training"] and kwargs["p"]):
@@ -202,7 +213,7 @@ class Tracer(TorchFunctionMode):
     def _copy_of(self, name: str, original: Tensor) -> Tensor:
         if name in self._buffers:
             return self._buffers[name]
-        copy = self._weights(name).to(original.device, original.dtype, copy=True)
+        copy = torch.empty_like(original, requires_grad=False).copy_(self._weights(name))
         if self._names.get(id(original)) == name and not isinstance(original, nn.Parameter):
             self._buffers[name] = copy
         return copy
@@ -223,6 +234,12 @@ class Tracer(TorchFunctionMode):
 def results_of(result: Any, args: tuple[Any, ...], mutated: bool) -> list[Tensor]:
     """`x[i] = y` returns nothing; its result is x."""
     return [args[0]] if result is None and mutated else list(leaves(result, Tensor))
+
+
+def _is_fragile(input: Tensor, weight: Tensor, stride: Any, **_: Any) -> bool:
+    is_strided = any(n > 1 for n in (stride if isinstance(stride, tuple | list) else [stride]))
+    is_plain = input.is_contiguous() and weight.stride()[-1] == 1
+    return is_strided and weight[0, 0].numel() == 1 and not is_plain
 
 
 def _describe(tensor: Tensor, *, tensor_name: str | None = None, constant: Any = None, varies: bool = False) -> Value:

@@ -1,0 +1,147 @@
+"""Use a compiled model's own optimizer from its first step, and put it back afterwards.
+
+A copy made from `get_config()` would not do: that leaves out which weights are spared from decay, and a
+user's own schedule may have no configuration at all. Serves Keras 3, Keras 2 and Keras 2's legacy optimizers.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from parity.keras_side.capture import replaced
+from parity.keras_side.layers import backing
+from parity.keras_side.state import values_kept
+
+Pairs = list[tuple[Any, Any]]  # each gradient with its variable
+
+_LATER_STEPS = (10, 30, 100, 300, 1000, 3000, 10_000, 100_000)  # where a schedule's rate is noted
+_SETTINGS = """
+    momentum nesterov beta_1 beta_2 rho epsilon amsgrad centered initial_accumulator_value weight_decay
+    clipnorm global_clipnorm clipvalue
+"""
+# With these attributes an optimizer takes itself for one that has never stepped, and makes its state anew.
+_NEVER_STEPPED: dict[str, Callable[[], Any]] = {
+    "built": bool,
+    "_built": bool,
+    "_slots": dict,
+    "_weights": list,
+    "_m_cache": type(None),
+    "_trainable_variables_indices": dict,
+}
+
+
+def unwrapped(optimizer: Any) -> Any:
+    """The optimizer inside loss scaling, which gets the true gradients."""
+    return getattr(optimizer, "inner_optimizer", optimizer)
+
+
+@contextmanager
+def from_the_start(model: Any) -> Iterator[None]:
+    """Set each of the model's optimizers back to step 0, where the port's starts, until the block ends."""
+    with ExitStack() as stack:
+        for optimizer in _optimizers_in(model, {}).values():
+            stack.enter_context(_attributes_kept(optimizer))
+            state = vars(optimizer)
+            held = [*state.values(), *getattr(state.get("_loss_scale"), "_weights", {}).values()]
+            stack.enter_context(values_kept([v for v in held if hasattr(v, "assign") and hasattr(v, "dtype")]))
+            state.update({name: empty() for name, empty in _NEVER_STEPPED.items() if name in state})
+            if state.get("_iterations") is not None:
+                backing(state["_iterations"]).assign(0)
+        yield
+
+
+def _optimizers_in(owner: Any, found: dict[int, Any]) -> dict[int, Any]:
+    """The optimizers among an object's attributes, and those inside them, by id."""
+    for value in list(vars(owner).values()):
+        for item in value if isinstance(value, list) else [value]:
+            if hasattr(type(item), "apply_gradients") and id(item) not in found:
+                found[id(item)] = item
+                _optimizers_in(item, found)
+    return found
+
+
+@contextmanager
+def _attributes_kept(optimizer: Any) -> Iterator[None]:
+    """Building adds attributes and grows the lists that keep track of variables, so it gets copies to work on."""
+    state = vars(optimizer)
+    saved = dict(state)
+    state.update({name: kind(v) for name, v in saved.items() for kind in (dict, list, set) if isinstance(v, kind)})
+    if "_tracker" in state:
+        state["_tracker"] = type(saved["_tracker"])({"variables": (saved["_tracker"].config["variables"][0], [])})
+    try:
+        yield
+    finally:
+        state.clear()
+        state.update(saved)
+
+
+@contextmanager
+def intercepted(optimizer: Any, change: Callable[[Pairs], Pairs]) -> Iterator[None]:
+    """Pass the gradients through `change`, by whichever method they reach the optimizer."""
+    apply_gradients, apply = optimizer.apply_gradients, getattr(optimizer, "apply", None)
+    is_inside = False  # one of the two methods calls the other
+
+    def once(pairs: Any, call: Callable[[Pairs], Any]) -> Any:
+        nonlocal is_inside
+        was_inside, is_inside = is_inside, True
+        try:
+            return call(list(pairs) if was_inside else change(list(pairs)))
+        finally:
+            is_inside = was_inside
+
+    def on_apply_gradients(grads_and_vars: Any, *args: Any, **kwargs: Any) -> Any:
+        return once(grads_and_vars, lambda pairs: apply_gradients(pairs, *args, **kwargs))
+
+    def on_apply(grads: Any, trainable_variables: Any = None) -> Any:
+        variables = trainable_variables or optimizer._trainable_variables
+        assert apply is not None
+        return once(zip(grads, variables, strict=True), lambda pairs: apply([g for g, _ in pairs], variables))
+
+    with ExitStack() as stack:
+        stack.enter_context(replaced(optimizer, "apply_gradients", on_apply_gradients))
+        if apply is not None:
+            stack.enter_context(replaced(optimizer, "apply", on_apply))
+        yield
+
+
+def rate(optimizer: Any, step: int | None = None) -> float:
+    """The learning rate at a step, by default the next one."""
+    optimizer = getattr(optimizer, "optimizers", [optimizer])[0]  # a `MultiOptimizer` has no rate of its own
+    state = vars(optimizer)
+    source = state["_hyper"]["learning_rate"] if "_hyper" in state else state["_learning_rate"]
+    counter = backing(optimizer.iterations if state["_iterations"] is None else state["_iterations"])
+    count = counter.read_value() if step is None else tf.constant(step, counter.dtype)
+    is_schedule = any(cls.__name__ == "LearningRateSchedule" for cls in type(source).__mro__)
+    if is_schedule:
+        source = source(tf.cast(count, tf.float32) if "_hyper" in state else count)
+    value = float(np.asarray(source() if callable(source) else source))
+    return value / (1 + state.get("_initial_decay", 0) * int(count))
+
+
+def schedule(optimizer: Any) -> dict[str, Any] | None:
+    """The schedule's name and its rates at later steps, or None if the rate stays as it is."""
+    rates = [[step, rate(optimizer, step)] for step in _LATER_STEPS]
+    if all(later == rate(optimizer, 0) for _, later in rates):
+        return None
+    source = vars(optimizer).get("_hyper", {}).get("learning_rate", vars(optimizer).get("_learning_rate"))
+    return {"name": type(source).__name__ if callable(source) else "decay", "rates": rates}
+
+
+def settings(optimizer: Any) -> dict[str, Any]:
+    values: dict[str, Any] = {name: getattr(optimizer, name, None) for name in _SETTINGS.split()}
+    plain = {name: value.numpy() if hasattr(value, "numpy") else value for name, value in values.items()}
+    plain = {name: float(str(value)) if isinstance(value, np.floating) else value for name, value in plain.items()}
+    numbers = {name: value for name, value in plain.items() if isinstance(value, bool | int | float)}
+    return numbers | {"name": type(optimizer).__name__}
+
+
+def spares(optimizer: Any, variable: Any) -> bool:
+    """Whether `exclude_from_weight_decay` names this weight."""
+    if not getattr(optimizer, "weight_decay", None):
+        return False
+    if hasattr(optimizer, "_is_excluded_from_weight_decay"):
+        return bool(optimizer._is_excluded_from_weight_decay(variable))
+    return hasattr(optimizer, "_use_weight_decay") and not optimizer._use_weight_decay(variable)

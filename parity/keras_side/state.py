@@ -1,0 +1,66 @@
+"""Run the user's Keras model, and put back whatever that changes."""
+
+import logging
+import random
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from parity.errors import blaming
+from parity.keras_side.layers import backing
+
+
+@contextmanager
+def running() -> Iterator[None]:
+    """Run the user's code quietly and in full precision, with global state kept and its errors explained."""
+    settings, logger = tf.config.experimental, logging.getLogger("tensorflow")
+    with ExitStack() as stack:
+        stack.callback(random.setstate, random.getstate())
+        stack.callback(np.random.set_state, np.random.get_state())
+        stack.callback(setattr, logger, "disabled", logger.disabled)
+        stack.callback(settings.enable_tensor_float_32_execution, settings.tensor_float_32_execution_enabled())
+        stack.enter_context(warnings.catch_warnings(action="ignore"))
+        logger.disabled = True
+        settings.enable_tensor_float_32_execution(False)  # on a GPU, TF32 rounds as much as a wrong GELU is off
+        with blaming("the Keras model"):
+            yield
+
+
+@contextmanager
+def values_kept(variables: list[Any]) -> Iterator[None]:
+    """Put the variables' values back afterwards. A read shares a variable's buffer, so keeping one copies nothing."""
+    saved = [(backing(variable), backing(variable).read_value()) for variable in variables]
+    try:
+        yield
+    finally:
+        for variable, value in saved:
+            tf.raw_ops.AssignVariableOp(resource=variable.handle, value=value)
+
+
+@contextmanager
+def model_kept(model: Any, *, everything: bool) -> Iterator[None]:
+    """Put back the state that a call changes, and with `everything` the trainable weights too."""
+    try:
+        variables = list(model.variables if everything else model.non_trainable_variables)
+    except ValueError:  # Keras 2 will not list the weights of a model that has a part which was never called
+        variables = [weight for layer in model._flatten_layers() for weight in layer._non_trainable_weights]
+    for layer in model._flatten_layers():
+        if getattr(layer, "stateful", False):
+            variables += [state for state in tf.nest.flatten(getattr(layer, "states", None)) if state is not None]
+    try:
+        with values_kept(variables):
+            yield
+    finally:
+        if everything:
+            refresh(model)
+
+
+def refresh(model: Any) -> None:
+    """Make `Normalization` layers read their statistics again, since each computes with a copy."""
+    for layer in model._flatten_layers():
+        if hasattr(layer, "adapt_mean"):
+            layer.finalize_state()

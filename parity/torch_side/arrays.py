@@ -1,0 +1,18 @@
+"""Convert between NumPy arrays and tensors."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from parity.recording.data import Array
+
+
+def to_tensor(array: Array) -> Tensor:
+    """The result shares the array's memory where it can, so it must not be written to."""
+    array = np.asarray(array)
+    return torch.from_numpy(array.copy() if any(stride < 0 for stride in array.strides) else array)
+
+
+def to_array(tensor: Tensor) -> Array:
+    """Half precision is widened, as NumPy has no bfloat16."""
+    return (tensor.float() if tensor.dtype in (torch.float16, torch.bfloat16) else tensor).numpy(force=True)

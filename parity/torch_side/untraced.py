@@ -1,0 +1,72 @@
+"""Run the user's module as the user will: with no tracer, and with the weights really in it.
+
+This is the PyTorch half of the referee. A trace is only a picture of a model. It turns fused paths off,
+and has no gradient hooks. So nothing here may use the tracer, its graph or the pairing.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor
+
+from parity.errors import blaming
+from parity.recording.data import Array
+from parity.torch_side.arrays import to_array, to_tensor
+from parity.torch_side.feeding import Feed
+from parity.torch_side.model import TorchModel, Weights
+
+
+class BackwardError(Exception):
+    """The model runs under `no_grad()`, but raises when it is differentiated."""
+
+
+@contextmanager
+def holding(model: TorchModel, weights: Weights) -> Iterator[None]:
+    """Put the weights into the module in place, as `load_state_dict` does, until the block ends."""
+    tensors = [*model.module.parameters(), *model.module.buffers()]
+    saved = [(tensor, tensor.detach().clone(), tensor.grad) for tensor in tensors]
+    try:
+        with model.calling(training=model.module.training):
+            model.assign((name, weights(name)) for name in model.tensors)
+            yield
+    finally:
+        with torch.inference_mode():
+            for tensor, values, gradient in saved:
+                tensor.grad = gradient
+                if not torch.equal(tensor, values):
+                    tensor.data.copy_(values)
+
+
+def predict(model: TorchModel, inputs: Sequence[Array], feed: Feed) -> list[Array]:
+    """The outputs under `eval()` and `no_grad()`."""
+    with model.calling(training=False), torch.no_grad(), blaming("the PyTorch model, under eval() and no_grad(),"):
+        outputs = feed.outputs(feed.call(model.module, model.inputs(inputs, feed)))
+        return [to_array(output.clone()) for output in outputs]
+
+
+def differentiate(
+    model: TorchModel, inputs: Sequence[Array], feed: Feed, seeds: Mapping[int, Array] | Callable[..., object],
+    *, of_inputs: bool = False,
+) -> tuple[list[Array], dict[str | int, Array]]:  # fmt: skip
+    """Call `backward()`, and return the outputs and the gradients, by parameter name and by input position.
+
+    `seeds` is the gradient to send into each output, or a loss, which puts the model in training mode.
+    Inputs get a gradient only on request, because they have none in training and some code acts on that.
+    """
+    parameters, leaves = model.parameters(), model.inputs(inputs, feed)
+    for parameter in parameters.values():
+        parameter.grad = None
+    given = [leaf.requires_grad_().clone() if of_inputs and leaf.is_floating_point() else leaf for leaf in leaves]
+    with model.calling(training=callable(seeds)), blaming("a real backward()", BackwardError):
+        result = feed.call(model.module, given)
+        outputs = feed.outputs(result)
+        arrays = [to_array(output.detach().clone()) for output in outputs]
+        if callable(seeds):
+            total = seeds(result)
+        else:
+            total = sum((outputs[i] * to_tensor(seed).to(outputs[i])).sum() for i, seed in seeds.items())
+        if isinstance(total, Tensor) and total.requires_grad:
+            total.backward()
+    sources: list[tuple[str | int, Tensor]] = [*parameters.items(), *enumerate(leaves)]
+    return arrays, {key: to_array(t.grad.to_dense()) for key, t in sources if t.grad is not None}
