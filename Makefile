@@ -1,15 +1,19 @@
 PYTHON ?= python3
+NEWEST_PYTHON := 3.13
 BIN := .venv/bin
 INSTALLED := .venv/installed
 EXAMPLE_PACKAGES := .venv/example-packages
 
-.PHONY: parity test lint bench mnist
+.PHONY: parity test install-test lint bench mnist
 
 parity: $(INSTALLED)
 	@$(BIN)/parity check
 
 test: $(INSTALLED)
 	$(BIN)/pytest
+
+install-test:
+	.ci/install-test $(NEWEST_PYTHON)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -15,14 +15,17 @@ concurrency:
 jobs:
   check:
     runs-on: ubuntu-latest
-    timeout-minutes: 30
+    timeout-minutes: 45
     steps:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
       - uses: actions/setup-python@v5
         with:
-          python-version: "3.11"
+          # The last one is python3. The install test uses the other.
+          python-version: |
+            3.13
+            3.11
           cache: pip
           cache-dependency-path: requirements.txt
       - run: .ci/run

@@ -6,7 +6,6 @@ import re
 import shlex
 import subprocess
 import sys
-import tomllib
 from pathlib import Path
 
 import pytest
@@ -56,8 +55,7 @@ def run_shell(text):
             case ["make", target]:  # CI runs these itself
                 assert re.search(rf"^{target}:", (ROOT / "Makefile").read_text(), re.MULTILINE)
             case ["pip", "install", package]:
-                extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
-                assert set(re.findall(r"\[(\w+)\]", package)) <= extras.keys()
+                assert package == "path/to/clone"  # `make install-test` installs it
             case command:
                 result = subprocess.run(command, capture_output=True, text=True)
                 assert result.returncode == 0, result.stdout + result.stderr
