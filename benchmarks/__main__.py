@@ -33,10 +33,10 @@ def cold(scratch: Path) -> Iterator[Row]:
         capture_output=True,
     )
     work = {
-        "`parity check mlp`, with training": ([*PARITY, "check", "mlp"], 0.5),
+        "`parity check --bundled mlp`, with training": ([*PARITY, "check", "--bundled", "mlp"], 0.5),
         "`mlp` from a recording": ([*check, "--keras", "mlp.parity"], 0.2),
         "`mlp` from a recording, with training": ([*check, "--keras", "mlp.parity", *training], 0.3),
-        "`parity check` of all the bundled twins, with training": ([*PARITY, "check"], 1.0),
+        "`parity check --bundled`, with training": ([*PARITY, "check", "--bundled"], 1.0),
     }
     commands = {name: command for name, (command, _) in work.items()}
     times = side_by_side({"by hand": [sys.executable, f"{ROOT}/benchmarks/by_hand.py"], **commands}, scratch, rounds=5)

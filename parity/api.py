@@ -2,13 +2,19 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from parity import frameworks
 from parity.checks.options import Options
 from parity.errors import CannotCheck
 from parity.recording.data import Recording
 from parity.report.data import Report, Weights
+from parity.report.wording import relative
+
+if TYPE_CHECKING:
+    from parity.keras_side.live import LiveRecording
 
 
 def check(
@@ -43,13 +49,16 @@ def check(
         ignore: Rules to waive, each as "rule" or "rule:layer".
         seed: For the probes and made-up inputs.
     """
+    frameworks.require("torch")
     from parity.checks.engine import compare
 
     if targets is not None and (torch_loss is None or torch_optimizer is None):
         raise CannotCheck("the training check needs all of targets, torch_loss and torch_optimizer")
     waivers = (ignore,) if isinstance(ignore, str) else tuple(ignore)
     options = Options(weights, torch_loss, torch_optimizer, torch_logits, mapping, waivers)
-    return compare(_recording(keras_model, inputs, targets, seed), torch_model, options).report
+    file = relative(os.fspath(keras_model)) if isinstance(keras_model, str | os.PathLike) else None
+    report = compare(_recording(keras_model, inputs, targets, seed), torch_model, options).report
+    return replace(report, recording=file)
 
 
 def assert_parity(keras_model: Any, torch_model: Any, inputs: Any = None, **options: Any) -> Report:
@@ -67,6 +76,7 @@ def copy_weights(source: Any, target: Any, inputs: Any = None, *, mapping: Mappi
     If some weight has no counterpart, raises `CannotCheck` and copies nothing. It does not judge
     the models; `check` does.
     """
+    frameworks.require("torch")
     from parity.checks import copying
     from parity.torch_side.model import is_module
 
@@ -74,9 +84,7 @@ def copy_weights(source: Any, target: Any, inputs: Any = None, *, mapping: Mappi
     if not is_module(source):
         copying.to_torch(_recording(source, inputs), target, options)
         return
-    from parity.keras_side.live import LiveRecording
-
-    recording = LiveRecording(target, inputs)
+    recording = _live(target, inputs)
     recording.assign(copying.for_keras(recording, source, options))
 
 
@@ -84,10 +92,10 @@ def record(
     keras_model: Any, path: str | os.PathLike[str], inputs: Any = None, *, targets: Any = None, seed: int = 0
 ) -> None:
     """Save the Keras side of a check. The file holds the model's weights and the inputs given."""
-    from parity.keras_side.live import LiveRecording
     from parity.recording import file
 
-    file.write(LiveRecording(keras_model, inputs, targets=targets, seed=seed), Path(path))
+    destination = Path(path).absolute()  # before the model runs, since it may change the current folder
+    file.write(_live(keras_model, inputs, targets, seed), destination)
 
 
 def _recording(keras_model: Any, inputs: Any, targets: Any = None, seed: int = 0) -> Recording:
@@ -98,6 +106,11 @@ def _recording(keras_model: Any, inputs: Any, targets: Any = None, seed: int = 0
         recording = file.read(Path(keras_model))
         require_same_data(recording, inputs, targets)
         return recording
+    return _live(keras_model, inputs, targets, seed)
+
+
+def _live(keras_model: Any, inputs: Any, targets: Any = None, seed: int = 0) -> "LiveRecording":
+    frameworks.require("tensorflow", "keras")
     from parity.keras_side.live import LiveRecording
 
     return LiveRecording(keras_model, inputs, targets=targets, seed=seed)

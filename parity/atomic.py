@@ -9,6 +9,18 @@ from pathlib import Path
 from parity.errors import CannotCheck
 
 
+def why_not_replaceable(path: Path) -> str | None:
+    """The reason to leave what is at `path` alone, if there is one."""
+    if not path.exists():
+        return None
+    if not path.is_file():
+        return "it is a folder or a device, not a file"
+    # A rename ignores the file's own permissions, and `os.access` allows the superuser anything.
+    if not (path.stat().st_mode & stat.S_IWUSR and os.access(path, os.W_OK)):
+        return "it is write-protected"
+    return None
+
+
 @contextmanager
 def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
     """Give a temporary sibling of `path` to write to, which replaces `path` only if the block succeeds.
@@ -18,8 +30,8 @@ def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
     """
     target = Path(os.path.realpath(path))  # write through a symbolic link, as open() does
     try:
-        if target.exists() and not target.is_file():
-            raise CannotCheck(f"cannot write {path}: it is a folder or a device, not a file")
+        if reason := why_not_replaceable(target):
+            raise CannotCheck(f"cannot write {path}: {reason}")
         temporary = target.with_name(f".{os.urandom(4).hex()}.{target.name}")
         temporary.touch(exist_ok=False)
         try:

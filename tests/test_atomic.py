@@ -51,6 +51,13 @@ def test_permissions_are_those_that_open_would_give(tmp_path):
     assert stat.S_IMODE(existing.stat().st_mode) == 0o640
 
 
+def test_a_write_protected_file_is_not_replaced_even_by_the_superuser(tmp_path):
+    (tmp_path / "out").touch(0o444)
+
+    with pytest.raises(CannotCheck, match="write-protected"), atomic_path(tmp_path / "out"):
+        pytest.fail("the block ran")
+
+
 def test_a_link_is_written_through(tmp_path):
     (tmp_path / "link").symlink_to("real")
 

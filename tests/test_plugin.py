@@ -1,12 +1,15 @@
 """The plugin as a user meets it: pytest run in a project of their own."""
 
+import re
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
 
+from parity import plugin
 from tests.recording import version_1
 
 KERAS = """
@@ -94,7 +97,7 @@ def test_an_unused_plugin_imports_nothing_more(project, pytester):
 
     done = subprocess.run([sys.executable, "-c", script, *PLUGIN], capture_output=True, text=True, cwd=pytester.path)
 
-    assert done.stdout.splitlines()[-1] == "0 parity parity.errors parity.plugin"
+    assert done.stdout.splitlines()[-1] == "0 parity parity.errors parity.pairs parity.pairs.projects parity.plugin"
 
 
 @pytest.mark.parametrize("testpaths", ["", "testpaths = ['tests']", "testpaths = ['.']"])
@@ -103,8 +106,12 @@ def test_each_twin_and_each_listed_pair_is_one_item(project, run, testpaths):
     files = ["models_keras/net.py", "models_torch/net.py", "models_keras/half.py", "models_torch/_shared.py"]
     project(dict.fromkeys(files, "raise SystemExit('imported')") | {"tests/test_other.py": "def test_other(): ..."})
     project({"pyproject.toml": f"[tool.pytest.ini_options]\n{testpaths}\n{settings}"})
+    project({"a/b/models_torch/net.py": "", "a/pyproject.toml": RECORDED.format(name="nested")})
+    project({f"{folder}/models_torch/net.py": "" for folder in (".cache", "env", "ignored")} | {"env/pyvenv.cfg": ""})
 
-    assert sorted(collected(run("--collect-only", "-q"))) == [
+    assert sorted(collected(run("--collect-only", "-q", "--ignore=ignored"))) == [
+        "a/b/models_torch/net.py::net",
+        "a/pyproject.toml::nested",
         "models_keras/half.py::half",
         "models_torch/net.py::net",
         "pyproject.toml::listed",
@@ -161,7 +168,9 @@ def test_recordings_change_only_under_the_flag(project, run, pytester):
     written = recording.read_bytes()
 
     project({"models_keras/net.py": KERAS.replace("tanh", "relu")})
-    run().assert_outcomes(passed=1)
+    stale = run()
+    stale.assert_outcomes(failed=1)
+    stale.stdout.fnmatch_lines(["*recordings/net.parity is out of date*--parity-update*"])
     shutil.rmtree(pytester.path / "models_keras")
     run("--parity-update").assert_outcomes(passed=1)
     assert recording.read_bytes() == written
@@ -175,6 +184,21 @@ def test_a_failed_update_keeps_the_old_recording(recorded, project, run, pyteste
     result.assert_outcomes(failed=1)
     result.stdout.fnmatch_lines(["could not check: *gone.keras*"])
     assert (pytester.path / "model.parity").read_bytes() == version_1.PATH.read_bytes()
+
+
+@pytest.mark.parametrize(("name", "cause"), [("saved.keras", "is not a recording"), ("net.py", "one of the inputs")])
+def test_an_update_replaces_nothing_but_a_recording(project, run, pytester, name, cause):
+    files = {"net.py": KERAS, "saved.keras": "precious", "port.py": TORCH.format(activation="Tanh")}
+    settings = f'[tool.parity.pairs.net]\nrecording = "{name}"\nkeras = "net.py:build"\ntorch = "port.py:build"'
+    project(files | {"pyproject.toml": settings})
+
+    run("--parity-update").stdout.fnmatch_lines([f"could not check: *{cause}*"])
+
+    assert (pytester.path / name).read_text() == files[name]
+
+
+def test_the_plugin_uses_nothing_that_pytest_7_or_an_old_pluggy_lacks():
+    assert not re.search(r"wrapper=True|ArgsSource|args_source|StashKey", Path(plugin.__file__).read_text())
 
 
 def test_a_waiver_passes_and_stays_in_the_report(recorded, project, run):

@@ -14,7 +14,9 @@ from parity.command.selection import select
 from parity.errors import CannotCheck
 from parity.pairs.outputs import converted_from, require_writable
 from parity.pairs.pair import Pair
+from parity.pairs.projects import SETTINGS_FILE
 from parity.pairs.runner import Runner
+from parity.pairs.specs import shown
 from parity.report.data import Report
 
 FORMATS = ("json", "junit", "html")
@@ -48,28 +50,33 @@ def _convert(arguments: Namespace, out: TextIO) -> int:
         )
     _require_outputs(arguments, [pair])
     with progress() as show, Runner(show) as runner:
-        report = runner.convert(pair, output)
+        report = runner.convert(pair, output, force="force" in arguments)
     status = _publish([report], arguments, out)
     if report.ok:
-        print(f"\nWrote {output}.", file=_for_people(arguments, out))
+        print(f"\nWrote {shown(output)}.", file=_for_people(arguments, out))
     else:
-        print(f"\n{output} was not written.", file=sys.stderr)
+        print(f"\n{shown(output)} was not written.", file=sys.stderr)
     return status
 
 
 def _record(arguments: Namespace, out: TextIO) -> int:
-    (pair,), output = select(arguments), arguments.output
-    if output.suffix != ".parity":
-        raise CannotCheck(f"A recording is known by its suffix, so name it {output.stem}.parity.")
-    require_writable([output], pair.files())
+    (pair,) = select(arguments)
+    if "output" in arguments:
+        output = arguments.output
+        if output.suffix != ".parity":
+            raise CannotCheck(f"A recording is known by its suffix, so name it {output.stem}.parity.")
+    elif output := pair.recording:
+        output.parent.mkdir(parents=True, exist_ok=True)
+    else:
+        raise CannotCheck("Say where to write the recording, with -o FILE.parity.")
     with progress() as show, Runner(show) as runner:
         runner.record(pair, output)
     megabytes = output.stat().st_size / 1e6
-    print(f"Wrote {output} ({megabytes:,.2f} MB). It holds the model's weights and the inputs given.", file=out)
+    print(f"Wrote {shown(output)} ({megabytes:,.2f} MB). It holds the model's weights and the inputs given.", file=out)
     return 0
 
 
-def _destinations(arguments: Namespace) -> dict[str, str]:
+def _destinations(arguments: Namespace) -> dict[str, Path | str]:
     return {name: getattr(arguments, name) for name in FORMATS if name in arguments}
 
 
@@ -81,8 +88,8 @@ def _require_outputs(arguments: Namespace, pairs: Sequence[Pair]) -> None:
     destinations = list(_destinations(arguments).values())
     if destinations.count("-") > 1:
         raise CannotCheck("Only one report can go to standard output.")
-    outputs = [Path(name) for name in destinations if name != "-"]
-    inputs = [path for pair in pairs for path in (*pair.files(), pair.recording) if path]
+    outputs = [path for path in destinations if isinstance(path, Path)]
+    inputs = [path for pair in pairs for path in (*pair.files(), pair.recording, pair.root / SETTINGS_FILE) if path]
     require_writable([*outputs, arguments.output] if "output" in arguments else outputs, inputs)
 
 

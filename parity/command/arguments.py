@@ -35,11 +35,15 @@ def parser() -> argparse.ArgumentParser:
     record = command("record", "save the Keras side, so that later checks need no TensorFlow", _SPEC)
     explain = command("explain", "describe a rule, or list the rules")
 
-    _add_names(check, "twins, or pairs under [tool.parity] (default: all; the bundled twins if there are none)")
+    _add_names(check, "twins, or pairs under [tool.parity] (default: all, with those of nested projects)")
+    check.add_argument("--bundled", action="store_true", help="check the twins that ship with the package")
     for writer in (convert, record):
         _add_names(writer, "one twin or listed pair, in place of the SPECs")
-    _add_output(convert, "FILE", ".safetensors, .pt or .pth for PyTorch; .keras or .weights.h5 for Keras")
-    _add_output(record, "FILE.parity", "it will hold the model's weights and the inputs given")
+    _add_output(
+        convert, "FILE", ".safetensors, .pt or .pth for PyTorch; .keras or .weights.h5 for Keras", required=True
+    )
+    convert.add_argument("--force", action="store_true", help="let weights that change with the seed replace a file")
+    _add_output(record, "FILE.parity", "it will hold the model's weights and inputs (default: the pair's recording)")
     for each in (check, convert, record):
         _add_keras_side(each)
     for each in (check, convert):
@@ -54,8 +58,8 @@ def _add_names(command: argparse.ArgumentParser, purpose: str) -> None:
     command.add_argument("names", nargs="*", default=[], metavar="NAME", help=purpose)
 
 
-def _add_output(command: argparse.ArgumentParser, metavar: str, purpose: str) -> None:
-    command.add_argument("-o", "--output", type=Path, required=True, metavar=metavar, help=purpose)
+def _add_output(command: argparse.ArgumentParser, metavar: str, purpose: str, required: bool = False) -> None:
+    command.add_argument("-o", "--output", type=_path, required=required, metavar=metavar, help=purpose)
 
 
 def _add_keras_side(command: argparse.ArgumentParser) -> None:
@@ -89,15 +93,24 @@ def _add_judging(command: argparse.ArgumentParser) -> None:
 
 def _add_reports(command: argparse.ArgumentParser) -> None:
     add = command.add_argument_group("reports").add_argument
-    add("--json", type=_text, metavar="FILE", help="JSON; - is standard output")
-    add("--junit", type=_text, metavar="FILE", help="JUnit XML")
-    add("--html", type=_text, metavar="FILE", help="one self-contained page")
+    add("--json", type=_destination, metavar="FILE", help="JSON; - is standard output")
+    add("--junit", type=_destination, metavar="FILE", help="JUnit XML")
+    add("--html", type=_destination, metavar="FILE", help="one self-contained page")
 
 
 def _text(text: str) -> str:
     if not text:  # an unset shell variable must not read as "not given"
         raise argparse.ArgumentTypeError("it is empty")
     return text
+
+
+def _path(text: str) -> Path:
+    """It is made absolute now, because a model may change the current folder."""
+    return Path(_text(text)).absolute()
+
+
+def _destination(text: str) -> Path | str:
+    return text if text == "-" else _path(text)
 
 
 def _seed(text: str) -> int:

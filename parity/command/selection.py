@@ -1,15 +1,15 @@
 """Turn the command line into the pairs that it asks for."""
 
-import sys
 from argparse import Namespace
 from dataclasses import fields, replace
+from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
 
 from parity.errors import CannotCheck
-from parity.pairs.discover import bundled_root, discover
+from parity.pairs.discover import bundled, discover
 from parity.pairs.pair import Pair
-from parity.pairs.specs import Code, resolve
+from parity.pairs.specs import file_of, resolve
 
 _SPECS = ("inputs", "targets", "keras_weights", "torch_weights", "torch_loss", "torch_optimizer")
 
@@ -17,8 +17,10 @@ _SPECS = ("inputs", "targets", "keras_weights", "torch_weights", "torch_loss", "
 def select(arguments: Namespace) -> list[Pair]:
     given = {field.name: getattr(arguments, field.name) for field in fields(Pair) if field.name in arguments}
     if "keras" in given or "torch" in given:
-        if arguments.names:
-            raise CannotCheck("Give either NAMEs or --keras and --torch, not both.")
+        if arguments.names or "bundled" in arguments:
+            raise CannotCheck(
+                f"Give either {'NAMEs' if arguments.names else '--bundled'} or --keras and --torch, not both."
+            )
         if "keras" not in given or ("torch" not in given and arguments.command != "record"):
             raise CannotCheck(f"--{'torch' if 'keras' in given else 'keras'} is missing. A pair needs both models.")
         return [_with_flags(Pair(_name(given.get("torch") or given["keras"]), Path.cwd()), given)]
@@ -26,14 +28,7 @@ def select(arguments: Namespace) -> list[Pair]:
         models = "--keras" if arguments.command == "record" else "--keras and --torch"
         raise CannotCheck(f"`parity {arguments.command}` needs {models}, or the NAME of one pair.")
 
-    root = Path.cwd()
-    if not discover(root):
-        root = bundled_root()
-        if not arguments.names:  # run in the wrong folder, a pass would otherwise look like the project's own
-            print("This folder has no twins and no [tool.parity] pairs: checking the bundled twins.", file=sys.stderr)
-        given |= {key: _from_here(given[key]) for key in _SPECS if key in given}
-    if not (pairs := discover(root, arguments.names)):
-        raise CannotCheck("There is nothing to check: this installation has no bundled twins.")
+    pairs = bundled(arguments.names) if "bundled" in arguments else discover(Path.cwd(), arguments.names)
     return [_with_flags(pair, given) for pair in pairs]
 
 
@@ -41,16 +36,22 @@ def _with_flags(pair: Pair, given: dict[str, Any]) -> Pair:
     """Flags replace a pair's settings, but add to its waivers and its mapping."""
     if pair.recording and given.keys() & {"inputs", "targets", "keras_weights"}:
         pair = replace(pair, recording=None)  # the recording was made without them, so only the model can answer
+    if pair.root != Path.cwd():
+        given = given | {key: _from_here(given[key]) for key in _SPECS if key in given}
     added: dict[str, Any] = {key: (*getattr(pair, key), *given.get(key, ())) for key in ("ignore", "mapping")}
     return replace(pair, **given | added)
 
 
 def _name(spec: str) -> str:
-    found = resolve(spec, Path.cwd())
-    source = found.source if isinstance(found, Code) else found
-    return source.stem if isinstance(source, Path) else source.rpartition(".")[2]
+    return resolve(spec, Path.cwd()).stem
 
 
 def _from_here(spec: str) -> str:
-    found = resolve(spec, Path.cwd())
-    return f"{found.source}:{found.name}" if isinstance(found, Code) else str(found)
+    """A flag's SPEC, written so that it means the same in any folder."""
+    here = Path.cwd()
+    found, file = resolve(spec, here), file_of(spec, here)
+    if isinstance(found, Path):
+        return str(found)
+    if isinstance(found.source, str) and not PathFinder.find_spec(found.source.partition(".")[0], [str(here)]):
+        return spec  # a module of the project's, or an installed one
+    return f"{file}:{found.name}" if file else spec

@@ -9,20 +9,15 @@ import tensorflow as tf
 
 from parity.errors import CannotCheck
 
-_FLOATX = keras.config.floatx()
 _LEGACY = "TF_USE_LEGACY_KERAS"
 _LEGACY_AT_IMPORT = os.environ.get(_LEGACY, "0")
 
 
 def start_afresh(seed: int) -> None:
-    """Reset the automatic layer names, the default dtypes and the random states."""
-    os.environ[_LEGACY] = _LEGACY_AT_IMPORT
+    """Reset the automatic layer names and the random states."""
     _ = tf.keras.Model  # `tf.keras` picks its version on first use, which no one model may do for all later ones
-    keras.config.set_floatx(_FLOATX)
     keras.backend.clear_session(free_memory=False)
     if tf_keras := sys.modules.get("tf_keras"):
-        tf_keras.backend.set_floatx("float32")
-        tf_keras.mixed_precision.set_global_policy(None)
         tf_keras.backend.clear_session()
     keras.utils.set_random_seed(seed)
 

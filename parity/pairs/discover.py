@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from parity.errors import CannotCheck
+from parity.pairs import projects
 from parity.pairs.pair import Pair
 from parity.pairs.settings import read_settings
 from parity.pairs.specs import suggestion
@@ -12,22 +13,54 @@ from parity.pairs.specs import suggestion
 SIDES = ("keras", "torch")
 
 
-def discover(root: Path, names: Sequence[str] = ()) -> list[Pair]:
-    """The named pairs, or all of them by name. Settings under a twin's name are added to that twin."""
-    root = root.absolute()
+def discover(start: Path, names: Sequence[str] = ()) -> list[Pair]:
+    """The named pairs, or all, of the project that `start` is in and of the projects inside that one."""
+    top = _project(start.absolute())
+    pairs = pairs_in(top) if top else []
+    if top and not (names and set(names) <= {pair.name for pair in pairs}):
+        pairs = [pair for root in projects.downwards(top) for pair in pairs_in(root, top)]
+    if not pairs:
+        raise CannotCheck(
+            f"There are no twins and no [tool.parity] pairs in {start} or above it. Run this in your project, "
+            "or give --keras and --torch. `parity check --bundled` checks the twins that ship with the package."
+        )
+    return _named(pairs, names)
+
+
+def bundled(names: Sequence[str] = ()) -> list[Pair]:
+    """The twins that ship with the package: inside it when it is installed, and beside it in a checkout."""
+    package = Path(__file__).parents[1]
+    if not (pairs := pairs_in(package / "bundled") or pairs_in(package.parent)):
+        raise CannotCheck("There is nothing to check: this installation has no bundled twins.")
+    return _named(pairs, names)
+
+
+def pairs_in(root: Path, top: Path | None = None) -> list[Pair]:
+    """One folder's pairs in order. Settings under a twin's name are added to that twin.
+
+    Where `root` lies below `top`, each name starts with the way there, as in "vision/mlp".
+    """
     twins, listed = _twins(root), read_settings(root)
-    known = sorted(twins.keys() | listed.keys())
+    prefix = f"{root.relative_to(top).as_posix()}/" if top and top in root.parents else ""
+    return [Pair(prefix + name, root, **twins.get(name, {}) | listed.get(name, {})) for name in sorted(twins | listed)]
+
+
+def _project(start: Path) -> Path | None:
+    """The nearest folder with pairs, or else `start` if it is the top of a repository or package.
+
+    Any other folder is not searched downwards: in a home folder that would run strangers' code.
+    """
+    is_top = any((start / mark).exists() for mark in (".git", projects.SETTINGS_FILE))
+    return next(filter(pairs_in, projects.upwards(start)), start if is_top else None)
+
+
+def _named(pairs: list[Pair], names: Sequence[str]) -> list[Pair]:
+    known = {pair.name: pair for pair in pairs}
     for name in names:
         if name not in known:
-            advice = suggestion(name, known) or f" The pairs are: {', '.join(known) or 'none'}."
+            advice = suggestion(name, known) or f" The pairs are: {', '.join(known)}."
             raise CannotCheck(f"There is no pair named {name!r}.{advice}")
-    return [Pair(name, root, **twins.get(name, {}) | listed.get(name, {})) for name in dict.fromkeys(names or known)]
-
-
-def bundled_root() -> Path:
-    """Where the bundled twins are: inside an installed package, or beside it in a checkout."""
-    package = Path(__file__).parents[1]
-    return package / "bundled" if (package / "bundled" / "models_keras").is_dir() else package.parent
+    return [known[name] for name in dict.fromkeys(names)] or pairs
 
 
 def _twins(root: Path) -> dict[str, dict[str, Any]]:

@@ -1,4 +1,4 @@
-"""The Keras side of one pair, inside the worker. Each method but `close` is a stream of results."""
+"""The Keras side of one pair, inside the worker. Each method but `turn` and `close` is a stream of results."""
 
 from __future__ import annotations
 
@@ -6,18 +6,20 @@ import gc
 import logging
 import warnings
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 from importlib import import_module
-from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from parity import frameworks
 from parity.errors import CannotCheck
 from parity.pairs.imports import collector_paused, hidden, silenced
 from parity.pairs.pair import Pair
 from parity.pairs.remote import Opening, is_small
 from parity.pairs.specs import Code, locate, locate_file
 from parity.pairs.user_code import UserCode
+from parity.pairs.worker import Spoiled
 
 if TYPE_CHECKING:
     from parity.keras_side.live import LiveRecording
@@ -33,12 +35,28 @@ class KerasJob:
     def __init__(self, pair: Pair) -> None:
         self._pair = pair
         self._code: UserCode | None = None
+        self._settings: list[Any] | None = None
         self.in_step = False  # while this is set, the worker does only what it is asked for
+
+    @contextmanager
+    def turn(self) -> Iterator[None]:
+        """Every result is made in here, where nothing that another pair has set can reach it."""
+        defaults = import_keras()
+        from parity.keras_side.settings import settings
+
+        if settings() != (self._settings or defaults):
+            raise Spoiled("Another pair has changed the global settings of Keras or TensorFlow.")
+        if self._code is None:
+            self._code = UserCode(self._pair.root)
+        try:
+            with self._code.surroundings:
+                yield
+        finally:
+            self._settings = settings()
 
     def opening(self) -> Iterator[Opening]:
         self.in_step = True  # and it stays so if the model cannot be loaded
-        _import_keras()
-        self._code = UserCode(self._pair.root)
+        assert self._code is not None
         self._live, parameters = _load(self._pair, self._code)
         outline = self._live.outline
         small = is_small(outline)
@@ -77,18 +95,18 @@ class KerasJob:
 
 
 @cache
-def _import_keras() -> None:
-    if find_spec("tensorflow") is None:
-        raise CannotCheck(
-            "TensorFlow is not installed. Install it to run a Keras model, "
-            "or check against a recording that `parity record` made where it is installed."
-        )
+def import_keras() -> list[Any]:
+    """Import the frameworks, and return their settings as they were before any model ran."""
     with collector_paused(), hidden(_OPTIONAL), silenced():
-        for module in ("tensorflow", "parity.keras_side.files", "parity.keras_side.live"):
-            import_module(module)
+        frameworks.require("tensorflow", "keras")
+        for module in ("files", "live"):
+            import_module(f"parity.keras_side.{module}")
+    from parity.keras_side.settings import settings
+
     for library in ("tensorflow", "absl"):
         logging.getLogger(library).setLevel(logging.ERROR)
     warnings.filterwarnings("ignore", module=r"(keras|tf_keras|tensorflow)\b")
+    return settings()
 
 
 def _load(pair: Pair, code: UserCode) -> tuple[LiveRecording, int | None]:

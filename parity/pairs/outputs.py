@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from parity.atomic import why_not_replaceable
 from parity.errors import CannotCheck
 from parity.pairs.specs import shown
 from parity.report.data import Weights
@@ -29,8 +30,8 @@ def require_writable(outputs: Sequence[Path], inputs: Iterable[Path]) -> None:
     for position, output in enumerate(outputs):
         if not output.parent.is_dir():
             raise CannotCheck(f"Cannot write {shown(output)}: the folder {shown(output.parent)} does not exist.")
-        if output.exists() and not output.is_file():
-            raise CannotCheck(f"Cannot write {shown(output)}: it exists and is not a regular file.")
+        if reason := why_not_replaceable(output):
+            raise CannotCheck(f"Cannot write {shown(output)}: {reason}.")
         if output.exists() and any(output.samefile(path) for path in existing):
             raise CannotCheck(f"{shown(output)} is one of the inputs, and would be overwritten. Choose another name.")
         if output.resolve() in [earlier.resolve() for earlier in outputs[:position]]:

@@ -3,19 +3,21 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from parity.pairs.specs import Code, resolve
+from parity.pairs.specs import file_of
 from parity.report.data import Weights
+
+KERAS_SETTINGS = ("keras", "keras_weights", "inputs", "targets")
 
 
 @dataclass(frozen=True)
 class Pair:
     """The text fields are SPECs or paths as the user wrote them, relative to `root`."""
 
-    name: str
+    name: str  # "vision/mlp" in a nested project
     root: Path
     keras: str | None = None
     torch: str | None = None
-    recording: Path | None = None  # checked in place of `keras`, which then serves only to write it
+    recording: Path | None = None  # checked in place of `keras`, while that has not changed
     inputs: str | None = None
     targets: str | None = None
     keras_weights: str | None = None
@@ -28,6 +30,17 @@ class Pair:
     ignore: tuple[str, ...] = ()
     seed: int = 0
     twin: bool = False  # its two files may also give PARAMETERS, inputs(), targets(), loss() and optimizer()
+
+    @property
+    def own_name(self) -> str:
+        """Its name in its own project."""
+        return self.name.rpartition("/")[2]
+
+    @property
+    def has_keras_model(self) -> bool:
+        """Whether the model itself is named and is still there."""
+        file = file_of(self.keras, self.root) if self.keras else None
+        return file is not None and file.exists() and file.suffix.lower() != ".parity"
 
     @property
     def whose_weights(self) -> Weights:
@@ -43,7 +56,7 @@ class Pair:
 
     @property
     def keras_specs(self) -> list[str]:
-        return [spec for spec in (self.keras, self.keras_weights, self.inputs, self.targets) if spec]
+        return [spec for setting in KERAS_SETTINGS if (spec := getattr(self, setting))]
 
     @property
     def torch_specs(self) -> list[str]:
@@ -51,6 +64,4 @@ class Pair:
 
     def files(self) -> list[Path]:
         """The files that it names, whether or not they exist."""
-        found = [resolve(spec, self.root) for spec in self.keras_specs + self.torch_specs]
-        sources = [each.source if isinstance(each, Code) else each for each in found]
-        return [source for source in sources if isinstance(source, Path)]
+        return [file for spec in self.keras_specs + self.torch_specs if (file := file_of(spec, self.root))]

@@ -1,5 +1,7 @@
 """Refuse a pair whose mistakes show without loading anything, so that a typo costs no waiting."""
 
+from shlex import quote
+
 from parity.errors import CannotCheck
 from parity.pairs.pair import Pair
 from parity.pairs.specs import locate, locate_code, shown
@@ -26,6 +28,10 @@ def require_keras(pair: Pair) -> None:
         locate(spec, pair.root)
 
 
+def recording_commands(pair: Pair) -> str:
+    return f"`parity record {quote(pair.name)}` or `pytest --parity-update`"
+
+
 def _require_recording(pair: Pair) -> None:
     if pair.recording is None:
         locate(pair.keras or "", pair.root)
@@ -35,7 +41,9 @@ def _require_recording(pair: Pair) -> None:
                 "To change them, give them to `parity record`."
             )
     elif not pair.recording.exists():
-        raise CannotCheck(f"The recording {shown(pair.recording)} is missing. Write it with `pytest --parity-update`.")
+        raise CannotCheck(
+            f"The recording {shown(pair.recording)} is missing. Write it with {recording_commands(pair)}."
+        )
     if pair.whose_weights == "torch":
         raise CannotCheck("A recording cannot take PyTorch's weights. Give the Keras model itself.")
 
@@ -43,7 +51,7 @@ def _require_recording(pair: Pair) -> None:
 def _side_missing(pair: Pair, side: str) -> str:
     if pair.twin:
         return (
-            f"models_{side}/{pair.name}.py is missing. A twin is two files of the same name; "
+            f"models_{side}/{pair.own_name}.py is missing. A twin is two files of the same name; "
             "a file of shared code needs a name that starts with an underscore."
         )
-    return f"[tool.parity.pairs.{pair.name}] in pyproject.toml has no `{side}` setting."
+    return f"[tool.parity.pairs.{pair.own_name}] in pyproject.toml has no `{side}` setting."

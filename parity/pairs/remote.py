@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -53,6 +54,12 @@ class RemoteRecording:
             return self.opening.weights[index]
         (weight,) = self._call("weight", index)
         return weight
+
+    def weights_digest(self) -> bytes:
+        digest = hashlib.sha256()
+        for index in range(len(self.outline.weights)):
+            digest.update(self.weight(index).tobytes())
+        return digest.digest()
 
     def probes(self) -> Iterator[Pass]:
         return self._call("probes")

@@ -9,22 +9,28 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
+from parity import frameworks
 from parity.atomic import atomic_path
 from parity.errors import CannotCheck
 from parity.pairs.imports import collector_paused
-from parity.pairs.outputs import converted_from
+from parity.pairs.outputs import converted_from, require_writable
 from parity.pairs.pair import Pair
 from parity.pairs.readiness import require_keras, require_ready
 from parity.pairs.remote import RemoteRecording
+from parity.pairs.specs import Code, resolve, shown
 from parity.pairs.user_code import blaming
 from parity.pairs.worker import Worker
 from parity.report.data import Report
+from parity.report.wording import WHOSE, relative
 
 if TYPE_CHECKING:
     from parity.checks.engine import Outcome
+    from parity.pairs.torch_job import TorchJob
     from parity.recording.data import Recording
+
+T = TypeVar("T")
 
 
 class Runner:
@@ -51,39 +57,66 @@ class Runner:
         for position, pair in enumerate(pairs):
             if not self._queued:
                 self._queue(pairs[position:])
-            others_queued = bool(self._queued.keys() - {pair})
-            worker = self._worker
-            report = self._judge(pair)
-            if worker and worker.died and others_queued:  # it may have died of a later pair, so try this one alone
-                report = self._judge(pair)
-            reports.append(report)
+            try:
+                reports.append(self._retried(self._judge, pair))
+            except CannotCheck as error:
+                reports.append(unchecked(pair, error))
         return reports
 
-    def convert(self, pair: Pair, path: Path) -> Report:
-        """Check with the weights going towards the side that `path` is for, and write them only after a match."""
-        return self._judge(replace(pair, weights=converted_from(path)), path)
+    def convert(self, pair: Pair, path: Path, *, force: bool = False) -> Report:
+        """Check with the weights going towards the side that `path` is for, and write them only after a match.
+
+        Weights that change with the seed replace an existing file only with `force`.
+        """
+        path = path.absolute()
+        pair = replace(pair, weights=converted_from(path), recording=None if pair.has_keras_model else pair.recording)
+        try:
+            require_ready(pair)
+            must_keep = path.exists() and not force and self._changes_with_seed(pair)
+            report = self._retried(self._judge, pair, None if must_keep else path)
+            if must_keep and report.ok:
+                raise CannotCheck(
+                    f"{WHOSE[pair.whose_weights]} change with the seed, so they are not trained ones, and "
+                    f"{shown(path)} exists. Give the trained weights with --{pair.weights}-weights, "
+                    "or add --force to replace the file."
+                )
+            return report
+        except CannotCheck as error:
+            return unchecked(pair, error)
 
     def record(self, pair: Pair, path: Path) -> None:
         """Write the Keras side to a file, or raise `CannotCheck`."""
         require_keras(pair)
-        with blaming("Recording"), self._remote(replace(pair, weights="keras")) as recording:
+        require_writable([path], pair.files())
+        self._retried(self._record, replace(pair, weights="keras"), path.absolute())
+
+    def _retried(self, work: Callable[..., T], *arguments: object) -> T:
+        """Do the work again in a worker of its own, if another pair may have killed or spoiled the shared one."""
+        worker = self._worker
+        try:
+            return work(*arguments)
+        except CannotCheck:
+            if not (worker and worker.died and worker.jobs > 1):
+                raise
+        return work(*arguments)
+
+    def _record(self, pair: Pair, path: Path) -> None:
+        with blaming("Recording"), self._remote(pair) as recording:
             self._progress(f"{pair.name}: recording")
+            from parity.pairs.sources import sources_of
             from parity.recording.file import write
 
-            write(recording, path)
+            write(recording, path, sources_of(pair))
 
     def _judge(self, pair: Pair, output: Path | None = None) -> Report:
-        try:
-            require_ready(pair)
-            with blaming("The check"), ExitStack() as scope:
-                remote = None if pair.recorded else scope.enter_context(self._remote(pair))
-                outcome = self._compare(pair, remote, scope)
-                if output and outcome.report.ok:
-                    self._progress(f"{pair.name}: writing {output.name}")
-                    _write_weights(outcome, remote, output)
-                return outcome.report
-        except CannotCheck as error:
-            return Report(pair.name, "error", pair.whose_weights, reason=str(error))
+        require_ready(pair)
+        with blaming("The check"), ExitStack() as scope:
+            remote = None if pair.recorded else scope.enter_context(self._remote(pair))
+            outcome = self._compare(pair, remote, scope)
+            if output and outcome.report.ok:
+                self._progress(f"{pair.name}: writing {output.name}")
+                _write_weights(outcome, remote, output)
+        return replace(outcome.report, recording=relative(str(pair.recorded)) if pair.recorded else None)
 
     def _compare(self, pair: Pair, remote: RemoteRecording | None, scope: ExitStack) -> Outcome:
         def progress(text: str) -> None:
@@ -91,13 +124,28 @@ class Runner:
 
         recording = remote or _read(pair)
         progress("loading the PyTorch model")
-        with collector_paused():
-            from parity.pairs.torch_job import TorchJob
-        job = TorchJob(pair, scope)
+        job = _torch_job(pair, scope)
         if remote is None:
             return job.compare(recording, None, progress)
         progress("loading the Keras model")
         return job.compare(remote, remote.opening.parameters, progress)
+
+    def _changes_with_seed(self, pair: Pair) -> bool:
+        """Whether the weights to be converted are fresh ones. Code may load its own, so it is run to find out."""
+        if pair.weights == "torch":
+            from_file = bool(pair.torch_weights)
+        else:
+            is_code = isinstance(resolve(pair.keras or "", pair.root), Code)
+            from_file = bool(pair.recorded or pair.keras_weights or not is_code)
+        if from_file:
+            return False
+        self._progress(f"{pair.name}: building with two seeds")
+        return len({self._retried(self._weights_digest, replace(pair, seed=seed)) for seed in (0, 1)}) > 1
+
+    def _weights_digest(self, pair: Pair) -> bytes:
+        with blaming("The check"), ExitStack() as scope:
+            side = _torch_job(pair, scope) if pair.weights == "torch" else scope.enter_context(self._remote(pair))
+            return side.weights_digest()
 
     def _queue(self, pairs: Sequence[Pair]) -> None:
         for pair in pairs:
@@ -128,11 +176,24 @@ class Runner:
             worker.stop()
 
 
+def unchecked(pair: Pair, error: Exception) -> Report:
+    return Report(pair.name, "error", pair.whose_weights, reason=str(error))
+
+
+def _torch_job(pair: Pair, scope: ExitStack) -> TorchJob:
+    with collector_paused():
+        frameworks.require("torch")
+        from parity.pairs.torch_job import TorchJob
+    return TorchJob(pair, scope)
+
+
 def _read(pair: Pair) -> Recording:
+    from parity.pairs.sources import require_fresh
     from parity.recording.file import read
 
     assert pair.recorded is not None
     recording = read(pair.recorded)
+    require_fresh(pair, recording.sources)
     if pair.seed not in (0, recording.outline.seed):
         raise CannotCheck(
             f"{pair.recorded.name} was recorded with seed {recording.outline.seed}. "
@@ -146,6 +207,6 @@ def _write_weights(outcome: Outcome, remote: RemoteRecording | None, path: Path)
 
     with atomic_path(path) as temporary:
         if remote and converted_from(path) == "torch":
-            remote.save(outcome.keras_weights(), temporary.absolute())
+            remote.save(outcome.keras_weights(), temporary)
         else:
             save_weights(outcome.torch_state(), temporary)

@@ -21,10 +21,10 @@ from types import SimpleNamespace
 from typing import Any, BinaryIO
 
 from parity.errors import CannotCheck
-from parity.pairs.keras_job import KerasJob
+from parity.pairs.keras_job import KerasJob, import_keras
 from parity.pairs.pair import Pair
 from parity.pairs.user_code import blaming
-from parity.pairs.worker import SECONDS_TO_EXIT
+from parity.pairs.worker import SECONDS_TO_EXIT, Spoiled
 
 AHEAD_BYTES = 128 * 2**20  # work that nobody has asked for yet stops once this much is waiting
 
@@ -80,14 +80,15 @@ class Schedule:
     def advance(self, stream: Stream) -> list[memoryview]:
         """Make one result, and return the bytes to send."""
         try:
-            with blaming("The Keras side"):
+            with blaming("The Keras side"), stream.job.turn():
                 for value in stream.results:
                     chunks = _pickled(stream.number, "value", value)
                     break
                 else:
                     stream.ended, chunks = True, _pickled(stream.number, "end", None)
         except CannotCheck as error:
-            stream.ended, chunks = True, _pickled(stream.number, "error", str(error))
+            kind = "spoiled" if isinstance(error, Spoiled) else "error"
+            stream.ended, chunks = True, _pickled(stream.number, kind, str(error))
         if stream.owed:
             stream.owed -= 1
         else:
@@ -110,6 +111,10 @@ def main() -> None:
     Thread(target=_write, args=(results, outgoing), daemon=True).start()
     schedule = Schedule()
     try:
+        with suppress(Exception):  # each pair reports it
+            import_keras()
+        outgoing.writelines(_pickled(None, "ready", None))  # at once, so that no later death can overtake it
+        outgoing.flush()
         while True:
             stream = schedule.next_stream()
             try:

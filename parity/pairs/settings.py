@@ -8,12 +8,14 @@ ignore = ["norm-epsilon:bn"]
 ```
 """
 
+import os
 import tomllib
 from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any, get_args
 
 from parity.errors import CannotCheck
+from parity.pairs.projects import SETTINGS_FILE
 from parity.pairs.specs import shown, suggestion
 from parity.report.data import Weights
 
@@ -45,14 +47,16 @@ _EXPECTED: dict[str, tuple[str, Callable[[Any], bool]]] = {
 
 def read_settings(root: Path) -> dict[str, dict[str, Any]]:
     """For each listed pair, the fields of `Pair` that it sets."""
-    path = root / "pyproject.toml"
+    path = root / SETTINGS_FILE
     if not path.is_file():
         return {}
     try:
-        document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        return _pairs(tomllib.loads(path.read_text(encoding="utf-8-sig")), root)
     except (ValueError, OSError) as error:
         raise CannotCheck(f"{shown(path)} cannot be read: {error}") from error
 
+
+def _pairs(document: dict[str, Any], root: Path) -> dict[str, dict[str, Any]]:
     section = _table(_table(document.get("tool", {}), "tool").get("parity", {}), "tool.parity")
     _refuse_unknown(section, ["pairs"], "tool.parity", " Each pair has its own table, [tool.parity.pairs.NAME].")
     pairs = _table(section.get("pairs", {}), "tool.parity.pairs")
@@ -66,24 +70,22 @@ def _fields(table: object, where: str, root: Path) -> dict[str, Any]:
         _refuse_unknown([key], _EXPECTED, where, f" The settings are {', '.join(_EXPECTED)}.")
         expected, fits = _EXPECTED[key]
         if key in fields:
-            raise CannotCheck(f"[{where}] in pyproject.toml sets {key} twice.")
+            raise ValueError(f"[{where}] sets {key} twice.")
         if not fits(value):
-            raise CannotCheck(f"[{where}] in pyproject.toml: {written} must be {expected}, not {value!r}.")
+            raise ValueError(f"in [{where}], {written} must be {expected}, not {value!r}.")
         fields[key] = value
     if "recording" in fields:
-        fields["recording"] = root / fields["recording"]
+        fields["recording"] = root / os.path.expanduser(fields["recording"])
     return fields | {"mapping": tuple(fields.get("mapping", {}).items()), "ignore": tuple(fields.get("ignore", ()))}
 
 
 def _table(value: object, where: str) -> dict[str, Any]:
     if not isinstance(value, dict):
-        raise CannotCheck(f"{where} in pyproject.toml must be a table. Write each pair as [tool.parity.pairs.NAME].")
+        raise ValueError(f"{where} must be a table. Write each pair as [tool.parity.pairs.NAME].")
     return value
 
 
 def _refuse_unknown(keys: Collection[str], known: Collection[str], where: str, advice: str) -> None:
     for key in keys:
         if key not in known:
-            raise CannotCheck(
-                f"[{where}] in pyproject.toml has an unknown setting {key!r}.{suggestion(key, known) or advice}"
-            )
+            raise ValueError(f"[{where}] has an unknown setting {key!r}.{suggestion(key, known) or advice}")

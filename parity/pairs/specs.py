@@ -12,17 +12,27 @@ True
 
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from difflib import get_close_matches
+from importlib.machinery import PathFinder
+from importlib.util import find_spec
 from pathlib import Path
 
 from parity.errors import CannotCheck
+
+_START = os.getcwd()  # a pair's code runs in another folder than the user is in
 
 
 @dataclass(frozen=True)
 class Code:
     source: Path | str  # a file, or a module's dotted name
     name: str
+
+    @property
+    def stem(self) -> str:
+        """The module's own name, without its folder or package."""
+        return self.source.stem if isinstance(self.source, Path) else self.source.rpartition(".")[2]
 
     def __str__(self) -> str:
         return f"{shown(self.source)}:{self.name}"
@@ -38,6 +48,22 @@ def resolve(spec: str, root: Path) -> Code | Path:
         if _is_dotted(source):
             return Code(source, name)
     return whole
+
+
+def file_of(spec: str, root: Path) -> Path | None:
+    """The file that a SPEC refers to, or None for a module that cannot be found without importing anything."""
+    found = resolve(spec, root)
+    source = found.source if isinstance(found, Code) else found
+    if isinstance(source, Path):
+        return source
+    package, *parts = source.split(".")
+    module = PathFinder.find_spec(package, [str(root)])
+    if module is None:
+        with suppress(ValueError):  # it is loaded, and does not say where from
+            module = find_spec(package)  # only a dotted name would import its parents
+    for part in parts:
+        module = module and PathFinder.find_spec(part, list(module.submodule_search_locations or ()))
+    return Path(module.origin) if module and module.has_location and module.origin else None
 
 
 def locate(spec: str, root: Path) -> Code | Path:
@@ -71,7 +97,7 @@ def locate_file(spec: str, root: Path) -> Path:
 
 def shown(path: Path | str) -> str:
     """A path as the user would type it."""
-    return str(path).removeprefix(os.getcwd() + os.sep)
+    return str(path).removeprefix(_START + os.sep)
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

@@ -15,16 +15,19 @@ from parity.pairs.user_code import UserCode, required_arguments
 from parity.recording.data import Recording
 from parity.torch_side import building, files
 from parity.torch_side.origins import noting_origins
+from parity.torch_side.settings import settings_kept
 
 
 class TorchJob:
     def __init__(self, pair: Pair, scope: ExitStack) -> None:
-        """Builds the model. The seed and the import path stay set until `scope` is closed."""
+        """Builds the model. The seed, the import path and whatever its code sets last until `scope` is closed."""
         assert pair.torch is not None
         self._pair, self._scope = pair, scope
         self._source = locate_code(pair.torch, pair.root)
         scope.enter_context(building.seeded(pair.seed))
+        scope.enter_context(settings_kept())
         self._code = scope.enter_context(UserCode(pair.root))
+        scope.enter_context(self._code.surroundings)
         with noting_origins():
             self._model = building.as_model(self._code.make_model(self._source, building.is_model), str(self._source))
         if pair.torch_weights:
@@ -34,6 +37,9 @@ class TorchJob:
             # The first stock optimizer imports as much again as PyTorch did, so make one while Keras is loading.
             with collector_paused(), suppress(Exception):  # the training check explains a failure
                 self._optimizer(self._model.parameters())
+
+    def weights_digest(self) -> bytes:
+        return building.weights_digest(self._model)
 
     def compare(self, recording: Recording, parameters: int | None, progress: Callable[[str], None]) -> Outcome:
         pair = self._pair

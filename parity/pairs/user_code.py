@@ -8,25 +8,29 @@ import sysconfig
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from importlib.machinery import PathFinder
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from parity.errors import CannotCheck, summary
+from parity.frameworks import import_failure
 from parity.pairs.specs import Code, shown, suggestion
+from parity.pairs.surroundings import Surroundings
 
 _PACKAGE = Path(__file__).parents[1]
 _LIBRARIES = [Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "platlib")]
-_folders_used: set[Path] = set()
 
 
 class UserCode(ExitStack):
-    """One pair's code. Each file runs once for the pair, and its folder is importable until this is closed."""
+    """One pair's code. Each file runs once for the pair, and its folder is importable until this is closed.
+
+    Run it, and the models that it makes, inside `surroundings`.
+    """
 
     def __init__(self, root: Path) -> None:
         super().__init__()
+        self.surroundings = Surroundings(root)
         self._modules: dict[Path | str, ModuleType] = {}
         self._search(root)
 
@@ -91,7 +95,7 @@ class UserCode(ExitStack):
 
     def _search(self, folder: Path) -> None:
         importlib.invalidate_caches()
-        _forget_namesakes(folder)
+        self.surroundings.folders.append(folder)
         sys.path.insert(0, str(folder))
         self.callback(_stop_searching, str(folder))
 
@@ -99,21 +103,6 @@ class UserCode(ExitStack):
 def _stop_searching(folder: str) -> None:
     if folder in sys.path:  # the user's code may have rewritten the path
         sys.path.remove(folder)
-
-
-def _forget_namesakes(folder: Path) -> None:
-    """Two pairs may each have their own `layers.py`. Keep an earlier pair's from standing in for this one's."""
-    others = [str(each) for each in _folders_used - {folder}]
-    _folders_used.add(folder)
-    for name in {entry.removesuffix(".py") for entry in os.listdir(folder)} & sys.modules.keys():
-        loaded = getattr(sys.modules[name], "__spec__", None)
-        if loaded and any(_same_place(loaded, PathFinder.find_spec(name, [other])) for other in others):
-            for key in [key for key in sys.modules if key.partition(".")[0] == name]:
-                del sys.modules[key]
-
-
-def _same_place(loaded: Any, found: Any) -> bool:
-    return found is not None and found.origin == loaded.origin and found.origin != str(_PACKAGE / "__init__.py")
 
 
 def required_arguments(function: Callable[..., Any]) -> list[str]:
@@ -134,6 +123,8 @@ def blaming(action: str) -> Iterator[None]:
     except BaseException as error:
         if os.environ.get("PARITY_TRACEBACK"):
             traceback.print_exc()
+        if failure := import_failure(error):
+            raise CannotCheck(failure) from error
         what = f"called sys.exit({error.code!r})" if isinstance(error, SystemExit) else f"raised {summary(error)}"
         raise CannotCheck(f"{action} {what}{_users_line(error)}") from error
 

@@ -36,6 +36,10 @@ _FIXED = {
 }
 
 
+class Spoiled(CannotCheck):
+    """The worker can serve this pair no longer, and a new one can."""
+
+
 class Worker:
     def __init__(self) -> None:
         self._process = subprocess.Popen(
@@ -49,11 +53,14 @@ class Worker:
         self._requests, self._results = self._process.stdin, self._process.stdout
         self._numbers = count()
         self._arrived: dict[int, deque[tuple[str, Any]]] = {}
+        self._ready = False  # it has imported the frameworks
+        self.jobs = 0
         self.died = False
 
     def open(self, pair: Pair) -> int:
         """Queue a job for the Keras side of a pair."""
         job = next(self._numbers)
+        self.jobs += 1
         self._send("open", job, pair)
         return job
 
@@ -73,7 +80,10 @@ class Worker:
                 kind, value = self._next(stream)
                 if kind == "end":
                     return
-                if kind == "error":
+                if kind == "spoiled":
+                    self.died = True
+                    self.stop()
+                if kind != "value":
                     raise CannotCheck(value)
                 yield value
                 del value  # a pass can be large, so it is not kept while the next is made
@@ -110,20 +120,25 @@ class Worker:
     def _next(self, stream: int) -> tuple[str, Any]:
         while not self._arrived[stream]:
             if self.died:
-                raise CannotCheck(_cause_of_death(self._process.returncode))
+                raise CannotCheck(_cause_of_death(self._process.returncode, self._ready))
             try:
                 number, kind, value = pickle.load(self._results)
             except (EOFError, pickle.UnpicklingError):
                 self.died = True
                 self.stop()
             else:
+                self._ready = True
                 if number in self._arrived:
                     self._arrived[number].append((kind, value))
         return self._arrived[stream].popleft()
 
 
-def _cause_of_death(status: int) -> str:
-    if status >= 0:
-        return f"The worker process that runs Keras died with exit status {status}."
-    hint = " The usual cause is running out of memory." if -status == signal.SIGKILL else ""
-    return f"The worker process that runs Keras died of signal {-status} ({signal.strsignal(-status)}).{hint}"
+def _cause_of_death(status: int, ready: bool) -> str:
+    how = f"with exit status {status}" if status >= 0 else f"of signal {-status} ({signal.strsignal(-status)})"
+    hint = " The usual cause is running out of memory." if status < 0 and -status == signal.SIGKILL else ""
+    if ready:
+        return f"The worker process that runs Keras died {how}.{hint}"
+    return (
+        f"TensorFlow is installed, but fails to import: the process died {how}.{hint}\n"
+        '`python -c "import tensorflow, keras"` shows the whole error.'
+    )

@@ -23,6 +23,7 @@ CHECKSUM = "sha256"
 DTYPES = {"bool", "float16", "float32", "float64", "complex64"} | {
     f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
 }
+_LFS = b"version https://git-lfs"
 
 
 def check_size(size: int, what: str) -> None:
@@ -100,13 +101,20 @@ class Reader:
         return stand_ins
 
 
+def starts_like_recording(path: Path) -> bool:
+    """Whether the file is a recording, perhaps a damaged one, or a Git LFS pointer to one."""
+    with path.open("rb") as file:
+        start = file.read(64)
+    return f'"__metadata__":{{"{KEY}":'.encode() in start or (start.startswith(_LFS) and path.suffix == ".parity")
+
+
 def _check_frame(path: Path) -> None:
     """Name the usual accidents, which safetensors reports only as a bad header."""
     size = path.stat().st_size
     check_size(size, str(path))
     with path.open("rb") as file:
         start = file.read(64)
-        if start.startswith(b"version https://git-lfs"):
+        if start.startswith(_LFS):
             raise CannotCheck(f"{path} is a Git LFS pointer, not the recording itself; run `git lfs pull`")
         if size == 0:
             raise ValueError("it is empty")

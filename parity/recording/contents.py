@@ -4,7 +4,7 @@ The dataclasses in `data.py` are the schema: both directions follow their type h
 """
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import msgspec
@@ -18,15 +18,24 @@ REFERENCE = "$array"
 
 
 @dataclass
+class Source:
+    """A file that the recording was made from."""
+
+    name: str  # without its folder: "net.keras", or "net:build" for code
+    sha256: str | None  # None if the file could not be found
+
+
+@dataclass
 class Contents:
     outline: Outline
     weights: list[Array]
     probes: list[Pass]
     runs: list[Pass]
     training: Training | None
+    sources: dict[str, Source] = field(default_factory=dict)  # by the setting that named each
 
 
-def encode(recording: Recording, store: Callable[[Array], str]) -> dict[str, Any]:
+def encode(recording: Recording, sources: dict[str, Source], store: Callable[[Array], str]) -> dict[str, Any]:
     """The fields of `Contents`, one pass at a time. `store` takes each array and names it."""
 
     def leaf(value: object) -> object:
@@ -45,6 +54,7 @@ def encode(recording: Recording, store: Callable[[Array], str]) -> dict[str, Any
         "probes": list(map(plain, recording.probes())),
         "runs": list(map(plain, recording.runs())),
         "training": plain(recording.training()),
+        "sources": plain(sources),
     }
 
 

@@ -17,22 +17,27 @@ import numpy as np
 
 from parity.atomic import atomic_path
 from parity.errors import CannotCheck
-from parity.recording.container import Reader, Writer, check_size
-from parity.recording.contents import Contents, decode, encode, validate
-from parity.recording.data import Array, Outline, Pass, Recording, Training
+from parity.recording.container import Reader, Writer, check_size, starts_like_recording
+from parity.recording.contents import Contents, Source, decode, encode, validate
+from parity.recording.data import Array, Pass, Recording, Training
 
 T = TypeVar("T")
 
 VERSION = 1
 
 
-def write(recording: Recording, path: str | os.PathLike[str]) -> None:
-    """Write all of `recording`, or leave `path` as it was."""
+def write(recording: Recording, path: str | os.PathLike[str], sources: dict[str, Source] | None = None) -> None:
+    """Write all of `recording`, or leave `path` as it was. Only another recording is ever replaced."""
+    with _refusing(old := Path(path)):
+        if old.is_file() and old.stat().st_size and not starts_like_recording(old):
+            raise CannotCheck(
+                f"cannot write {path}: it exists and is not a recording; choose another name, or delete it first"
+            )
     values = sum(math.prod(weight.shape) for weight in recording.outline.weights)
     check_size(2 * values, f"a model of {values:,} parameters")  # at half precision, the least that it can take
     with atomic_path(path) as temporary, tempfile.TemporaryFile(dir=temporary.parent) as scratch:
         writer = Writer(scratch)
-        tree = {"version": VERSION, **encode(recording, writer.store)}
+        tree = {"version": VERSION, **encode(recording, sources or {}, writer.store)}
         writer.save(json.dumps(tree, separators=(",", ":")), temporary)
         # People delete their Keras code once they have this file, so prove now that it can be read.
         try:
@@ -41,16 +46,16 @@ def write(recording: Recording, path: str | os.PathLike[str]) -> None:
             raise CannotCheck(f"cannot write {path}: it would not be a valid recording, since {error}") from error
 
 
-def read(path: str | os.PathLike[str]) -> Recording:
+def read(path: str | os.PathLike[str]) -> "FileRecording":
     """Open a recording, or raise `CannotCheck` with what is wrong with the file."""
     with _refusing(Path(path)):
         return _open(Path(path))
 
 
 class FileRecording:
-    def __init__(self, path: Path, reader: Reader, tree: dict[str, Any], outline: Outline) -> None:
+    def __init__(self, path: Path, reader: Reader, tree: dict[str, Any], contents: Contents) -> None:
         self._path, self._reader, self._tree = path, reader, tree
-        self.outline = outline
+        self.outline, self.sources = contents.outline, contents.sources
 
     def weight(self, index: int) -> Array:
         return self._decode(self._tree["weights"][index], np.ndarray)
@@ -98,7 +103,7 @@ def _open(path: Path) -> FileRecording:
     except KeyError as error:
         raise ValueError(f"array {error} is missing") from error
     validate(contents)
-    return FileRecording(path, reader, tree, contents.outline)
+    return FileRecording(path, reader, tree, contents)
 
 
 @contextmanager

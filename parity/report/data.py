@@ -82,6 +82,8 @@ class Report:
     limit: float | None = None  # the multiple above which a step disagrees
     training: Curves | None = None
     reason: str | None = None  # why the verdict is "error"
+    # The file that stood in for the Keras model. It gives the model's own result, so the two reports are equal.
+    recording: str | None = field(default=None, compare=False)
 
     @property
     def ok(self) -> bool:

@@ -47,7 +47,7 @@ def summary(reports: Sequence[Report]) -> str:
     rows = [_row("th", list(text.PAIR_COLUMNS)), *(_row("td", text.pair_row(report)) for report in reports)]
     blocks = [
         f"### parity: {wording.tally(reports)}",
-        f"<p>{escape(printable(wording.evidence(reports)))}</p>",
+        *(f"<p>{escape(printable(line))}</p>" for line in wording.basis(reports)),
         "\n".join(["<table>", *rows, "</table>"]),
     ]
     for report in reports:

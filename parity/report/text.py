@@ -39,7 +39,7 @@ LAYER_COLUMNS: Columns = {
 def render(reports: Sequence[Report]) -> str:
     """The evidence, a row per pair, and the findings. A single pair also gets its layer table."""
     single = len(reports) == 1
-    blocks = [printable(wording.evidence(reports))]
+    blocks = ["\n".join(map(printable, wording.basis(reports)))]
     if single and reports[0].layers:
         blocks.append(_table(LAYER_COLUMNS, [_layer_row(layer) for layer in reports[0].layers]))
     blocks.append(_table(PAIR_COLUMNS, [pair_row(report) for report in reports]))

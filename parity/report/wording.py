@@ -89,6 +89,11 @@ def groups(findings: Iterable[Finding]) -> list[list[Finding]]:
     return list(by_cause.values())
 
 
+def basis(reports: Sequence[Report]) -> list[str]:
+    """The lines that open a report: what was checked, and from which recordings."""
+    return list(filter(None, [evidence(reports), _recordings(reports)]))
+
+
 def evidence(reports: Sequence[Report]) -> str:
     """Whose weights were checked, and on what."""
     checked = [report for report in reports if report.verdict != "error"]
@@ -99,6 +104,15 @@ def evidence(reports: Sequence[Report]) -> str:
     counts = Counter(report.weights for report in checked)
     whose = " and ".join(f"{plural(count, 'pair')} with {WHOSE[weights]}" for weights, count in counts.items())
     return f"Checked {whose}, each on its inputs and on seeded probes."
+
+
+def _recordings(reports: Sequence[Report]) -> str:
+    """Which recordings stood in for a Keras model. It is empty if none did."""
+    used = [report for report in reports if report.recording]
+    if len(reports) == 1:
+        return f"Keras was not run: its side comes from the recording {used[0].recording}." if used else ""
+    listed = ", ".join(f"{report.name} ({report.recording})" for report in used)
+    return listed and f"Checked from a recording, without running Keras: {listed}."
 
 
 def tally(reports: Sequence[Report]) -> str:

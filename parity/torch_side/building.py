@@ -1,5 +1,6 @@
 """Build a user's PyTorch model repeatably, and leave the global settings as they were."""
 
+import hashlib
 import random
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,6 +19,17 @@ def as_model(value: object, source: str) -> torch.nn.Module:
     if not isinstance(value, torch.nn.Module):
         raise CannotCheck(f"{source} gave {type(value).__name__}, not a torch.nn.Module.")
     return value
+
+
+def weights_digest(model: torch.nn.Module) -> bytes:
+    """A hash of the values in the model's state dict."""
+    digest = hashlib.sha256()
+    for value in model.state_dict().values():
+        if torch.nn.parameter.is_lazy(value):  # it has no values yet, and will draw them from the seed
+            digest.update(str(torch.initial_seed()).encode())
+        elif isinstance(value, torch.Tensor):
+            digest.update(value.to_dense().cpu().contiguous().flatten().view(torch.uint8).numpy().data)
+    return digest.digest()
 
 
 @contextmanager

@@ -3,7 +3,9 @@
 import json
 import os
 import pty
+import re
 import resource
+import shlex
 import signal
 import subprocess
 import sys
@@ -95,7 +97,14 @@ def test_a_terminal_shows_progress_and_a_model_that_exits_is_status_2(folder):
     ("arguments", "message"),
     [
         (["check", "--keras", "model.py:build"], "--torch is missing"),
-        (["check", "mpl"], "Did you mean 'mlp'?"),
+        (["check", "--bundled", "mpl"], "Did you mean 'mlp'?"),
+        (["check"], "--bundled"),
+        (["check", "mlp"], "no twins"),
+        (["convert", "mlp", "-o", "mlp.pt"], "no twins"),
+        (["record", "mlp", "-o", "mlp.parity"], "no twins"),
+        (["record", "--keras", "model.py:build"], "with -o"),
+        (["check", "--bundled", *LIVE], "not both"),
+        (["check", *LIVE[:2], "--torch", "port:Net", "--json", "port.py"], "is one of the inputs"),
         (["check", "mlp", *LIVE], "not both"),
         (["check", *LIVE, "--mapping", "dense"], "KERAS_LAYER=TORCH_MODULE"),
         (["check", *LIVE, "--inputs", ""], "it is empty"),
@@ -145,6 +154,58 @@ def test_flags_add_to_a_listed_pairs_waivers_and_replace_its_other_settings(tmp_
     assert (pair.mapping, pair.torch_logits) == ((("d", "fc"),), True)
 
 
+def test_in_a_subfolder_the_pairs_are_the_projects_and_flags_are_relative_to_here(tmp_path, monkeypatch):
+    (tmp_path / "pyproject.toml").write_text('[tool.parity.pairs.mlp]\nkeras = "net.keras"')
+    (here := tmp_path / "sub").mkdir()
+    (here / "data.py").touch()
+    monkeypatch.chdir(here)
+    flags = ["--inputs", "x.npy", "--targets", "data:y", "--torch-loss", "torch.nn:MSELoss"]
+
+    (pair,) = select(parser().parse_args(["check", "mlp", *flags]))
+
+    assert (pair.root, pair.keras, pair.torch_loss) == (tmp_path, "net.keras", "torch.nn:MSELoss")
+    assert (pair.inputs, pair.targets) == (str(here / "x.npy"), f"{here / 'data.py'}:y")
+
+
+def test_the_bundled_twins_run_on_request(tmp_path):
+    assert run(tmp_path, "check", "--bundled", "xor").returncode == 0
+
+
+def test_a_port_that_changes_folder_moves_no_output(folder, tmp_path):
+    (tmp_path / "data").mkdir()
+    (tmp_path / "port.py").write_text(project.TORCH + "os.chdir('data')")
+    for name in ("w.pt", "r.json", "summary.md"):
+        (tmp_path / "data" / name).write_text("precious")
+    arguments = ["convert", "--keras", folder / "net.parity", *LIVE[2:], "-o", "w.pt", "--json", "r.json"]
+
+    result = run(tmp_path, *arguments, env=os.environ | {"GITHUB_ACTIONS": "true", "GITHUB_STEP_SUMMARY": "summary.md"})
+
+    assert result.returncode == 0, result.stderr
+    assert {path.read_text() for path in (tmp_path / "data").iterdir()} == {"precious"}
+    assert (tmp_path / "w.pt").exists() and (tmp_path / "r.json").exists() and (tmp_path / "summary.md").exists()
+
+
+def test_a_stale_recording_is_status_2_and_the_command_that_it_names_renews_it(tmp_path):
+    root = tmp_path / "my vision"
+    root.mkdir()
+    (tmp_path / ".git").mkdir()
+    (project.write(root) / "pyproject.toml").write_text(
+        '[tool.parity.pairs.net]\nkeras = "model.py:build"\ntorch = "port.py:Net"\nrecording = "saved/net.parity"'
+    )
+    assert run(root, "record", "net").returncode == 0
+    (root / "model.py").write_text(project.KERAS + "# edited")
+
+    stale = run(tmp_path, "check")
+    assert stale.returncode == 2 and "out of date" in stale.stderr
+    assert run(tmp_path, *shlex.split(re.search("`parity (record.*?)`", stale.stderr)[1])).returncode == 0
+
+    renewed = run(tmp_path, "check", "--json", "r.json", "--html", "r.html")
+    assert renewed.returncode == 0
+    assert json.loads((tmp_path / "r.json").read_text())["pairs"][0]["recording"] == "my vision/saved/net.parity"
+    for report in (renewed.stdout, (tmp_path / "r.html").read_text()):
+        assert "from the recording my vision/saved/net.parity" in report
+
+
 def test_explain_lists_the_rules_and_shows_one(tmp_path):
     assert [line.split()[0] for line in run(tmp_path, "explain").stdout.splitlines()] == list(RULES)
     shown, rule = run(tmp_path, "explain", "norm-epsilon").stdout, RULES["norm-epsilon"]
@@ -159,7 +220,7 @@ def test_a_full_disk_leaves_the_old_file_and_no_other(folder, tmp_path, pair, na
     (tmp_path / name).write_text("precious")
 
     environment = os.environ | {"PYTHONDONTWRITEBYTECODE": "1"}  # Python would keep a cut-off cache file
-    result = run(folder, "convert", *pair, "-o", tmp_path / name, preexec_fn=little_room, env=environment)
+    result = run(folder, "convert", *pair, "--force", "-o", tmp_path / name, preexec_fn=little_room, env=environment)
 
     assert result.returncode == 2 and "File too large" in result.stderr
     assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [(name, "precious")]

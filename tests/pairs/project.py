@@ -115,6 +115,36 @@ def optimizer(parameters):
     return SGD(parameters, lr=0.1)
 """
 
+KERAS_DEFAULTS = """
+import tensorflow as tf
+
+for library in filter(None, [keras, sys.modules.get("tf_keras")]):
+    assert (library.backend.image_data_format(), library.backend.epsilon()) == ("channels_last", 1e-7)
+assert tf.executing_eagerly() and not hasattr(tf.constant(1), "astype")
+assert "UNITS" not in os.environ and os.path.exists("port.py")
+"""
+
+TORCH_MEDDLING = """
+import warnings
+
+import numpy as np
+
+torch.set_default_dtype(torch.float64)
+torch.set_default_device("meta")
+torch.set_grad_enabled(False)
+torch.set_autocast_enabled("cpu", True)
+torch.set_float32_matmul_precision("medium")
+torch.use_deterministic_algorithms(True)
+torch.backends.mkldnn.enabled = torch.backends.cudnn.allow_tf32 = False
+torch.backends.fp32_precision = "tf32"
+torch.backends.mha.set_fastpath_enabled(False)
+nn.modules.module.register_module_forward_hook(lambda module, inputs, output: 2 * output)
+np.seterr(all="raise")
+warnings.simplefilter("error")
+os.environ["UNITS"] = "7"
+os.chdir("..")
+"""
+
 
 def write(root):
     (root / "model.py").write_text(KERAS)

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from parity.errors import CannotCheck
-from parity.pairs.discover import bundled_root, discover
+from parity.pairs.discover import bundled, discover
 from parity.pairs.pair import Pair
 from parity.pairs.runner import Runner
 
@@ -23,7 +23,7 @@ seed = 3
 
 def touch(root, *names):
     for name in names:
-        (root / name).parent.mkdir(exist_ok=True)
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).write_text("raise SystemExit('a model was imported')")
 
 
@@ -37,9 +37,44 @@ def test_twins_come_in_order_and_helpers_are_left_out(tmp_path):
     assert [pair.name for pair in discover(tmp_path, ["b", "b"])] == ["b"]
 
 
-def test_an_empty_folder_has_no_pairs_but_the_package_does(tmp_path):
-    assert discover(tmp_path) == []
-    assert "mlp" in [pair.name for pair in discover(bundled_root())]
+def names(folder, *wanted):
+    return [pair.name for pair in discover(folder, wanted)]
+
+
+@pytest.mark.parametrize("wanted", [(), ("mlp",)])
+def test_the_bundled_twins_never_stand_in_for_a_projects(tmp_path, wanted):
+    with pytest.raises(CannotCheck, match="--bundled"):
+        discover(tmp_path, wanted)
+    assert "mlp" in [pair.name for pair in bundled(wanted)]
+
+
+def test_the_project_is_the_nearest_folder_above_with_pairs_in_the_same_repository(tmp_path):
+    touch(tmp_path, "models_torch/mlp.py", "inner/models_torch/mlp.py", "inner/src/a.py", "clone/.git/HEAD")
+    (tmp_path / "inner/src/pyproject.toml").write_text("project.name = 'parity'")
+
+    assert [pair.root for pair in discover(tmp_path / "inner/src")] == [tmp_path / "inner"]
+    assert [pair.root for pair in discover(tmp_path / "models_torch", ["mlp"])] == [tmp_path]
+    with pytest.raises(CannotCheck, match="no twins"):
+        discover(tmp_path / "clone")
+
+
+def test_nested_projects_count_but_copies_and_environments_do_not(tmp_path):
+    folders = [".", "a/b", ".cache", "build/lib", "env/lib", "conda/pkgs", "node_modules/x"]
+    touch(tmp_path, "env/pyvenv.cfg", "conda/conda-meta/history", "c/x", *(f"{f}/models_torch/net.py" for f in folders))
+    (tmp_path / "c/pyproject.toml").write_text(LISTED)
+    (tmp_path / "a/loop").symlink_to(tmp_path)
+
+    assert names(tmp_path) == ["net", "a/b/net", "c/net"]
+    assert names(tmp_path, "c/net") == ["c/net"]
+
+
+def test_a_folder_with_no_pairs_is_searched_downwards_only_if_it_is_a_repository(tmp_path):
+    touch(tmp_path, "vision/models_torch/net.py")
+    with pytest.raises(CannotCheck, match="Run this in your project"):
+        discover(tmp_path)
+
+    touch(tmp_path, ".git/HEAD")
+    assert names(tmp_path) == ["vision/net"]
 
 
 @pytest.mark.parametrize("saved", [LISTED.encode(), LISTED.replace("\n", "\r\n").encode("utf-8-sig")])
@@ -93,7 +128,7 @@ def test_wrong_settings_say_what_is_right(tmp_path, text, message):
 
 def test_an_unknown_name_suggests_the_right_one():
     with pytest.raises(CannotCheck, match="Did you mean 'mlp'"):
-        discover(bundled_root(), ["mpl"])
+        bundled(["mpl"])
 
 
 @pytest.mark.parametrize(("present", "absent"), [("keras", "torch"), ("torch", "keras")])

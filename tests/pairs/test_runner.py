@@ -1,8 +1,12 @@
 """Pairs checked through the worker process. The tests share one worker, because starting it takes seconds."""
 
+import os
 import random
 import runpy
+import shutil
+import warnings
 from dataclasses import replace
+from hashlib import sha256
 
 import keras
 import numpy as np
@@ -11,6 +15,7 @@ import pytest
 import safetensors.torch
 import torch
 
+from parity.errors import CannotCheck
 from parity.pairs.pair import Pair
 from parity.pairs.runner import Runner
 from tests.pairs import project
@@ -149,6 +154,147 @@ def test_convert_writes_nothing_after_a_mismatch(runner, pair):
 
     assert (pair.root / "net.pt").read_text() == "precious"
     assert set(pair.root.iterdir()) == before
+
+
+@pytest.mark.parametrize(("name", "flag"), [("net.pt", "--keras-weights"), ("net.keras", "--torch-weights")])
+def test_weights_that_change_with_the_seed_replace_a_file_only_by_force(runner, pair, name, flag):
+    path = pair.root / name
+    path.write_text("trained")
+
+    refused = runner.convert(pair, path)
+
+    assert flag in refused.reason and "--force" in refused.reason
+    assert path.read_text() == "trained"
+    assert runner.convert(pair, path, force=True).ok
+    assert path.read_bytes() != b"trained"
+
+
+@pytest.mark.parametrize("name", ["net.pt", "net.keras"])
+def test_code_that_loads_its_own_weights_needs_no_force(runner, pair, name):
+    made(pair, "model.py:build").save_weights(pair.root / "w.weights.h5")
+    torch.save(made(pair, "port.py:Net").state_dict(), pair.root / "w.pt")
+    (pair.root / "model.py").write_text(project.KERAS + "model = build()\nmodel.load_weights('w.weights.h5')")
+    (pair.root / "port.py").write_text(project.TORCH + "net = Net()\nnet.load_state_dict(torch.load('w.pt'))")
+    (pair.root / name).write_text("old")
+
+    assert runner.convert(replace(pair, keras="model.py:model", torch="port.py:net"), pair.root / name).ok
+
+
+def test_convert_takes_the_keras_model_while_there_is_one_and_then_the_recording(runner, pair):
+    pair = replace(pair, keras="net.keras", recording=pair.root / "net.parity")
+    old, new = (made(pair, "model.py:build") for _ in range(2))
+    old.save(pair.root / "net.keras")
+    runner.record(pair, pair.recording)
+    new.save(pair.root / "net.keras")
+
+    def converted():
+        assert runner.convert(pair, pair.root / "net.pt").ok
+        return torch.load(pair.root / "net.pt")["hidden.weight"].T
+
+    np.testing.assert_array_equal(converted(), new.get_weights()[0])
+    (pair.root / "net.keras").unlink()
+    np.testing.assert_array_equal(converted(), old.get_weights()[0])
+
+
+def test_a_recording_is_stale_exactly_when_the_files_that_made_it_differ(runner, pair, tmp_path):
+    (pair.root / "zoo").mkdir()
+    (pair.root / "model.py").rename(pair.root / "zoo/model.py")
+    np.save(pair.root / "x.npy", X)
+    pair = replace(pair, keras="zoo.model:build", inputs="x.npy")
+    runner.record(pair, pair.root / "net.parity")
+    root = shutil.copytree(pair.root, tmp_path / "another checkout")
+    pair, code, data = replace(pair, root=root, recording=root / "net.parity"), root / "zoo/model.py", root / "x.npy"
+
+    def reason(**settings):
+        return runner.check(replace(pair, **settings)).reason
+
+    code.write_text(project.KERAS, newline="\r\n")
+    data.write_text(f"version https://git-lfs.github.com/spec/v1\noid sha256:{sha256(data.read_bytes()).hexdigest()}\n")
+    assert reason() is None
+    assert "`keras` was model:build and is now model:large" in reason(keras="zoo.model:large")
+    assert "`inputs` was x.npy and is now not set" in reason(inputs=None)
+    assert "`keras_weights` was not set" in reason(keras_weights="w.h5")
+    np.save(data, X + 1)
+    assert "the file of `inputs` (x.npy) has changed" in reason()
+    data.unlink()
+    code.write_text("raise SystemExit('it was imported')")
+    assert "the file of `keras` (model:build) has changed" in reason()
+    code.unlink()
+    assert reason() is None
+
+
+def test_a_write_protected_file_is_not_replaced(runner, pair):
+    for name in ("net.pt", "net.parity"):
+        (pair.root / name).touch(0o444)
+
+    assert "write-protected" in runner.convert(pair, pair.root / "net.pt", force=True).reason
+    with pytest.raises(CannotCheck, match="write-protected"):
+        runner.record(pair, pair.root / "net.parity")
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        "keras.config.set_image_data_format('channels_first')",
+        "keras.config.set_dtype_policy('float64')",
+        "keras.config.set_floatx('float64')",
+        "keras.config.set_epsilon(0.1)",
+        "keras.utils.get_custom_objects()['tanh'] = keras.activations.relu",
+        "import tf_keras; tf_keras.backend.set_image_data_format('channels_first')",
+        "tf.experimental.numpy.experimental_enable_numpy_behavior()",
+        "tf.compat.v1.disable_eager_execution()",
+        "os.environ['UNITS'] = '7'; os.chdir('..')",
+    ],
+)
+def test_one_pairs_keras_settings_do_not_reach_the_next(runner, pair, setting):
+    (pair.root / "meddling.py").write_text(f"{project.KERAS}\nimport tensorflow as tf\n{setting}")
+    (pair.root / "wary.py").write_text(project.KERAS + project.KERAS_DEFAULTS)
+    wary = replace(pair, keras="wary.py:build")
+
+    before, _, after = runner.check_all([wary, replace(pair, keras="meddling.py:build"), replace(wary, name="b")])
+
+    assert before.ok and after == replace(before, name="b")
+
+
+def test_pairs_that_change_no_setting_share_one_worker(runner, pair):
+    (pair.root / "legacy.py").write_text(f"{project.KERAS}\nimport tf_keras\nos.environ['TF_CPP_MIN_LOG_LEVEL'] = '2'")
+    assert runner.check(pair).ok
+    worker = runner._worker
+
+    reports = runner.check_all([replace(pair, keras="legacy.py:build", torch_loss="port.py:loss", **TRAINING), pair])
+
+    assert all(report.ok for report in reports) and runner._worker is worker
+
+
+def test_one_pairs_pytorch_settings_are_put_back(runner, pair):
+    def settings():
+        return (
+            (torch.get_default_dtype(), torch.get_default_device(), torch.is_grad_enabled()),
+            (torch.are_deterministic_algorithms_enabled(), torch.get_float32_matmul_precision()),
+            (
+                torch.backends.mkldnn.enabled,
+                torch.backends.mha.get_fastpath_enabled(),
+                torch.is_autocast_enabled("cpu"),
+            ),
+            (torch.backends.cudnn.allow_tf32, torch.backends.cuda.matmul.allow_tf32, torch.backends.fp32_precision),
+            (os.getcwd(), dict(os.environ), list(warnings.filters), np.geterr()),
+        )
+
+    (pair.root / "meddling.py").write_text(project.TORCH + project.TORCH_MEDDLING)
+    report, before = runner.check(pair), settings()
+
+    runner.check(replace(pair, torch="meddling.py:Net"))
+
+    assert settings() == before
+    assert runner.check(pair) == report
+
+
+def test_a_shared_file_makes_its_settings_for_every_pair_that_imports_it(runner, pair):
+    (pair.root / "shared_.py").write_text("import os\nos.environ['SHARED'] = 'set'")
+    for name, text in (("model.py", project.KERAS), ("port.py", project.TORCH)):
+        (pair.root / name).write_text(f"{text}\nimport shared_\nassert os.environ['SHARED']")
+
+    assert [report.verdict for report in runner.check_all([pair, replace(pair, seed=1)])] == ["match", "match"]
 
 
 def test_a_large_models_weights_are_sent_on_request_even_between_passes(runner, pair):

@@ -17,7 +17,7 @@ def write(root, files):
 
 
 def make(root, spec):
-    with UserCode(root) as code:
+    with UserCode(root) as code, code.surroundings:
         return code.make_model(locate(spec, root), lambda value: isinstance(value, list))
 
 

@@ -1,3 +1,4 @@
+import pytest
 import torch
 
 import parity
@@ -15,6 +16,26 @@ def test_the_committed_file_still_passes_a_right_port_with_training():
 
     assert report.ok, report
     assert len(report.training.keras) > 1
+
+
+def test_the_report_says_that_it_used_a_recording():
+    report = parity.check(version_1.PATH, version_1.torch_model())
+
+    assert report.to_dict()["recording"].endswith("version_1.parity")
+    assert f"from the recording {report.recording}" in str(report)
+
+
+def test_recording_replaces_no_saved_model_and_no_protected_file(tmp_path):
+    model, saved, protected = version_1.keras_model(), tmp_path / "model.keras", tmp_path / "model.parity"
+    model.save(saved)
+    protected.write_bytes(version_1.PATH.read_bytes())
+    protected.chmod(0o444)
+
+    for path, cause in ((saved, "is not a recording"), (protected, "write-protected")):
+        before = path.read_bytes()
+        with pytest.raises(parity.CannotCheck, match=cause):
+            parity.record(model, path)
+        assert path.read_bytes() == before
 
 
 def test_the_committed_file_still_fails_a_wrong_port():

@@ -1,0 +1,56 @@
+"""Tell whether a recording was made from the files that its pair names today. None of them is imported."""
+
+import hashlib
+import re
+from pathlib import Path
+
+from parity.errors import CannotCheck
+from parity.file_kinds import MODEL_LIMIT, Kind, kind_of
+from parity.pairs.pair import KERAS_SETTINGS, Pair
+from parity.pairs.readiness import recording_commands
+from parity.pairs.specs import Code, file_of, resolve, shown
+from parity.recording.contents import Source
+
+
+def sources_of(pair: Pair) -> dict[str, Source]:
+    """What each of the Keras side's settings names, in a form that is the same in every checkout."""
+    specs = {setting: getattr(pair, setting) for setting in KERAS_SETTINGS}
+    return {setting: _source(spec, pair.root) for setting, spec in specs.items() if spec}
+
+
+def require_fresh(pair: Pair, recorded: dict[str, Source]) -> None:
+    """Refuse a recording that is out of date. A file that has been deleted has not changed."""
+    if not (pair.recording and pair.keras and recorded):
+        return
+    now = sources_of(pair)
+    if changes := [change for key in KERAS_SETTINGS if (change := _change(key, recorded.get(key), now.get(key)))]:
+        raise CannotCheck(
+            f"The recording {shown(pair.recording)} is out of date: {'; '.join(changes)}. "
+            f"Renew it with {recording_commands(pair)}."
+        )
+
+
+def _change(setting: str, then: Source | None, now: Source | None) -> str | None:
+    before, after = (source.name if source else "not set" for source in (then, now))
+    if before != after:
+        return f"`{setting}` was {before} and is now {after}"
+    if then and now and then.sha256 and now.sha256 and then.sha256 != now.sha256:
+        return f"the file of `{setting}` ({after}) has changed"
+    return None
+
+
+def _source(spec: str, root: Path) -> Source:
+    found, file = resolve(spec, root), file_of(spec, root)
+    name = f"{found.stem}:{found.name}" if isinstance(found, Code) else found.name
+    return Source(name, _digest(file) if file and file.is_file() else None)
+
+
+def _digest(file: Path) -> str:
+    """A hash that git's ways of checking a file out do not change."""
+    kind = kind_of(file, MODEL_LIMIT)
+    if kind is Kind.LFS_POINTER and (pointer := re.search(rb"oid sha256:(\w+)", file.read_bytes())):
+        return pointer[1].decode()
+    if kind is Kind.JSON or file.suffix.lower() == ".py":
+        return hashlib.sha256(file.read_bytes().replace(b"\r\n", b"\n")).hexdigest()
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
