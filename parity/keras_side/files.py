@@ -12,7 +12,6 @@ import warnings
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +21,8 @@ import numpy as np
 
 from parity.errors import CannotCheck, summary
 from parity.file_kinds import MODEL_LIMIT, Kind, kind_of, wrong_kind
-from parity.keras_side.saved import BUILD_IT_IN_CODE, custom_object, describe, layer_arrays, refuse_code
+from parity.keras_side.guard import BUILD_IT_IN_CODE, custom_object, require_stock
+from parity.keras_side.saved import describe, layer_arrays
 
 _UNKNOWN_OBJECT = re.compile(
     r"(?:Could not locate \w+|Could not deserialize (?:class|function)|Unknown [\w ]+:"
@@ -48,12 +48,14 @@ def load_model(path: Path, *, compiled: bool, weights_follow: bool) -> Any:
         raise CannotCheck(f"{path.name} does not describe a Keras model.")
     if kind is Kind.JSON and not weights_follow:
         raise CannotCheck(f"{path.name} is an architecture without weights. Give its weights with --keras-weights.")
-    refuse_code(saved, path, compiled)
 
     library = _keras_2(path) if saved.keras_2 else keras
+    # Without compile, Keras does not read the outermost model's loss and metrics, so those may be custom.
+    config = saved.config if compiled or kind is Kind.HDF5 else {**saved.config, "compile_config": None}
+    require_stock([config, saved.training_config if compiled else None], library, path)
     with _explained(path, "cannot be loaded"):
         if kind is Kind.JSON:
-            return library.models.model_from_json(json.dumps(saved.config))
+            return library.models.model_from_json(json.dumps(config))
         with _named(path, ".keras" if kind is Kind.KERAS else ".h5") as name:
             model = library.models.load_model(name, compile=compiled, safe_mode=True)
         if kind is Kind.KERAS:
@@ -66,7 +68,7 @@ def load_weights(model: Any, path: Path) -> None:
     kind = kind_of(path, MODEL_LIMIT)
     if kind not in (Kind.KERAS, Kind.HDF5):
         raise wrong_kind(path, kind, "Keras weights in a .weights.h5, .h5 or .keras file")
-    describe(path, kind)  # so that a damaged file is not blamed on the model
+    describe(path, kind)  # so that a damaged file, or one that points to other files, is refused first
     suffix = ".keras" if kind is Kind.KERAS else ".h5" if _has_legacy_layout(path) else ".weights.h5"
     with _explained(path, "does not fit the Keras model"):
         with _named(path, suffix) as name:
@@ -87,13 +89,13 @@ def save(model: Any, path: Path) -> None:
 
 
 def _keras_2(path: Path) -> Any:
-    if find_spec("tf_keras") is None:
+    try:
+        import tf_keras
+    except Exception as error:
         raise CannotCheck(
-            f"{path.name} was written by Keras 2, and only Keras 2 is sure to compute what it did then. "
-            "Install it with `pip install tf_keras`, in the version that matches your TensorFlow."
-        )
-    import tf_keras
-
+            f"{path.name} was written by Keras 2 and needs tf_keras, in the version that matches your TensorFlow. "
+            f"It cannot be imported: {summary(error)}"
+        ) from error
     return tf_keras
 
 
@@ -128,13 +130,15 @@ def _explained(path: Path, failure: str) -> Iterator[None]:
 
 
 def _first_cause(error: BaseException) -> BaseException:
-    earlier = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
-    return _first_cause(earlier) if earlier else error
+    """The error that Keras wrapped. A wrapper ends by quoting it, and any other earlier error was dealt with."""
+    earlier = error.__cause__ or error.__context__
+    quoted = str(earlier or "").strip()
+    return _first_cause(earlier) if earlier and quoted and str(error).strip().endswith(quoted) else error
 
 
 def _refuse_left_over(model: Any, path: Path, kind: Kind) -> None:
     """Keras reads what the model asks for, and ignores whatever else the file holds."""
-    variables = list(model.variables)
+    variables = [v for v in model.variables if hasattr(v, "shape")]  # Keras 2 lists vocabularies too
     with layer_arrays(path, kind) as arrays:
         surplus = Counter(array.shape for array in arrays.values()) - Counter(tuple(v.shape) for v in variables)
         # A surplus alone proves nothing, because a weight that two layers share is saved twice.

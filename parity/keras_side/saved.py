@@ -1,9 +1,11 @@
-"""Look inside a saved Keras file without loading it: who wrote it, and whether it is safe to load."""
+"""Look inside a saved Keras file without loading it: who wrote it, its configuration and its arrays."""
 
-import builtins
 import json
 import re
+import shutil
+import tempfile
 import zipfile
+import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -16,14 +18,6 @@ from parity.errors import CannotCheck, summary
 from parity.file_kinds import Kind
 
 CONFIG_LIMIT = 256 * 2**20
-BUILD_IT_IN_CODE = (
-    "Build or load the model in a function of your own and pass --keras file.py:function, "
-    "with --keras-weights FILE if it does not load the weights itself."
-)
-
-_KERAS_MODULE = re.compile(r"(keras|tf_keras|tensorflow\.python\.keras)(\.|$)")
-_FUNCTION_MODULE = re.compile(r"(keras|tf_keras)\.(src\.)?(activations|losses|metrics)(\.|$)")
-_REACHES_OUTSIDE = re.compile(r"(^|\.)io\.|raw_ops|file|library|py_?func|numpy_function|print|save|load|restore", re.I)
 
 
 @dataclass(frozen=True)
@@ -34,7 +28,10 @@ class Saved:
 
 
 def describe(path: Path, kind: Kind) -> Saved:
+    """Raises `CannotCheck` if the file is damaged, or if its arrays lie in other files."""
     try:
+        if kind is not Kind.JSON:
+            _require_self_contained(path, kind)
         if kind is Kind.HDF5:
             with h5py.File(path, "r") as file:
                 version = _text(file.attrs.get("keras_version", "2"))
@@ -47,27 +44,8 @@ def describe(path: Path, kind: Kind) -> Saved:
         _require_small(path.stat().st_size, path)
         config = json.loads(path.read_bytes())
         return Saved(_is_old(config.get("keras_version", "3" if "module" in config else "2")), config)
-    except (OSError, ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile) as error:
+    except (OSError, ValueError, KeyError, TypeError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
         raise CannotCheck(f"{path.name} is truncated or damaged: {summary(error)}") from error
-
-
-def refuse_code(saved: Saved, path: Path, compiled: bool) -> None:
-    """Keras 3's safe mode guards its own files. Keras 2 has none for HDF5 and JSON, and imports what a file names."""
-    # Without compile, Keras does not read the outermost model's loss and metrics, so those may be custom.
-    used = [saved.config, saved.training_config] if compiled else {**saved.config, "compile_config": None}
-    for entry in _entries(used):
-        name, settings = entry.get("class_name"), entry.get("config")
-        holds_lambda = any(key.endswith("_type") and value == "lambda" for key, value in entry.items())
-        if name == "__lambda__" or holds_lambda or (saved.keras_2 and name == "Lambda"):
-            raise CannotCheck(
-                f"{path.name} has a Lambda layer, and loading that could run code from the file. {BUILD_IT_IN_CODE}"
-            )
-        if saved.keras_2 and (foreign := _foreign_object(name, entry.get("module"), settings)):
-            raise custom_object(path, foreign)
-
-
-def custom_object(path: Path, name: str) -> CannotCheck:
-    return CannotCheck(f"{path.name} needs the custom object {name!r}, which is code. {BUILD_IT_IN_CODE}")
 
 
 @contextmanager
@@ -81,37 +59,38 @@ def layer_arrays(path: Path, kind: Kind) -> Iterator[dict[str, h5py.Dataset]]:
         if isinstance(item, h5py.Dataset) and owners[-1:] == ["vars"] and not training_state:
             arrays[name] = item
 
-    with ExitStack() as stack:
-        source: Any = path
-        if kind is Kind.KERAS:
-            source = stack.enter_context(stack.enter_context(zipfile.ZipFile(path)).open("model.weights.h5"))
-        stack.enter_context(h5py.File(source, "r")).visititems(collect)
+    with _hdf5(path, kind) as file:
+        file.visititems(collect)
         yield arrays
 
 
-def _foreign_object(name: object, module: object, settings: object) -> str | None:
-    """The name of what this entry would make Keras 2 call, unless that is a stock part of a model."""
-    if name == "function":
-        by_name = module == "builtins" and not hasattr(builtins, str(settings))
-        return None if by_name or _FUNCTION_MODULE.match(str(module)) else str(settings)
-    if name is not None and module is not None and not _KERAS_MODULE.match(str(module)):
-        return str(name)
-    if name is not None and module is not None and not str(name)[:1].isupper():
-        return str(name)  # a function posing as a class
-    if isinstance(settings, dict) and name in ("TFOpLambda", "SlicingOpLambda", "TensorFlowOpLayer"):
-        node = settings.get("node_def")
-        operation = str(node.get("op") if isinstance(node, dict) else settings.get("function"))
-        return operation if _REACHES_OUTSIDE.search(operation) else None
-    return None
+@contextmanager
+def _hdf5(path: Path, kind: Kind) -> Iterator[h5py.File]:
+    with ExitStack() as stack:
+        source: Any = path
+        if kind is Kind.KERAS:
+            # HDF5 jumps about, and each jump back in a zip member reads it again from its start.
+            source = stack.enter_context(tempfile.TemporaryFile())
+            with zipfile.ZipFile(path) as archive, archive.open("model.weights.h5") as member:
+                shutil.copyfileobj(member, source)
+        yield stack.enter_context(h5py.File(source, "r"))
 
 
-def _entries(value: object) -> Iterator[dict[str, Any]]:
-    if isinstance(value, dict):
-        yield value
-        value = list(value.values())
-    if isinstance(value, list):
-        for each in value:
-            yield from _entries(each)
+def _require_self_contained(path: Path, kind: Kind) -> None:
+    """HDF5 can link to other files and keep an array's bytes in them. Keras writes neither."""
+
+    def outside(name: str, link: object) -> str | None:
+        if not isinstance(link, h5py.HardLink):
+            return name
+        item = file[name]
+        return name if isinstance(item, h5py.Dataset) and (item.external or item.is_virtual) else None
+
+    with _hdf5(path, kind) as file:
+        if name := file.visititems_links(outside):
+            raise CannotCheck(
+                f"{path.name} does not hold {name!r} itself but points elsewhere for it, so loading it could read "
+                "other files. Save the model again with Keras."
+            )
 
 
 def _member(archive: zipfile.ZipFile, name: str, path: Path) -> Any:

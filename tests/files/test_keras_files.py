@@ -1,9 +1,10 @@
 """Keras's files, old and new, as people have them."""
 
-import json
 import os
-import zipfile
+import queue
+import sys
 
+import h5py
 import keras
 import numpy as np
 import pytest
@@ -11,27 +12,9 @@ import tf_keras
 
 from parity.errors import CannotCheck
 from parity.keras_side import files
+from tests.files.keras_files import FORMATS, LIBRARIES, X, edited, load, net, saved, settings
 
-X = np.random.default_rng(0).normal(size=(4, 3)).astype("float32")
-LIBRARIES = pytest.mark.parametrize("library", [keras, tf_keras], ids=["keras3", "keras2"])
 pytestmark = pytest.mark.filterwarnings("ignore:You are saving", "ignore:Skipping variable", "ignore:__array__")
-
-
-def net(library, *extra):
-    """`hard_sigmoid` has another slope in each version, so equal outputs show that the right one was used."""
-    layers = library.layers
-    body = [layers.Dense(5, activation="hard_sigmoid"), layers.BatchNormalization(), layers.Dense(2)]
-    return library.Sequential([library.Input((3,)), *body, *extra])
-
-
-def load(path, compiled=False):
-    return files.load_model(path, compiled=compiled, weights_follow=False)
-
-
-def saved(model, path, written_as=None):
-    first = path.with_name(written_as or path.name)
-    (model.save_weights if "weights" in first.name else model.save)(str(first))
-    return first.rename(path)
 
 
 @LIBRARIES
@@ -55,7 +38,7 @@ def test_a_json_architecture_takes_its_weights_file(tmp_path, library, encoding)
 
     np.testing.assert_array_equal(loaded(X), model(X))
     with pytest.raises(CannotCheck, match="--keras-weights"):
-        load(tmp_path / "net.json")
+        files.load_model(tmp_path / "net.json", compiled=False, weights_follow=False)
 
 
 @pytest.mark.parametrize(
@@ -90,45 +73,6 @@ def test_weights_of_another_shape_are_refused(tmp_path):
     path = saved(net(keras, keras.layers.Dense(2)), tmp_path / "a.weights.h5")
     with pytest.raises(CannotCheck, match="does not fit the Keras model"):
         files.load_weights(net(keras, keras.layers.Dense(3)), path)
-
-
-@LIBRARIES
-@pytest.mark.parametrize("name", ["a.keras", "a.h5", "a.json"])
-def test_a_lambda_layer_is_not_run(tmp_path, library, name, monkeypatch):
-    model = net(library, library.layers.Lambda(lambda x: (__import__("os").environ.update(RAN="yes"), x)[1]))
-    path = tmp_path / name
-    path.write_text(model.to_json()) if name == "a.json" else saved(model, path)
-    monkeypatch.setenv("RAN", "no")
-
-    with pytest.raises(CannotCheck, match=r"has a Lambda layer.*file.py:function"):
-        files.load_model(path, compiled=False, weights_follow=True)
-    assert os.environ["RAN"] == "no"
-
-
-def test_a_keras_2_file_cannot_have_a_module_imported(tmp_path, monkeypatch):
-    (tmp_path / "planted_.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w').close()")
-    monkeypatch.syspath_prepend(tmp_path)
-    with (
-        zipfile.ZipFile(saved(net(tf_keras), tmp_path / "a.keras")) as old,
-        zipfile.ZipFile(tmp_path / "b.keras", "w") as new,
-    ):
-        for name in old.namelist():
-            edited = name == "config.json" and json.dumps(json.loads(old.read(name)) | {"module": "planted_"})
-            new.writestr(name, edited or old.read(name))
-
-    with pytest.raises(CannotCheck, match="custom object"):
-        load(tmp_path / "b.keras")
-    assert not (tmp_path / "ran").exists()
-
-
-def test_keras_2_operators_load_but_file_operations_do_not(tmp_path):
-    x = tf_keras.Input((3,))
-    model = tf_keras.Model(x, (tf_keras.layers.Dense(3)(x) + x)[:, :2])
-    np.testing.assert_array_equal(load(saved(model, tmp_path / "a.h5"))(X), model(X))
-
-    (tmp_path / "a.json").write_text(model.to_json().replace('"__operators__.add"', '"io.read_file"'))
-    with pytest.raises(CannotCheck, match=r"'io.read_file'"):
-        files.load_model(tmp_path / "a.json", compiled=False, weights_follow=True)
 
 
 @LIBRARIES
@@ -177,6 +121,56 @@ def test_a_truncated_file_says_so(tmp_path, name):
         load(path)
     with pytest.raises(CannotCheck, match="truncated"):
         files.load_weights(net(keras), path)
+
+
+def failure(action, *arguments):
+    """The message of an action that fails while an unrelated error is being handled, as in the worker's loop."""
+    try:
+        queue.SimpleQueue().get_nowait()
+    except queue.Empty:
+        with pytest.raises(CannotCheck) as raised:
+            action(*arguments)
+    return str(raised.value)
+
+
+@LIBRARIES
+@FORMATS
+@pytest.mark.parametrize(("change", "cause"), [({"colour": "red"}, "colour"), ({"units": -5}, "`units`")])
+def test_a_bad_setting_is_given_as_the_cause(tmp_path, library, name, change, cause):
+    path = edited(net(library), tmp_path / name, lambda config: settings(config, "Dense").update(change))
+
+    message = failure(load, path)
+
+    assert cause in message
+    assert "kernel_initializer" not in message
+
+
+@LIBRARIES
+@pytest.mark.parametrize("name", ["a.keras", "a.h5"])
+def test_weights_of_another_shape_are_given_as_the_cause(tmp_path, library, name):
+    path = edited(net(library), tmp_path / name, lambda config: settings(config, "Dense").update(units=7))
+    assert "(3, 7)" in failure(load, path)
+
+    other = saved(net(library, library.layers.Dense(2)), tmp_path / name)
+    assert "(2, 7)" in failure(files.load_weights, net(library, library.layers.Dense(7)), other)
+
+
+@LIBRARIES
+def test_missing_weights_are_given_as_the_cause(tmp_path, library):
+    path = saved(net(library), tmp_path / "a.h5")
+    with h5py.File(path, "r+") as file:
+        del file["model_weights"]
+    assert "model_weights" in failure(load, path)
+
+
+def test_a_missing_folder_is_given_as_the_cause_of_a_failed_save(tmp_path):
+    assert "No such file" in failure(files.save, net(keras), tmp_path / "gone" / "a.keras")
+
+
+def test_a_keras_2_file_says_that_it_needs_tf_keras(tmp_path, monkeypatch):
+    path = saved(net(tf_keras), tmp_path / "a.h5")
+    monkeypatch.setitem(sys.modules, "tf_keras", None)  # Python's own way to make an import fail
+    assert "written by Keras 2 and needs tf_keras" in failure(load, path)
 
 
 def test_files_that_are_not_a_model_say_what_they_are(tmp_path):
