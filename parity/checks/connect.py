@@ -14,7 +14,7 @@ from parity.pairing.board import CHANNELS_FIRST
 from parity.pairing.flow import Flow, only_moves
 from parity.pairing.pair import pair
 from parity.recording import seeded
-from parity.recording.data import Array, Draw, Outline, Pass, Recording
+from parity.recording.data import Array, Outline, Pass, Recording
 from parity.torch_side.feeding import Feed
 from parity.torch_side.graph import Graph
 from parity.torch_side.model import TorchModel
@@ -83,45 +83,29 @@ def inputs_of(run: Pass) -> list[Array]:
     return [run.tensors[tensor] for tensor in run.inputs]
 
 
-def connect(recording: Recording, model: TorchModel, probe: Pass, options: Options) -> Connection:
-    preferred = _equal_already(recording, model) if options.weights == "own" else None
-    connection = _connect(recording, model, probe, options, preferred)
-    return _settled(connection, probe, options) if options.weights == "torch" else connection
+def connected(recording: Recording, model: TorchModel, options: Options) -> tuple[Connection, Iterator[Pass]]:
+    """Pair the models, and return that with the probes, of which the first is the one that they were paired on.
 
-
-def _settled(connection: Connection, probe: Pass, options: Options) -> Connection:
-    """Pair again the weights that probes leave alone, before PyTorch's values are copied into them.
-
-    A fresh `Normalization` has a variance of one, which could as well be a deviation or its inverse.
-    So these weights are given distinct values for one pass, and the pairing that fits it is preferred.
+    Probes leave some weights alone, such as a `Normalization`'s. Its fresh variance of one could as well be
+    a deviation. So where PyTorch's values are to go into such weights, they are drawn too, and paired again.
     """
-    recording, model, feed, outline = connection.recording, connection.model, connection.feed, connection.outline
-    undrawn = [i for i, draw in enumerate(probe.draws) if draw is None and connection.pairing.map.has_weight(i)]
-    if not undrawn:
-        return connection
-    values = list(map(weights_of(probe, recording), range(len(outline.weights))))
-    for index in undrawn:
-        draw = Draw("positive", 2 * (seeded.rms(values[index]) or 1.0))
-        values[index] = seeded.probe_weight(draw, outline.weights[index].shape, probe.seed, index)
-    run = next(recording.runs(values))
-    graph = model.call(inputs_of(run), feed).graph
-    settled = pair(graph, feed, model, run, outline, values.__getitem__, pins=options.mapping or {})
-    keys = {link.key for index in undrawn for link in settled.map.by_weight.get(index, ())}
-    again = _connect(
-        recording,
-        model,
-        probe,
-        options,
-        lambda binding: all(k.key in keys for k in binding.links if k.weight in undrawn),
-    )
-    if settled.trouble > again.pairing.trouble:
-        again.unsettled = undrawn
-    return again
+    probes = recording.probes()
+    first = next(probes)
+    connection = _connect(recording, model, first, options)
+    kept = [i for i, draw in enumerate(first.draws) if draw is None and connection.pairing.map.has_weight(i)]
+    if kept and options.weights == "torch":
+        probes, trouble = recording.probes(kept), connection.pairing.trouble
+        connection = _connect(recording, model, first := next(probes), options)
+        connection.unsettled = kept if connection.pairing.trouble > trouble else ()
+    return connection, _starting_with([first], probes)
 
 
-def _connect(
-    recording: Recording, model: TorchModel, probe: Pass, options: Options, preferred: Callable[[Binding], bool] | None
-) -> Connection:
+def _starting_with(first: list[Pass], rest: Iterator[Pass]) -> Iterator[Pass]:
+    yield first.pop()  # so that it is not kept in memory while the rest are read
+    yield from rest
+
+
+def _connect(recording: Recording, model: TorchModel, probe: Pass, options: Options) -> Connection:
     outline, keras, pins = recording.outline, weights_of(probe, recording), dict(options.mapping or {})
     _check_pins(pins, probe, model)
     _check_weights_seen(probe, outline)
@@ -140,6 +124,7 @@ def _connect(
             feed = _with_heads(feed, probe, outline, graph)
             graph = built.call(inputs_of(probe), feed).graph
         path = graph.path()
+        preferred = _equal_already(recording, built) if options.weights == "own" else None
         pairing = pair(graph, feed, built, probe, outline, keras, pins=pins, preferred=preferred)
         if best is None or pairing.trouble < best.pairing.trouble:
             best = Connection(recording, outline, built, feed, pairing, path)

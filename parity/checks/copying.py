@@ -3,13 +3,13 @@
 from dataclasses import replace
 from typing import Any
 
-from parity.checks.connect import Connection, connect, inputs_of
+from parity.checks.connect import Connection, connected, inputs_of
 from parity.checks.options import Options
 from parity.errors import CannotCheck
 from parity.recording.data import Array, Pass, Recording
 from parity.rules import structure
-from parity.torch_side.model import TorchModel
 from parity.torch_side.judging import judging
+from parity.torch_side.model import TorchModel
 
 _HARMLESS = (
     "layer-order",
@@ -51,8 +51,8 @@ def in_keras(connection: Connection) -> list[Array]:
 
 
 def _connect_wholly(recording: Recording, model: TorchModel, options: Options) -> tuple[Connection, list[Array]]:
-    probe = next(recording.probes())
-    connection = connect(recording, model, probe, options)
+    connection, probes = connected(recording, model, options)
+    probe = next(probes)
     require_whole(connection, probe)
     return connection, inputs_of(probe)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from parity.checks import copying, summary, training
-from parity.checks.connect import Connection, Keras, connect
+from parity.checks.connect import Connection, Keras, connected
 from parity.checks.floor import LIMIT
 from parity.checks.options import Options
 from parity.checks.passes import Passes
@@ -17,8 +17,8 @@ from parity.report.wording import WHOSE
 from parity.rules import notes
 from parity.rules.fault import Cause
 from parity.torch_side.evaluate import CannotRun
-from parity.torch_side.model import TorchModel
 from parity.torch_side.judging import judging
+from parity.torch_side.model import TorchModel
 
 __all__ = ["Options", "Outcome", "compare"]
 
@@ -51,11 +51,10 @@ def compare(
 
 
 def _check(recording: Recording, model: TorchModel, options: Options, progress: Callable[[str], None]) -> Outcome:
-    probes = recording.probes()
+    progress("pairing")
+    connection, probes = connected(recording, model, options)
     probe: Pass | None = next(probes)
     assert probe is not None
-    progress("pairing")
-    connection = connect(recording, model, probe, options)
     passes = Passes(connection, probe, Waivers(options.ignore))
     while probe is not None:
         progress(probe.name)

@@ -15,8 +15,8 @@ from parity.checks.floor import Distance
 from parity.recording.data import Array
 from parity.torch_side import untraced
 from parity.torch_side.evaluate import CannotRun, Jitter, Whole
-from parity.torch_side.model import Call, Loss, Weights
 from parity.torch_side.judging import reseed
+from parity.torch_side.model import Call, Loss, Weights
 
 
 @dataclass

@@ -13,7 +13,7 @@ from parity.keras_side.capture import Capture, tensors_in
 from parity.keras_side.inputs import Inputs, as_arrays, declared, make_up, mask_value, tables_fed, take
 from parity.keras_side.layers import Index, backing, library_of, to_numpy
 from parity.keras_side.probes import FAR, MIDDLE, SMALL, Coverage, ProbeWeights, Range, probe_input
-from parity.keras_side.state import model_kept, refresh, running
+from parity.keras_side.state import model_kept, refresh, require_refreshed, running
 from parity.keras_side.training import record_training, sketch_of
 from parity.recording import seeded
 from parity.recording.data import Array, Outline, Pass, Sketch, Training
@@ -32,6 +32,7 @@ class LiveRecording:
     def __init__(self, model: Any, inputs: Any = None, *, targets: Any = None, seed: int = 0) -> None:
         library_of(model)
         self.model, self._seed = model, seed
+        require_refreshed(model)
         self._targets = None if targets is None else as_arrays(targets, "targets")
         self._inputs = make_up(model, seed, self._survey) if inputs is None else take(model, inputs)
         self._batch_rows, self._chunk_rows = self._inputs.rows, self._inputs.rows
@@ -59,18 +60,20 @@ class LiveRecording:
     def weight(self, index: int) -> Array:
         return to_numpy(backing(self._index.variables[index]))
 
-    def probes(self) -> Iterator[Pass]:
-        ready = [self.__dict__.pop("_first", None) or self._probe(MIDDLE, self._seed, gradients=True)]
+    def probes(self, drawn: Sequence[int] = ()) -> Iterator[Pass]:
+        first = None if drawn else self.__dict__.pop("_first", None)
+        ready = [first or self._probe(MIDDLE, self._seed, drawn, gradients=True)]
+        del first
         is_cheap = (
             sum(tensor.size for tensor in ready[0].tensors)
             + sum(v.shape.num_elements() for v in map(backing, self._index.variables))
             < _CHEAP
         )
         yield ready.pop()
-        yield self._probe(SMALL, self._seed + 1)
+        yield self._probe(SMALL, self._seed + 1, drawn)
         coverage = Coverage()
         for turn in range(_MOST_FAR_PROBES if is_cheap else 2):
-            yield coverage.noted(self._probe(FAR, self._seed + 2 + turn))
+            yield coverage.noted(self._probe(FAR, self._seed + 2 + turn, drawn))
             if coverage.is_complete:
                 return
 
@@ -152,14 +155,14 @@ class LiveRecording:
         is_mask = len(self._batch.arrays) > 1 and array.dtype.kind == "f" and np.isin(array, (0, 1)).all()
         return array.dtype.kind == "f" and index not in self._ids and not is_mask
 
-    def _probe(self, target: Range, seed: int, *, gradients: bool = False) -> Pass:
+    def _probe(self, target: Range, seed: int, drawn: Sequence[int] = (), *, gradients: bool = False) -> Pass:
         filler = mask_value(self.model)
         arrays = [
             probe_input(array, target, seed, index, filler) if self._is_measurement(index) else array
             for index, array in enumerate(self._batch.arrays)
         ]
         with self.holding(None, changing=True):
-            weights = ProbeWeights(self._index, target, seed)
+            weights = ProbeWeights(self._index, target, seed, drawn)
             capture = Capture(self._index, seed, weights.before_layer)
             run = self._call(f"{target.name} probe", replace(self._batch, arrays=arrays), capture, gradients=gradients)
         run.draws = weights.draws

@@ -5,12 +5,14 @@ really arrives, so the hundredth layer sees the same range as the first.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from parity.keras_side.layers import Index, Stock, backing, to_numpy
+from parity.keras_side.state import refresh
 from parity.recording import seeded
 from parity.recording.data import Array, Draw, Pass
 
@@ -33,7 +35,7 @@ FAR = Range("far", 8.0, spread=True)  # past caps and thresholds
 class ProbeWeights:
     """Puts seeded weights into the model, which the caller restores."""
 
-    def __init__(self, index: Index, target: Range, seed: int) -> None:
+    def __init__(self, index: Index, target: Range, seed: int, drawn: Sequence[int]) -> None:
         self._index, self._target, self._seed = index, target, seed
         self.draws: list[Draw | None] = [None] * len(index.variables)
         known = {id(v) for stock in index.stock.values() if stock for v in stock.variables.values()}
@@ -43,6 +45,10 @@ class ProbeWeights:
                 sizes = [n for n in weight.shape if n > 1]
                 fan_in = math.prod(sizes[:-1])
                 self._put(variable, Draw("plain", fan_in**-0.5) if len(sizes) > 1 else Draw("positive", 1.0))
+        for variable in (index.variables[position] for position in drawn):
+            self._put(variable, Draw("positive", 2 * (seeded.rms(to_numpy(backing(variable))) or 1.0)))
+        if drawn:
+            refresh(index.model)
 
     def before_layer(self, stock: Stock, tensor: Any, in_attention: bool) -> None:
         if stock.kind == "Normalization":  # its statistics describe the data, and are often constants in PyTorch

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from parity.errors import blaming
-from parity.keras_side.layers import backing
+from parity.errors import CannotCheck, blaming
+from parity.keras_side.layers import backing, to_numpy
 
 
 @contextmanager
@@ -64,3 +64,14 @@ def refresh(model: Any) -> None:
     for layer in model._flatten_layers():
         if hasattr(layer, "adapt_mean"):
             layer.finalize_state()
+
+
+def require_refreshed(model: Any) -> None:
+    """After `set_weights`, a `Normalization` still computes with its old statistics, so two models are in one."""
+    for layer in (layer for layer in model._flatten_layers() if hasattr(layer, "adapt_mean")):
+        copies = (layer.mean, layer.adapt_mean), (layer.variance, layer.adapt_variance)
+        if not all(np.array_equal(to_numpy(a).flat, to_numpy(tf.cast(b, a.dtype)).flat, True) for a, b in copies):
+            raise CannotCheck(
+                f"the Keras layer {layer.name!r} computes with other statistics than its weights hold:"
+                " call its finalize_state() after setting them"
+            )

@@ -70,8 +70,8 @@ class KerasJob:
     def weight(self, index: int) -> Iterator[Array]:
         yield self._live.weight(index)
 
-    def probes(self) -> Iterator[Pass]:
-        yield from self._live.probes()
+    def probes(self, drawn: Sequence[int] = ()) -> Iterator[Pass]:
+        yield from self._live.probes(drawn)
 
     def runs(self, weights: Sequence[Array] | None = None) -> Iterator[Pass]:
         yield from self._live.runs(weights)

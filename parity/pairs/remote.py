@@ -61,8 +61,8 @@ class RemoteRecording:
             digest.update(self.weight(index).tobytes())
         return digest.digest()
 
-    def probes(self) -> Iterator[Pass]:
-        return self._call("probes")
+    def probes(self, drawn: Sequence[int] = ()) -> Iterator[Pass]:
+        return self._call("probes", list(drawn)) if drawn else self._call("probes")
 
     def runs(self, weights: Sequence[Array] | None = None) -> Iterator[Pass]:
         return self._call("runs") if weights is None else self._call("runs", list(weights))

@@ -120,8 +120,11 @@ class Recording(Protocol):
     def weight(self, index: int) -> Array:
         """The model's own value of one weight. Callers do not write to it."""
 
-    def probes(self) -> Iterator[Pass]:
-        """Passes on seeded weights. The first has gradients, and serves for pairing."""
+    def probes(self, drawn: Sequence[int] = ()) -> Iterator[Pass]:
+        """Passes on seeded weights. The first has gradients, and serves for pairing.
+
+        Weights that a port may have as constants keep their values, unless they are among `drawn`.
+        """
 
     def runs(self, weights: Sequence[Array] | None = None) -> Iterator[Pass]:
         """Passes on the user's data: the first batch step by step, the rest end to end."""

@@ -60,7 +60,8 @@ class FileRecording:
     def weight(self, index: int) -> Array:
         return self._decode(self._tree["weights"][index], np.ndarray)
 
-    def probes(self) -> Iterator[Pass]:
+    def probes(self, drawn: Sequence[int] = ()) -> Iterator[Pass]:
+        self._refuse(drawn or None)
         return (self._decode(tree, Pass) for tree in self._tree["probes"])
 
     def runs(self, weights: Sequence[Array] | None = None) -> Iterator[Pass]:
@@ -75,7 +76,7 @@ class FileRecording:
         with _refusing(self._path):
             return decode(tree, kind, self._reader.load)
 
-    def _refuse(self, weights: Sequence[Array] | None) -> None:
+    def _refuse(self, weights: object) -> None:
         if weights is not None:
             raise CannotCheck(
                 f"{self._path} is a recording, so PyTorch's weights cannot be run on its Keras side;"

@@ -17,7 +17,7 @@ from torch.utils.checkpoint import checkpoint
 
 import parity
 from parity.rules import guard
-from tests.engine.building import Net, assert_right, chain, data, found, graph
+from tests.engine.building import Net, chain, data, found, graph
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -251,7 +251,13 @@ def test_a_copy_into_a_fresh_normalization(holds):
     assert parity.check(model, port, weights="torch").ok
     parity.copy_weights(port, model)
     np.testing.assert_allclose(model(x), port(torch.tensor(x)).detach(), atol=1e-5)
-    assert_right(model, port, x)
+
+
+def test_statistics_that_keras_does_not_use_yet_are_refused():
+    model = chain((4,), L.Normalization(), L.Dense(2))
+    model.layers[0].adapt_mean.assign(np.ones(4))
+    with pytest.raises(parity.CannotCheck, match="finalize_state"):
+        parity.check(model, nn.Linear(4, 2))
 
 
 def test_a_copy_is_refused_where_only_fresh_statistics_agree():

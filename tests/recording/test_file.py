@@ -260,6 +260,6 @@ def test_fuzzed_descriptions_are_refused_or_read_to_the_end(path):
 def test_the_documented_install_has_every_dependency_but_tensorflow():
     root = PATH.parents[2]
     requirements = tomllib.loads((root / "pyproject.toml").read_text())["project"]["dependencies"]
-    names = sorted({re.match(r"[\w-]+", line)[0] for line in requirements} - {"keras", "tensorflow"})
+    names = sorted({re.match(r"[\w-]+", line)[0] for line in requirements} - {"keras", "tensorflow", "tf_keras"})
 
     assert f"pip install {' '.join(names)}\n" in (root / "docs" / "recordings.md").read_text()
