@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from parity.api import assert_parity, check, copy_weights, record
     from parity.errors import CannotCheck
-    from parity.pairing.registry import register_layout
+    from parity.matching.registry import register_layout
     from parity.report.data import Finding, Report
 
 __all__ = ["CannotCheck", "Finding", "Report", "assert_parity", "check", "copy_weights", "record", "register_layout"]
@@ -15,7 +15,7 @@ _HOMES = {
     "CannotCheck": "errors",
     "Finding": "report.data",
     "Report": "report.data",
-    "register_layout": "pairing.registry",
+    "register_layout": "matching.registry",
 }
 
 

@@ -10,8 +10,11 @@ import tensorflow as tf
 
 from parity.errors import CannotCheck, summary
 from parity.keras_side.layers import stock_class
+from parity.layers.embedding import Embedding
+from parity.layers.step import Step
+from parity.layers.stepped import SteppedPass
 from parity.recording import seeded
-from parity.recording.data import Array, Pass, Step
+from parity.recording.data import Array, Pass
 
 _ROWS = (2, 16)  # the fewest and the most; large rows are evidence enough, and make a large recording
 _VALUES = 13_000
@@ -133,12 +136,12 @@ def make_up(model: Any, seed: int, survey: Callable[[Inputs], Pass]) -> Inputs:
     inputs = Inputs(zeros, list(specs), _form(model, len(specs), by_name=False))
     looks_up = any("embed" in weight.name for weight in model.weights) or any(a.dtype.kind == "i" for a in zeros)
     tables = tables_fed(survey(inputs)) if looks_up else {}
-    sizes = {index: min(step.settings["rows"] for step in steps) for index, steps in tables.items()}
+    sizes = {index: min(step.table_rows or 0 for step in steps) for index, steps in tables.items()}
     arrays = []
     for index, (name, zero) in enumerate(zip(specs, zeros, strict=True)):
         fraction = (seeded.uniform(zero.shape, seed, name) + 1) / 2
         if index in tables:
-            padded = any(step.settings.get("mask_zero") for step in tables[index])
+            padded = any(isinstance(step, Embedding) and step.masks_zero for step in tables[index])
             ids = (padded + fraction * (sizes[index] - padded)).astype(np.int64)
             arrays.append((ids * _padding(zero.shape, seed) if padded else ids).astype(zero.dtype))
         elif zero.dtype == bool or (len(specs) > 1 and "mask" in name):
@@ -171,9 +174,9 @@ def tables_fed(run: Pass) -> dict[int, list[Step]]:
     """For each input that holds ids, the lookups that it feeds."""
     sources = {number: {index} for index, number in enumerate(run.inputs)}
     tables: dict[int, list[Step]] = {}
-    for step in run.steps:
+    for step in SteppedPass.of(run).steps:
         reaching = {index for number in step.inputs for index in sources.get(number, ())}
-        if "rows" in step.settings:
+        if step.table_rows:
             for index in reaching:
                 tables.setdefault(index, []).append(step)
         elif not step.weights:

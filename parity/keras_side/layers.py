@@ -9,34 +9,11 @@ import numpy as np
 import tensorflow as tf
 
 from parity.errors import CannotCheck
+from parity.layers import attention, family_of_kind
 from parity.recording.data import Array, Weight
 
 _STOCK_MODULES = ("keras.src.layers", "tf_keras.src.layers")
 
-_KERNEL = {"kernel": "kernel", "bias": "bias"}
-_AFFINE = {"scale": "gamma", "shift": "beta"}
-_CELL = {"kernel": "kernel", "recurrent_kernel": "recurrent_kernel", "bias": "bias"}
-# For each stock layer with weights: the role of a weight, and the attribute that holds it.
-_ROLES: dict[str, dict[str, str]] = {
-    "Dense": _KERNEL,
-    "EinsumDense": _KERNEL,
-    **{f"Conv{n}D{suffix}": _KERNEL for n in (1, 2, 3) for suffix in ("", "Transpose")},
-    **{f"DepthwiseConv{n}D": {"depthwise": "depthwise_kernel", **_KERNEL} for n in (1, 2)},
-    **{
-        f"SeparableConv{n}D": {"depthwise": "depthwise_kernel", "kernel": "pointwise_kernel", "bias": "bias"}
-        for n in (1, 2)
-    },
-    "Embedding": {"table": "embeddings"},
-    "BatchNormalization": {"mean": "moving_mean", "variance": "moving_variance", **_AFFINE},
-    "LayerNormalization": _AFFINE,
-    "GroupNormalization": _AFFINE,
-    "RMSNormalization": {"scale": "scale"},
-    "Normalization": {"mean": "adapt_mean", "variance": "adapt_variance"},
-    "PReLU": {"slope": "alpha"},
-    "SimpleRNN": _CELL,
-    "LSTM": _CELL,
-    "GRU": _CELL,
-}
 _SETTINGS = """
     activation recurrent_activation epsilon momentum axis groups rate equation strides padding dilation_rate
     kernel_size pool_size data_format negative_slope alpha max_value threshold return_sequences go_backwards
@@ -124,14 +101,13 @@ def describe(layer: Any) -> Stock | None:
         kind = type(holder).__name__.removesuffix("Cell")
     elif (children(layer) and not hasattr(layer, "activation")) or kind in ("Lambda", "GaussianNoise"):
         return None
-    if kind not in _ROLES:
+    family = family_of_kind(kind)
+    if not family.roles:
         return None if layer.weights or children(layer) else Stock(kind, {}, settings_of(layer))
-    owned = {id(variable) for variable in layer.weights}
-    found = {role: getattr(holder, attribute, None) for role, attribute in _ROLES[kind].items()}
-    variables = {role: variable for role, variable in found.items() if id(variable) in owned}
-    if kind.startswith("Depthwise") and "kernel" in variables:
-        variables = {"depthwise": variables.pop("kernel"), **variables}
-    if len(variables) < len(owned) and kind != "Normalization":  # LoRA, quantisation, a weighted activation
+    owned = {id(variable) for variable in layer.weights} - {id(getattr(holder, n, None)) for n in family.bookkeeping}
+    found = ((role, getattr(holder, name, None)) for role, names in family.roles.items() for name in names.split())
+    variables = {role: variable for role, variable in found if id(variable) in owned}
+    if len(variables) < len(owned):  # LoRA, quantisation, a weighted activation
         return None
     settings = settings_of(holder) | settings_of(layer)
     fused = holder is layer and settings.get("activation", "linear") != "linear"
@@ -196,4 +172,4 @@ class Index:
 
 
 def is_attention(layer: Any) -> bool:
-    return stock_class(layer) in ("MultiHeadAttention", "GroupedQueryAttention", "GroupQueryAttention")
+    return stock_class(layer) in attention.KINDS

@@ -13,6 +13,9 @@ import numpy as np
 
 from parity.keras_side.layers import Index, Stock, backing, to_numpy
 from parity.keras_side.state import refresh
+from parity.layers import family_of_kind
+from parity.layers.step import Aim
+from parity.layers.stepped import SteppedPass
 from parity.recording import seeded
 from parity.recording.data import Array, Draw, Pass
 
@@ -51,29 +54,18 @@ class ProbeWeights:
             refresh(index.model)
 
     def before_layer(self, stock: Stock, tensor: Any, in_attention: bool) -> None:
-        if stock.kind == "Normalization":  # its statistics describe the data, and are often constants in PyTorch
-            return
-        arriving = seeded.rms(to_numpy(tensor))
-        arriving = arriving if 0 < arriving < math.inf else 1.0
-        gated = in_attention or "recurrent_kernel" in stock.variables
-        size = min(self._target.size, _GATE_LIMIT) if gated else self._target.size
-        spread = " spread" if self._target.spread and not gated else ""
+        """Draw the weights of a stock layer that is about to run on `tensor`, unless an earlier call has."""
+        positions = {role: self._index.position[id(variable)] for role, variable in stock.variables.items()}
+        step = family_of_kind(stock.kind)("", stock.kind, [], [], positions, stock.settings)
+        arriving, is_gated = seeded.rms(to_numpy(tensor)), in_attention or step.is_gated
+        aim = Aim(
+            size=min(self._target.size, _GATE_LIMIT) if is_gated else self._target.size,
+            arriving=arriving if 0 < arriving < math.inf else 1.0,
+            spread=self._target.spread and not is_gated,
+        )
         for role, variable in stock.variables.items():
-            if self.draws[self._index.position[id(variable)]] is None:
-                fan_in = _fan_in(stock, role, list(variable.shape))
-                draws = {
-                    "kernel": Draw("plain" + spread, size / arriving / math.sqrt(fan_in)),
-                    "depthwise": Draw("plain", (1 if "kernel" in stock.variables else size / arriving) / fan_in**0.5),
-                    "recurrent_kernel": Draw("plain", 0.7 / math.sqrt(fan_in)),
-                    "table": Draw("plain" + spread, size),
-                    "scale": Draw("positive" + spread, size),
-                    "mean": Draw("plain", 0.3 * arriving),
-                    "variance": Draw("positive", arriving**2),
-                    "slope": Draw("positive", 0.4),
-                }
-                self._put(
-                    variable, draws.get(role.removeprefix("backward_"), Draw("plain", size * (1.5 if spread else 0.3)))
-                )
+            if self.draws[positions[role]] is None and (draw := step.draw(role, list(variable.shape), aim)):
+                self._put(variable, draw)
 
     def _put(self, variable: Any, draw: Draw) -> None:
         position = self._index.position[id(variable)]
@@ -94,9 +86,8 @@ class Coverage:
         return all(reached.all() for reached in self._reached.values())
 
     def noted(self, probe: Pass) -> Pass:
-        for index, step in enumerate(probe.steps):
-            is_gated = "heads" in step.settings or "recurrent_kernel" in step.weights
-            if step.weights.keys() & {"kernel", "depthwise", "scale", "table"} and not is_gated:
+        for index, step in enumerate(SteppedPass.of(probe).steps):
+            if step.sets_range and not step.is_gated:
                 values = probe.tensors[step.outputs[0]]
                 peaks = values.reshape(-1, values.shape[-1]).max(axis=0)
                 # A maximum over positions hides an activation, unless a whole channel is negative.
@@ -105,20 +96,11 @@ class Coverage:
                     np.array([peaks.max() > 1.5 * FAR.size, values.min() < -FAR.size, sinks]) | np.isnan(peaks).any()
                 )
                 self._reached[index] = self._reached.get(index, False) | reached
-            elif "MaxPooling" in step.kind and probe.tensors[step.inputs[0]].min() == 0:  # it may hide a ReLU
+            elif step.takes_maximum and probe.tensors[step.inputs[0]].min() == 0:  # it may hide a ReLU
                 self._reached[index] = self._reached.get(index, False) | np.array(
                     [not probe.tensors[step.outputs[0]].all()]
                 )
         return probe
-
-
-def _fan_in(stock: Stock, role: str, shape: list[int]) -> int:
-    if stock.kind == "EinsumDense" and role == "kernel":
-        operands, result = stock.settings["equation"].split("->")
-        return math.prod(n for letter, n in zip(operands.split(",")[1], shape, strict=True) if letter not in result)
-    if role == "depthwise":
-        return math.prod(shape[:-2])
-    return math.prod(shape[:-2] + shape[-1:] if stock.kind.endswith("Transpose") else shape[:-1])
 
 
 def probe_input(given: Array, target: Range, seed: int, index: int, mask_value: float | None) -> Array:

@@ -67,7 +67,7 @@ class Curves:
 
 
 @dataclass(frozen=True)
-class Report:
+class ReportData:
     name: str
     verdict: Verdict
     weights: Weights = "keras"
@@ -92,14 +92,3 @@ class Report:
     def to_dict(self) -> dict[str, Any]:
         """The report as JSON values."""
         return asdict(self, dict_factory=lambda items: {k: list(v) if isinstance(v, tuple) else v for k, v in items})
-
-    def __str__(self) -> str:
-        from parity.report import text
-
-        return text.render([self])
-
-    def _repr_html_(self) -> str:
-        """How a notebook shows the report."""
-        from parity.report import html
-
-        return html.fragment([self])

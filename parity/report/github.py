@@ -8,11 +8,11 @@ from html import escape
 
 from parity.errors import CannotCheck
 from parity.report import text, wording
-from parity.report.data import Report
+from parity.report.data import ReportData
 from parity.report.wording import printable, printable_lines
 
 
-def publish(reports: Sequence[Report]) -> None:
+def publish(reports: Sequence[ReportData]) -> None:
     """Annotate the run and add to its summary. Does nothing off GitHub Actions."""
     if os.environ.get("GITHUB_ACTIONS") != "true":
         return
@@ -27,7 +27,7 @@ def publish(reports: Sequence[Report]) -> None:
             raise CannotCheck(f"cannot write the job summary to {path}: {error.strerror}") from error
 
 
-def annotations(reports: Sequence[Report], workspace: str) -> Iterator[str]:
+def annotations(reports: Sequence[ReportData], workspace: str) -> Iterator[str]:
     """One command for each cause and source line, since GitHub shows only a step's first ten."""
     for report in reports:
         if report.reason:
@@ -42,7 +42,7 @@ def annotations(reports: Sequence[Report], workspace: str) -> Iterator[str]:
                 )
 
 
-def summary(reports: Sequence[Report]) -> str:
+def summary(reports: Sequence[ReportData]) -> str:
     """Markdown. Users' text goes only in an HTML block or a code fence, where Markdown is not interpreted."""
     rows = [_row("th", list(text.PAIR_COLUMNS)), *(_row("td", text.pair_row(report)) for report in reports)]
     blocks = [

@@ -6,14 +6,14 @@ from functools import cache
 import jinja2
 
 from parity.report import plots, wording
-from parity.report.data import Report
+from parity.report.data import ReportData
 
 
-def render(reports: Sequence[Report]) -> str:
+def render(reports: Sequence[ReportData]) -> str:
     return _templates().get_template("page.html").render(reports=reports)
 
 
-def fragment(reports: Sequence[Report]) -> str:
+def fragment(reports: Sequence[ReportData]) -> str:
     """The page's body, styled so that it leaves a surrounding notebook alone."""
     return _templates().get_template("reports.html").render(reports=reports)
 

@@ -5,12 +5,12 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from parity.report.data import Report
+from parity.report.data import ReportData
 
 SCHEMA = 1
 
 
-def render(reports: Sequence[Report]) -> str:
+def render(reports: Sequence[ReportData]) -> str:
     document = {"schema": SCHEMA, "pairs": [report.to_dict() for report in reports]}
     return json.dumps(_strict(document), indent=2, allow_nan=False) + "\n"
 

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from xml.etree import ElementTree
 
 from parity.report import text, wording
-from parity.report.data import Report
+from parity.report.data import ReportData
 from parity.report.wording import printable
 
 
-def render(reports: Sequence[Report]) -> str:
+def render(reports: Sequence[ReportData]) -> str:
     verdicts = [report.verdict for report in reports]
     totals = {
         "name": "parity",
@@ -22,7 +22,7 @@ def render(reports: Sequence[Report]) -> str:
     return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(root, encoding="us-ascii").decode()}\n'
 
 
-def _case(report: Report) -> ElementTree.Element:
+def _case(report: ReportData) -> ElementTree.Element:
     case = ElementTree.Element("testcase", classname="parity", name=printable(report.name))
     if report.verdict == "error":
         ElementTree.SubElement(case, "error", message=printable(report.reason or "")).text = text.details(report)

@@ -8,7 +8,7 @@ from typing import Literal
 from prettytable import PrettyTable
 
 from parity.report import wording
-from parity.report.data import Finding, Layer, Report
+from parity.report.data import Finding, Layer, ReportData
 from parity.report.wording import printable, printable_lines
 
 REPEATS_SHOWN = 5
@@ -36,7 +36,7 @@ LAYER_COLUMNS: Columns = {
 }
 
 
-def render(reports: Sequence[Report]) -> str:
+def render(reports: Sequence[ReportData]) -> str:
     """The evidence, a row per pair, and the findings. A single pair also gets its layer table."""
     single = len(reports) == 1
     blocks = ["\n".join(map(printable, wording.basis(reports)))]
@@ -51,13 +51,13 @@ def render(reports: Sequence[Report]) -> str:
     return _inert("\n\n".join(filter(None, blocks)))
 
 
-def headline(report: Report) -> str:
+def headline(report: ReportData) -> str:
     """The first finding on one line."""
     first = report.findings[0]
     return printable(" at ".join(filter(None, [first.rule, wording.source(first) or wording.place(first)])))
 
 
-def details(report: Report) -> str:
+def details(report: ReportData) -> str:
     """Why there is no verdict, or the findings, then what was waived and the notes."""
     blocks = [_labelled("could not check", report.reason)] if report.reason else []
     blocks += map(describe, wording.groups(report.findings))
@@ -82,7 +82,7 @@ def describe(group: Sequence[Finding]) -> str:
     return "\n".join([f"{first.rule}: at {where}" if where else f"{first.rule}:", indent("\n".join(lines), "  ")])
 
 
-def pair_row(report: Report) -> list[str]:
+def pair_row(report: ReportData) -> list[str]:
     return [
         report.name,
         wording.parameters(report, "keras"),

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from parity.report.data import Finding, Layer, Report
+from parity.report.data import Finding, Layer, ReportData
 
 WHOSE = {"keras": "Keras's weights", "torch": "PyTorch's weights", "own": "each side's own weights"}
 
@@ -42,7 +42,7 @@ def multiple(value: float | None) -> str:
     return f"{value:,.0f}" if value < 1e6 else f"{value:.1e}"
 
 
-def parameters(report: Report, side: str) -> str:
+def parameters(report: ReportData, side: str) -> str:
     return "" if report.verdict == "error" else f"{report.parameters[side].total:,}"
 
 
@@ -89,12 +89,12 @@ def groups(findings: Iterable[Finding]) -> list[list[Finding]]:
     return list(by_cause.values())
 
 
-def basis(reports: Sequence[Report]) -> list[str]:
+def basis(reports: Sequence[ReportData]) -> list[str]:
     """The lines that open a report: what was checked, and from which recordings."""
     return list(filter(None, [evidence(reports), _recordings(reports)]))
 
 
-def evidence(reports: Sequence[Report]) -> str:
+def evidence(reports: Sequence[ReportData]) -> str:
     """Whose weights were checked, and on what."""
     checked = [report for report in reports if report.verdict != "error"]
     if not checked:
@@ -106,7 +106,7 @@ def evidence(reports: Sequence[Report]) -> str:
     return f"Checked {whose}, each on its inputs and on seeded probes."
 
 
-def _recordings(reports: Sequence[Report]) -> str:
+def _recordings(reports: Sequence[ReportData]) -> str:
     """Which recordings stood in for a Keras model. It is empty if none did."""
     used = [report for report in reports if report.recording]
     if len(reports) == 1:
@@ -115,7 +115,7 @@ def _recordings(reports: Sequence[Report]) -> str:
     return listed and f"Checked from a recording, without running Keras: {listed}."
 
 
-def tally(reports: Sequence[Report]) -> str:
+def tally(reports: Sequence[ReportData]) -> str:
     counts = Counter[str](report.verdict for report in reports)
     labels = (("match", "matched"), ("mismatch", "mismatched"), ("error", "could not be checked"))
     return ", ".join(f"{counts[verdict]} {label}" for verdict, label in labels if counts[verdict])

@@ -1,1 +1,1 @@
-"""Turn measured disagreements into named causes and fixes."""
+"""Turn a measured difference into findings, each with its cause and a fix."""

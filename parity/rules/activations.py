@@ -1,4 +1,4 @@
-"""An activation that is missing, extra or different."""
+"""An activation, or another operation on one value, that is missing, extra, different or in the wrong place."""
 
 import itertools
 import math
@@ -7,188 +7,165 @@ from dataclasses import replace
 
 import numpy as np
 
-from parity.pairing.edits import passing
-from parity.pairing.flow import only_moves
+from parity.layers import family_of_operation
+from parity.layers.activation import Activation
+from parity.layers.moves import MOVES
+from parity.layers.pooling import Pooling
+from parity.program.edits import Expression, InTurn, Redefine, Remove
+from parity.program.graph import Op
 from parity.recording.data import Array
-from parity.rules.fault import Cause, Fault
-from parity.rules.structure import step_before
-from parity.torch_side.activations import IDENTITY, Activation, identify
-from parity.torch_side.graph import MOVES, Op
+from parity.rules.difference import StepDifference
+from parity.rules.draft import Draft
+from parity.rules.places import step_before
+from parity.torch_side.activations import IDENTITY, Function, identify
 
 _ENOUGH = 32  # values, to tell a function by
+_MOST_STARTS = 4
 _MOST_OPERATIONS = 40
-_HEADS = ("softmax", "sigmoid")
 
 
-def activation(fault: Fault) -> Iterator[Cause]:
-    for start in fault.starts[:4]:
-        step, ours = _in_keras(fault, start)
-        value, theirs = _in_torch(fault, start)
-        if ours is None or theirs is None or ours.code == theirs.code:
+def activation(difference: StepDifference) -> Iterator[Draft]:
+    """Identify the function that each side applies to a start, and try Keras's in the place of PyTorch's."""
+    for start in difference.starts[:_MOST_STARTS]:
+        (step, keras), (value, torch) = _in_keras(difference, start), _in_torch(difference, start)
+        if keras is None or torch is None or keras.code == torch.code:
             continue
-        tried = ours(fault.replay.given(start)).reshape(fault.graph.values[value].shape)
-        op = fault.graph.producer(value) if theirs is not IDENTITY else None
-        verified = fault.mended(instead={value: tried})
-        # Without a verified fix, Keras's activation may just be elsewhere in the segment, or hidden in raw code.
-        if verified or (ours is not IDENTITY and (theirs is not IDENTITY or not _has_more_code(fault))):
-            yield replace(_cause(fault, ours, theirs, step, op), verified=verified)
+        wording = "add {}" if torch is IDENTITY else f"use {{}} in place of {torch.code}" if keras is IDENTITY else "use {}"
+        fix = difference.replacing(value, Expression(keras.code, {"x": start}), wording)
+        op = None if torch is IDENTITY else difference.graph.producer(value)
+        (draft,) = difference.trying(_draft(difference, keras, torch, fix, step, op))
+        # If that does not work, Keras's activation may just be elsewhere in the segment, or hidden in raw code.
+        if draft.is_tried or (keras is not IDENTITY and (torch is not IDENTITY or not _computes(difference))):
+            yield _as_logits(difference, draft, keras, torch)
             return
 
 
-def _has_more_code(fault: Fault) -> bool:
-    return any(op.name not in MOVES and "pool" not in op.name for _, op in fault.ops(""))
+def _is_pooling(op: Op) -> bool:
+    return issubclass(family_of_operation(op.kind), Pooling)
 
 
-def _in_keras(fault: Fault, start: int) -> tuple[int | None, Activation | None]:
-    """The function that Keras applies next to this value."""
-    anchor = fault.plan.anchors[start]
+def _computes(difference: StepDifference) -> bool:
+    return any(op.kind not in MOVES and not _is_pooling(op) for op in difference.ops.values())
+
+
+def _in_keras(difference: StepDifference, start: int) -> tuple[int | None, Function | None]:
+    """The step that Keras applies next to this value alone, and its function if that is a known one."""
+    anchor, tensors = difference.plan.anchors[start], difference.tensors
     tensor, layout = anchor.tensor, anchor.arrangement
-    found: tuple[int | None, Activation | None] = None, IDENTITY
-    for index in fault.region:
-        step = fault.plan.steps[index]
-        if (
-            step.inputs == [tensor]
-            and not step.weights
-            and fault.tensors[step.outputs[0]].size == fault.tensors[tensor].size
-        ):
-            tensor = step.outputs[0]
-            if not only_moves(step) and found[0] is None:
-                result = layout.to_torch(fault.tensors[tensor].reshape(layout.keras_shape))
-                settings = [6.0] if step.settings.get("activation") == "relu6" else []
-                settings += [
-                    step.settings[key] for key in ("max_value", "alpha", "negative_slope") if step.settings.get(key)
-                ]
-                named = (
-                    "leaky_relu"
-                    if step.settings.get("negative_slope")
-                    else step.settings.get("activation", step.kind.lower())
-                )
-                found = index, identify(fault.replay.given(start), result, named=named, settings=settings)
-    return found
-
-
-def _in_torch(fault: Fault, start: int) -> tuple[int, Activation | None]:
-    """The last value that is a known function of this one alone."""
-    graph, given = fault.graph, fault.replay.given(start)
-    own, values = {start}, []
-    for _, op in fault.ops(""):
-        if "pool" in op.name:
+    for index in difference.region:
+        step = difference.plan.steps[index]
+        if step.inputs != [tensor] or step.weights or tensors[step.outputs[0]].size != tensors[tensor].size:
             continue
-        if all(v in own or not (graph.values[v].varies or graph.values[v].tensor) for v in op.inputs) and own & set(
-            op.inputs
-        ):
-            own.update(op.outputs)
-            if (
-                op.name not in MOVES
-                and graph.values[op.outputs[0]].size == given.size
-                and graph.values[op.outputs[0]].floating
-            ):
-                values.append(op.outputs[0])
-    if not values:
+        tensor = step.outputs[0]
+        if not step.only_moves:
+            result = layout.to_torch(tensors[tensor].reshape(layout.keras_shape))
+            named, constants = (step.activation, step.constants) if isinstance(step, Activation) else ("", [])
+            return index, identify(difference.replay.given(start), result, named=named, settings=constants)
+    return None, IDENTITY
+
+
+def _in_torch(difference: StepDifference, start: int) -> tuple[int, Function | None]:
+    """The last value that PyTorch computes from this one alone, and its function if that is a known one."""
+    values, given = difference.graph.values, difference.replay.given(start)
+    derived, last = {start}, start
+    for op in difference.ops.values():
+        is_alone = all(v in derived or not (values[v].varies or values[v].tensor) for v in op.inputs)
+        if is_alone and derived.intersection(op.inputs) and not _is_pooling(op):
+            derived.update(op.outputs)
+            if op.kind not in MOVES and values[op.outputs[0]].size == given.size and values[op.outputs[0]].floating:
+                last = op.outputs[0]
+    if last == start:
         return start, IDENTITY
-    value = values[-1]
-    draws = [*(_every_range(given.shape, turn) for turn in range(min(math.ceil(_ENOUGH / given.size), 8))), given]
-    samples = [(x, fault.compute([value], {start: x})[0].reshape(given.shape)) for x in draws]
+    inputs = [*(_every_range(given.shape, turn) for turn in range(min(math.ceil(_ENOUGH / given.size), 8))), given]
+    samples = [(x, difference.compute([last], {start: x})[0].reshape(given.shape)) for x in inputs]
     samples = [(x, y) for x, y in samples if np.isfinite(y).all()] or samples
-    return value, identify(*samples[0], fault.numbers, also=samples[1:])
+    return last, identify(*samples[0], difference.numbers, also=samples[1:])
 
 
-def _every_range(shape: tuple[int, ...], draw: int) -> Array:
+def _every_range(shape: tuple[int, ...], turn: int) -> Array:
     """Values of both signs from 0.1 to 300, which show a cap or a curve that the pass does not."""
-    turn = np.arange(math.prod(shape)) + draw * (math.prod(shape) | 1)
-    return (np.where(turn % 2, -1, 1) * 300 * 3000.0 ** -(turn * 0.618034 % 1)).reshape(shape)
+    counter = np.arange(math.prod(shape)) + turn * (math.prod(shape) | 1)
+    spread = counter * 0.618034 % 1  # multiples of the golden ratio fill an interval evenly
+    return (np.where(counter % 2, -1, 1) * 300 * 3000.0**-spread).reshape(shape)
 
 
-def _cause(fault: Fault, ours: Activation, theirs: Activation, step: int | None, op: Op | None) -> Cause:
-    is_output = fault.value in fault.graph.outputs
-    if is_output and ours.family in _HEADS and theirs.family in ("linear", "log_softmax"):
-        rule, message = (
-            "output-logits",
-            f"Keras ends in {ours.family}, and PyTorch returns logits, as its losses expect",
-        )
-        message += "" if theirs is IDENTITY else ": log-probabilities, from log_softmax"
-        fix = f"pass torch_logits=True (--torch-logits) to check it so, or end the PyTorch model with {ours.code}"
-    elif theirs is IDENTITY:
-        rule, message, fix = (
-            "missing-activation",
-            f"Keras applies {ours} here, and PyTorch applies nothing",
-            f"add {ours.code}",
-        )
-    elif ours is IDENTITY:
-        rule, message = "extra-activation", f"PyTorch applies {theirs} here, and Keras applies nothing"
-        fix = f"remove {theirs.code}"
+def _draft(
+    difference: StepDifference, keras: Function, torch: Function, fix: object, step: int | None, op: Op | None
+) -> Draft:
+    if torch is IDENTITY:
+        rule, message = "missing-activation", f"Keras applies {keras} here, and PyTorch applies nothing"
+    elif keras is IDENTITY:
+        rule, message = "extra-activation", f"PyTorch applies {torch} here, and Keras applies nothing"
     else:
-        setting = (ours.setting or theirs.setting) if ours.family == theirs.family else ""
-        rule = (
-            f"activation-{setting}" if setting in ("slope", "cap", "axis", "approximation") else "different-activation"
-        )
-        message, fix = f"Keras applies {ours}, and PyTorch applies {theirs}", f"use {ours.code}"
-    return fault.cause(rule, message, fix, step=step, op=op, keras_value=ours, torch_value=theirs)
+        setting = (keras.setting or torch.setting) if keras.family == torch.family else ""
+        has_rule = setting in ("slope", "cap", "axis", "approximation")
+        rule = f"activation-{setting}" if has_rule else "different-activation"
+        message = f"Keras applies {keras}, and PyTorch applies {torch}"
+    return difference.draft(rule, message, fix, keras, torch, step=step, op=op)
 
 
-def extra_operation(fault: Fault) -> Iterator[Cause]:
+def _as_logits(difference: StepDifference, draft: Draft, keras: Function, torch: Function) -> Draft:
+    """A port that leaves the last softmax or sigmoid to its loss usually means to."""
+    is_output = difference.value in difference.graph.outputs
+    if not (is_output and keras.family in ("softmax", "sigmoid") and torch.family in ("linear", "log_softmax")):
+        return draft
+    message = f"Keras ends in {keras.family}, and PyTorch returns logits, as its losses expect"
+    message += "" if torch is IDENTITY else ": log-probabilities, from log_softmax"
+    message += ". To check it as it is, pass torch_logits=True (--torch-logits)"
+    return replace(draft, rule="output-logits", message=message)
+
+
+def extra_operation(difference: StepDifference) -> Iterator[Draft]:
     """One operation on one value, wherever it is in the code, that Keras does not have there."""
-    values = fault.graph.values
-    for index, op in itertools.islice(fault.ops(""), _MOST_OPERATIONS):
+    values = difference.graph.values
+    for index, op in itertools.islice(difference.ops.items(), _MOST_OPERATIONS):
         varying = [value for value in op.inputs if values[value].varies]
-        if op.name in MOVES or len(varying) != 1 or any(values[value].tensor for value in op.inputs):
+        if op.kind in MOVES or len(varying) != 1 or any(values[value].tensor for value in op.inputs):
             continue
-        if values[varying[0]].shape == values[op.outputs[0]].shape:
-            without = {index: passing(op, varying[0])}
-            cause = (
-                _superfluous(fault, op, varying[0])
-                if fault.mended(without)
-                else _misplaced(fault, op, varying[0], without)
-            )
-            if cause:
-                yield replace(cause, verified=True)
-                return
+        if values[varying[0]].shape != values[op.outputs[0]].shape:
+            continue
+        removal = Remove(index, op.inputs.index(varying[0]), f"the {op.kind}")
+        is_superfluous = difference.replay.after([removal]).agrees(difference.value)
+        draft = (_superfluous if is_superfluous else _misplaced)(difference, op, removal)
+        if draft and (found := difference.mended_by(draft)):
+            yield from found
+            return
 
 
-def _around(fault: Fault, op: Op, source: int) -> tuple[Array, Array]:
-    given = fault.replay.given(source) if source in fault.plan.anchors else fault.compute([source])[0]
-    return given, fault.compute(op.outputs[:1])[0]
+def _around(difference: StepDifference, op: Op, removal: Remove) -> tuple[Array, Array]:
+    """What goes into an operation, and what comes out."""
+    source = op.inputs[removal.kept]
+    given = difference.replay.given(source) if source in difference.plan.anchors else difference.compute([source])[0]
+    return given, difference.compute(op.outputs[:1])[0]
 
 
-def _superfluous(fault: Fault, op: Op, source: int) -> Cause:
-    (given, result), step = _around(fault, op, source), step_before(fault.plan.pairing, fault.replay.run, op.outputs[0])
-    if op.name.lstrip("ir").startswith(("mul", "div", "truediv", "neg")):
+def _superfluous(difference: StepDifference, op: Op, removal: Remove) -> Draft:
+    given, result = _around(difference, op, removal)
+    step = step_before(difference.plan.pairing, difference.replay.run, op.outputs[0])
+    if op.kind.lstrip("ir").startswith(("mul", "div", "truediv", "neg")):
         peak = np.abs(given).argmax()
         factor = f"{result.flat[peak] / given.flat[peak]:.6g}"
         message = f"PyTorch multiplies by a constant factor of {factor} here, and Keras does not"
-        return fault.cause(
-            "constant-factor", message, "remove the factor", step=step, op=op, keras_value=1, torch_value=factor
-        )
-    if theirs := identify(given, result, fault.numbers):
-        return _cause(fault, IDENTITY, theirs, step, op)
-    message = f"PyTorch applies {op.name} here, and Keras does not" + ", so the order of an axis is reversed" * (
-        op.name == "flip"
-    )
-    return fault.cause(
-        "extra-operation",
-        message,
-        f"remove the {op.name}",
-        step=step,
-        op=op,
-        keras_value="nothing",
-        torch_value=op.name,
-    )
+        fix = replace(removal, name="the factor")
+        return difference.draft("constant-factor", message, fix, 1, factor, step=step, op=op)
+    if function := identify(given, result, difference.numbers):
+        return _draft(difference, IDENTITY, function, replace(removal, name=function.code), step, op)
+    message = f"PyTorch applies {op.kind} here, and Keras does not"
+    message += ", so the order of an axis is reversed" if op.kind == "flip" else ""
+    return difference.draft("extra-operation", message, removal, "nothing", op.kind, step=step, op=op)
 
 
-def _misplaced(fault: Fault, op: Op, source: int, without: dict[int, Op]) -> Cause | None:
+def _misplaced(difference: StepDifference, op: Op, removal: Remove) -> Draft | None:
     """An activation that PyTorch applies early and Keras last, as around a residual addition."""
-    theirs = identify(*_around(fault, op, source), fault.numbers) if op.outputs[0] != fault.value else None
-    if theirs is None or theirs is IDENTITY:
+    if op.outputs[0] == difference.value:
         return None
-    rest = fault.segment.patched(without).forward(fault.replay.given, precise=True)[0]
-    if theirs.setting == "axis" and rest.shape != fault.graph.values[source].shape:  # that axis is gone by then
+    function = identify(*_around(difference, op, removal), difference.numbers)
+    if function is None or function is IDENTITY:
         return None
-    if not fault.mended(instead={fault.value: theirs(rest)}):
-        return None
+    last = Redefine(difference.value, Expression(function.code, {"x": difference.value}), "apply {} last")
     message = (
-        f"the steps are in another order: PyTorch applies {theirs} before an addition or another step, and Keras"
+        f"the steps are in another order: PyTorch applies {function} before an addition or another step, and Keras"
         " after it"
     )
-    return fault.cause(
-        "layer-order", message, f"apply {theirs.code} last", op=op, keras_value="after", torch_value="before"
-    )
+    fix = InTurn((replace(removal, name=function.code), last))
+    return difference.draft("layer-order", message, fix, "after", "before", op=op)

@@ -6,14 +6,21 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from parity.recording.data import Array, Step
-from parity.rules.fault import Cause, Fault
+from parity.layers.attention import Heads, heads_of
+from parity.layers.code import Code
+from parity.layers.dense import EinsumDense
+from parity.layers.step import Step
+from parity.recording.data import Array
+from parity.rules.difference import StepDifference
+from parity.rules.draft import Draft
 
 _MOST_HEADS = 64
 
 
 @dataclass(frozen=True)
 class _Formula:
+    """One way to compute attention from the projected query, key and value."""
+
     heads: int
     scale: float
     causal: bool
@@ -31,62 +38,66 @@ class _Formula:
         return np.asarray(result.swapaxes(0, 1) if self.over_batch else result)
 
 
-def _formulas(parts: list[Array]) -> Iterator[_Formula]:
-    """Keras's two first."""
-    heads, depth = parts[0].shape[2:]
-    yield from (_Formula(heads, depth**-0.5, causal) for causal in (False, True))
+def attention(difference: StepDifference) -> Iterator[Draft]:
+    """Find the formula that gives each side's numbers, and name how the two differ."""
+    for index, step in difference.steps(Code):
+        parts, heads = _projections(difference, step), heads_of(step)
+        is_plain = heads and [part.shape[2:-1] for part in parts] == [(heads.count,)] * 3
+        if not (heads and is_plain and difference.tensor in step.outputs):
+            continue
+        expected, result = (a.reshape(*parts[0].shape[:2], -1) for a in (difference.expected, difference.result))
+        keras = next((f for f in _keras_formulas(heads) if difference.equal(expected, f.apply(parts))), None)
+        torch = next((f for f in _formulas(heads, parts) if difference.equal(result, f.apply(parts))), None)
+        op = next((op for _, op in difference.ops_named("scaled_dot", "softmax")), None)
+        has_mask = difference.ops_named("masked_fill", "where", "baddbmm", "tri") or (op and len(op.inputs) > 3)
+        if keras and not keras.causal and not torch and not has_mask:
+            continue
+        for rule, what, values, fix in _differences(keras, torch, heads):
+            message = f"Keras's attention {what.format(values[0])}, and PyTorch's {what.format(values[1])}"
+            yield difference.draft(rule, message, fix, *values, step=index, op=op, is_shown=bool(keras and torch))
+
+
+def _projections(difference: StepDifference, step: Step) -> list[Array]:
+    """The query, the key and the value, as (batch, time, heads, width)."""
+    plan = difference.plan
+    made = (tensor for tensor in step.inputs if tensor in plan.flow.producer)
+    return [difference.tensors[t] for t in made if isinstance(plan.steps[plan.flow.producer[t]], EinsumDense)]
+
+
+def _keras_formulas(heads: Heads) -> list[_Formula]:
+    return [_Formula(heads.count, heads.width**-0.5, causal) for causal in (False, True)]
+
+
+def _formulas(heads: Heads, parts: list[Array]) -> Iterator[_Formula]:
+    """Keras's formulas, and then those of the usual mistakes."""
+    yield from _keras_formulas(heads)
     if parts[0].shape[1] == parts[1].shape[1]:
-        yield _Formula(heads, depth**-0.5, causal=False, over_batch=True)
+        yield _Formula(heads.count, heads.width**-0.5, causal=False, over_batch=True)
     if parts[1].shape == parts[2].shape:
-        yield _Formula(heads, depth**-0.5, causal=False, swapped=True)
-    for count in dict.fromkeys([heads, *range(1, _MOST_HEADS + 1)]):
-        if not any(heads * part.shape[3] % count for part in parts):
-            size = heads * depth / count
-            scales = dict.fromkeys([size**-0.5, 1.0, (heads * depth) ** -0.5, 1 / size, size**0.5, count**-0.5])
+        yield _Formula(heads.count, heads.width**-0.5, causal=False, swapped=True)
+    total = heads.count * heads.width
+    for count in dict.fromkeys([heads.count, *range(1, _MOST_HEADS + 1)]):
+        if not any(heads.count * part.shape[3] % count for part in parts):
+            width = total / count
+            scales = dict.fromkeys([width**-0.5, 1.0, total**-0.5, 1 / width, width**0.5, count**-0.5])
             yield from (_Formula(count, *rest) for rest in itertools.product(scales, (False, True)))
 
 
-def _projections(fault: Fault, step: Step) -> list[Array]:
-    """Query, key and value, as (batch, time, heads, depth)."""
-    made = ((tensor, fault.plan.flow.producer.get(tensor)) for tensor in step.inputs)
-    return [
-        fault.tensors[t] for t, index in made if index is not None and fault.plan.steps[index].kind == "EinsumDense"
-    ]
-
-
-def attention(fault: Fault) -> Iterator[Cause]:
-    """Find the formula that gives each side's numbers."""
-    for index, step in fault.steps("Ops"):
-        parts = _projections(fault, step)
-        is_plain = [part.shape[2:-1] for part in parts] == [(step.settings.get("heads"),)] * 3
-        if not is_plain or fault.tensor not in step.outputs:
-            continue
-        expected, result = (array.reshape(*parts[0].shape[:2], -1) for array in (fault.expected, fault.result))
-        ours = next((f for f in itertools.islice(_formulas(parts), 2) if fault.equal(expected, f.apply(parts))), None)
-        theirs = next((f for f in _formulas(parts) if fault.equal(result, f.apply(parts))), None)
-        op = next((op for _, op in fault.ops("scaled_dot", "softmax")), None)
-        has_mask = any(fault.ops("masked_fill", "where", "baddbmm", "tri")) or (op is not None and len(op.inputs) > 3)
-        if ours and ours.causal is False and not theirs and not has_mask:
-            continue
-        for rule, what, values, fix in _differences(ours, theirs, *parts[0].shape[2:]):
-            message = f"Keras's attention {what.format(values[0])}, and PyTorch's {what.format(values[1])}"
-            shown = {"keras_value": values[0], "torch_value": values[1]}
-            yield fault.cause(rule, message, fix, step=index, op=op, verified=bool(ours and theirs), **shown)
-
-
 def _differences(
-    ours: _Formula | None, theirs: _Formula | None, heads: int, depth: int
+    keras: _Formula | None, torch: _Formula | None, heads: Heads
 ) -> Iterator[tuple[str, str, tuple[object, object], str]]:
-    if theirs and theirs.over_batch:
+    """Each rule, with the words for a side's value, the two values and the advice."""
+    count, width = heads.count, heads.width
+    if torch and torch.over_batch:
         yield "attention-batch-first", "runs over {}", ("the sequence", "the batch axis"), "pass batch_first=True"
-    elif theirs and theirs.swapped:
+    elif torch and torch.swapped:
         yield "wrong-input", "takes {}", ("(query, value, key)", "(query, key, value)"), "swap the key and the value"
-    elif theirs and theirs.heads != heads:
-        yield "attention-heads", "has {} heads", (heads, theirs.heads), f"use num_heads={heads}, each of size {depth}"
-    elif theirs and theirs.scale != depth**-0.5:
-        fix = f"divide the scores by math.sqrt({depth}), the square root of key_dim"
-        yield "attention-scale", "scales the scores by {}", (f"{depth**-0.5:.4g}", f"{theirs.scale:.4g}"), fix
-    if not (ours and theirs) or ours.causal != theirs.causal:
-        masks = [None if side is None else "a causal mask" if side.causal else "no mask" for side in (ours, theirs)]
+    elif torch and torch.heads != count:
+        yield "attention-heads", "has {} heads", (count, torch.heads), f"use num_heads={count}, each of size {width}"
+    elif torch and torch.scale != width**-0.5:
+        fix = f"divide the scores by math.sqrt({width}), the square root of key_dim"
+        yield "attention-scale", "scales the scores by {}", (f"{width**-0.5:.4g}", f"{torch.scale:.4g}"), fix
+    if not (keras and torch) or keras.causal != torch.causal:
+        masks = [None if side is None else "a causal mask" if side.causal else "no mask" for side in (keras, torch)]
         fix = "use the same mask; True means attend in Keras, and blocked in nn.MultiheadAttention"
         yield "attention-mask", "has {}", (masks[0] or "a padding or other mask", masks[1] or "another mask"), fix

@@ -2,30 +2,28 @@
 
 from collections.abc import Iterator
 
-import numpy as np
+from parity.layers.activation import PReLU
+from parity.layers.step import Step
+from parity.matching.layouts import takes_channels_first
+from parity.rules.difference import StepDifference
+from parity.rules.draft import Draft
 
-from parity.pairing.board import CHANNELS_FIRST
-from parity.rules.fault import Cause, Fault
 
-
-def wrong_axis(fault: Fault) -> Iterator[Cause]:
-    for index in fault.region:
-        step, binding = fault.plan.steps[index], fault.plan.pairing.bindings.get(index)
-        if not binding or binding.port not in fault.plan.anchors:
+def wrong_axis(difference: StepDifference) -> Iterator[Draft]:
+    for index, step, _, op in difference.paired(Step):
+        data = difference.plan.pairing.bindings[index].data
+        if data is None or data not in difference.plan.anchors or step.channel_axis is None:
             continue
-        layout, op = fault.plan.anchors[binding.port].arrangement, fault.graph.ops[binding.sites[0].op]
-        rank, axes = len(layout.axes), np.atleast_1d(step.settings.get("axis", -1))
-        if rank != len(layout.torch_shape) or len(axes) > 1 or step.kind == "EinsumDense":
+        layout = difference.plan.anchors[data].arrangement
+        if (rank := len(layout.axes)) != len(layout.torch_shape):
             continue
-        ours = 1 if step.settings.get("data_format") == "channels_first" else int(axes[0]) % rank
-        place = 1 if op.name.startswith((*CHANNELS_FIRST, "prelu")) else rank - 1
-        if layout.axes[place] != ours and min(layout.keras_shape[ours], layout.keras_shape[layout.axes[place]]) > 1:
-            source = layout.axes.index(ours)
+        place = 1 if takes_channels_first(op) or op.kind in PReLU.operations else rank - 1
+        keras, torch = step.channel_axis % rank, layout.axes[place]  # both as axes of Keras's tensor
+        if keras != torch and min(layout.keras_shape[keras], layout.keras_shape[torch]) > 1:
             message = (
-                f"Keras takes axis {ours} of this value for the channels, and PyTorch's {op.name} takes Keras's axis"
-                f" {layout.axes[place]}"
+                f"Keras takes axis {keras} of this value for the channels, and PyTorch's {op.kind} takes Keras's axis"
+                f" {torch}"
             )
-            fix = f"call it on x.movedim({source}, {place}), and move the axis back if the next layer needs it"
-            yield fault.cause(
-                "wrong-axis", message, fix, step=index, op=op, keras_value=ours, torch_value=layout.axes[place]
-            )
+            moved = f"x.movedim({layout.axes.index(keras)}, {place})"
+            fix = f"call it on {moved}, and move the axis back if the next layer needs it"
+            yield difference.draft("wrong-axis", message, fix, keras, torch, step=index, op=op)

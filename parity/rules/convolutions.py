@@ -1,94 +1,59 @@
 """Convolutions with another stride, dilation or padding."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
-from parity.rules.fault import Cause, Fault
-from parity.rules.windows import (
-    keras_pads,
-    other_padding,
-    other_setting,
-    pads_before,
-    per_axis,
-    plus,
-    spatial_sizes,
-    works_alone,
-)
-from parity.torch_side.graph import Op
+from parity.layers.convolution import Convolution, TransposedConvolution
+from parity.layers.window import per_axis
+from parity.program.edits import Expression, InTurn, Redefine, SetArguments
+from parity.rules.difference import StepDifference
+from parity.rules.draft import Draft
+from parity.rules.windows import WindowPair
 
 
-def convolution(fault: Fault) -> Iterator[Cause]:
-    for index, step in fault.steps("Conv"):
-        if not (paired := fault.paired_op(index)) or "stride" not in paired[1].kwargs:
+class _PadModuleWithZeros(SetArguments):
+    """A convolution module with another `padding_mode` calls `F.pad` itself."""
+
+    def __str__(self) -> str:
+        return 'use padding_mode="zeros"'
+
+
+def convolution(difference: StepDifference) -> Iterator[Draft]:
+    for index, step, position, op in difference.paired(Convolution):
+        if (window := step.torch_window(op)) is None:
             continue
-        op, sizes = paired[1], spatial_sizes(fault, step)
-        rank = len(sizes)
-        if not op.name.endswith(f"{rank}d"):
-            continue
-        strides, dilation, window = (
-            per_axis(step.settings[key], rank) for key in ("strides", "dilation_rate", "kernel_size")
-        )
-        reach = [d * (k - 1) + 1 for d, k in zip(dilation, window, strict=True)]
-        causes = [
-            other_setting(fault, index, op, name, name, ours, per_axis(op.kwargs[name], rank))
-            for name, ours in (("stride", strides), ("dilation", dilation))
-            if ours != per_axis(op.kwargs[name], rank)
+        pair = WindowPair(difference, index, step, position, op, window)
+        drafts = [
+            *pair.other_setting("stride", "stride", step.window.stride, window.stride),
+            *pair.other_setting("dilation", "dilation", step.window.dilation, window.dilation),
         ]
-        if step.kind.endswith("Transpose"):
-            yield from causes or _transposed(fault, index, op, reach, strides)
-            continue
-        pads = keras_pads(step, sizes, reach, strides)
-        ours, theirs, mode = pads_before(fault, step, op, rank)
-        own = op.kwargs["padding"]
-        if isinstance(own, str):
-            own_pads = [((k - 1) // 2, k // 2) if own == "same" else (0, 0) for k in reach]
+        if isinstance(step, TransposedConvolution):
+            drafts = drafts or _other_crop(pair, step)
         else:
-            own_pads = [(n, n) for n in per_axis(own, rank)]
-        if not causes and plus(ours, pads) != plus(theirs, own_pads):
-            causes.append(other_padding(fault, index, op, plus(ours, pads), plus(theirs, own_pads)))
-        if mode != "constant":
-            message = f"Keras pads with zeros, and PyTorch with padding_mode={mode!r}"
-            causes.append(
-                fault.cause(
-                    "padding",
-                    message,
-                    'use padding_mode="zeros"',
-                    step=index,
-                    op=op,
-                    keras_value="zeros",
-                    torch_value=mode,
-                )
-            )
-        if causes:
-            # Where the stride differs, only that is changed: the fix must work as it is written.
-            tried = (
-                pads
-                if causes[0].rule == "padding"
-                else [(a - c, b - d) for (a, b), (c, d) in zip(plus(theirs, own_pads), ours, strict=True)]
-            )
-            verified = works_alone(fault, step, op, tried, stride=strides, dilation=dilation)
-            yield from (replace(cause, verified=verified) for cause in causes)
+            drafts = (drafts or pair.other_padding()) + _other_fill(pair)
+        output = difference.plan.pairing.bindings[index].output
+        yield from pair.trying(drafts, op.outputs[0] if output is None else output)
 
 
-def _transposed(fault: Fault, index: int, op: Op, reach: list[int], strides: tuple[int, ...]) -> Iterator[Cause]:
-    step = fault.plan.steps[index]
-    starts = [
-        max(k - s, 0) // 2 if step.settings["padding"] == "same" else 0 for k, s in zip(reach, strides, strict=True)
-    ]
-    sizes, theirs = (
-        spatial_sizes(fault, replace(step, inputs=step.outputs)),
-        list(per_axis(op.kwargs["padding"], len(reach))),
+def _other_fill(pair: WindowPair) -> list[Draft]:
+    mode, value = pair.pad_arguments["mode"], pair.pad_arguments["value"]
+    if pair.pad is None or (mode == "constant" and not value):
+        return []
+    mode, is_in_module = f"constant {value}" if value else mode, pair.difference.ops[pair.pad].scope == pair.op.scope
+    kind = _PadModuleWithZeros if is_in_module and pair.op.in_module else SetArguments
+    fix = kind(pair.pad, {"mode": "constant", "value": 0.0})
+    return [pair.draft("padding", f"Keras pads with zeros, and PyTorch with padding_mode={mode!r}", fix, "zeros", mode)]
+
+
+def _other_crop(pair: WindowPair, step: TransposedConvolution) -> list[Draft]:
+    """A transposed convolution's padding cuts its result down."""
+    keras, torch = step.crop, list(per_axis(pair.op.kwargs["padding"], len(step.crop)))
+    sizes, result = step.spatial(pair.difference.tensors[step.outputs[0]].shape), pair.op.outputs[0]
+    if keras == torch and sizes == pair.difference.graph.values[result].shape[2:]:
+        return []
+    crop = ", ".join(f"{start}:{start + size}" for start, size in zip(keras, sizes, strict=True))
+    uncropped = SetArguments(pair.position, {"padding": 0, "output_padding": 0})
+    fix = InTurn((uncropped, Redefine(result, Expression(f"y[..., {crop}]", {"y": result}), "keep {}")))
+    message = (
+        f"Keras crops {keras} from the front of a transposed convolution's result, and PyTorch's padding crops {torch}"
     )
-    if starts != theirs or sizes != fault.graph.values[op.outputs[0]].shape[2:]:
-        crop = ", ".join(f"{start}:{start + size}" for start, size in zip(starts, sizes, strict=True))
-        message = (
-            f"Keras crops {starts} from the front of a transposed convolution's result, and PyTorch's padding crops"
-            f" {theirs}"
-        )
-        verified = works_alone(
-            fault, step, op, [(0, 0)] * len(reach), output_padding=0, crop=list(zip(starts, sizes, strict=True))
-        )
-        fix = f"use padding=0 and output_padding=0, then keep y[..., {crop}]"
-        yield fault.cause(
-            "padding", message, fix, step=index, op=op, verified=verified, keras_value=starts, torch_value=theirs
-        )
+    return [pair.draft("padding", message, fix, keras, torch)]

@@ -1,180 +1,138 @@
 """Why gradients differ when the forward pass agrees."""
 
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 
-from parity.checks import gradients
-from parity.checks.gradients import GradientGap
-from parity.checks.replay import Replay
-from parity.recording.data import Array, Outline
-from parity.rules.fault import Cause
+from parity.layers.code import Code
+from parity.layers.embedding import Embedding
+from parity.measure.gradients import GradientDifference
+from parity.measure.plan import Plan
+from parity.measure.replay import Replay
+from parity.program.edits import Fix, Remove, SetArguments
+from parity.program.graph import Graph, Op
+from parity.rules.draft import Draft, Tried
 from parity.rules.guard import attempted
-from parity.rules.structure import step_before
-from parity.torch_side import stock
-from parity.torch_side.graph import Graph, Op
+from parity.rules.places import step_before
 from parity.torch_side.model import TorchModel
 
 _MOST_TRIALS = 8
 
 
-def frozen(replay: Replay, outline: Outline, model: TorchModel) -> Iterator[Cause]:
-    pairing, named = replay.plan.pairing, set()
-    for index, binding in pairing.bindings.items():
+@dataclass(frozen=True)
+class _TrackGradients(Fix):
+    ops: tuple[int, ...]
+
+    def apply(self, graph: Graph) -> None:
+        for index in self.ops:
+            graph.ops[index] = replace(graph.ops[index], tracks_gradient=True)
+
+    def __str__(self) -> str:
+        return "remove torch.no_grad()"
+
+
+def frozen(plan: Plan, model: TorchModel) -> Iterator[Draft]:
+    """Weights that only one side trains. Each layer is named once."""
+    named = set()
+    for index, binding in plan.pairing.bindings.items():
         for link in binding.links:
-            info, weight = model.tensors.get(link.slot.tensor), outline.weights[link.weight]
-            if info and not link.only and info.trainable != weight.trainable and weight.layer not in named:
+            tensor, weight = model.tensors.get(link.slot.tensor), plan.outline.weights[link.weight]
+            if tensor and not link.only and tensor.trainable != weight.trainable and weight.layer not in named:
                 named.add(weight.layer)
-                ours, theirs = ("trainable", "frozen") if weight.trainable else ("frozen", "trainable")
-                message = f"{weight.name} is {ours} in Keras, and {link.slot.tensor} is {theirs} in PyTorch"
-                fix = (
-                    f"call requires_grad_({weight.trainable})"
-                    if info.is_parameter
-                    else "make it an nn.Parameter, not a buffer"
-                )
-                yield Cause(
-                    "frozen", index, pairing.graph.ops[binding.sites[0].op].place, message, fix, False, ours, theirs
-                )
+                keras, torch = ("trainable", "frozen") if weight.trainable else ("frozen", "trainable")
+                message = f"{weight.name} is {keras} in Keras, and {link.slot.tensor} is {torch} in PyTorch"
+                advice = f"call requires_grad_({weight.trainable})"
+                advice = advice if tensor.is_parameter else "make it an nn.Parameter, not a buffer"
+                yield Draft("frozen", message, advice, keras, torch, index, plan.pairing.op_of(index))
 
 
-def causes(
-    replay: Replay, outline: Outline, cotangents: Callable[[bool], Mapping[int, Array]], faulty: set[int]
-) -> Iterator[Cause]:
-    """`faulty` are the steps with forward findings. No gradient that passes through one of them can agree."""
-    plan, run = replay.plan, replay.run
-    step_of = {weight: index for index, step in enumerate(run.steps) for weight in step.weights.values()}
-
-    def behind(gap: GradientGap, steps: set[int]) -> bool:
-        if gap.weight is None:
-            return any(run.inputs[gap.input or 0] in run.steps[index].inputs for index in steps)
-        return any(gap.weight in run.steps[index].weights.values() for index in steps)
-
-    def upstream(steps: list[int]) -> set[int]:
-        return {*steps, *plan.flow.upstream(tensor for index in steps for tensor in run.steps[index].inputs)}
-
-    # A fault may lie just after the step that it is named for, and so reach that step's neighbours.
-    named = list(faulty)
-    spoiled = upstream(
-        [*named, *(user for index in named for t in run.steps[index].outputs for user in plan.flow.users[t])]
-    )
-
-    def gaps_in(graph: Graph) -> list[GradientGap]:
-        trial = Replay(plan, graph, run, replay.weights)
-        trial.dropped = replay.dropped
-        return [gap for gap in gradients.compare(trial, outline, cotangents) if not behind(gap, spoiled)]
-
-    if all(index in spoiled for index in step_of.values()) and named:
-        return
-    graph, gaps = replay.graph, gaps_in(replay.graph)
-    for patches, cause in attempted(_suspects, replay)[: _MOST_TRIALS if gaps else 0]:
-        patched = replace(graph, ops=[patches.get(index, op) for index, op in enumerate(graph.ops)])
-        if gaps and len(left := gaps_in(patched)) < len(gaps):
-            mended = next(gap for gap in gaps if (gap.weight, gap.input) not in {(g.weight, g.input) for g in left})
-            yield replace(cause, verified=True, measured=f"gradient of {_subject(mended, outline)}: {mended.distance}")
-            graph, gaps = patched, left
-    while gaps:
-        gap = max(gaps, key=lambda gap: step_of.get(-1 if gap.weight is None else gap.weight, -1))
-        step = (
-            step_of.get(gap.weight, 0)
-            if gap.weight is not None
-            else next(iter(plan.flow.users[run.inputs[gap.input or 0]]), 0)
-        )
-        yield _unknown(replay, outline, gap, step)
-        gaps = [other for other in gaps if other is not gap and not behind(other, upstream([step]))]
+def explain(
+    replay: Replay, differences: list[GradientDifference], compare: Callable[[Replay], list[GradientDifference]]
+) -> Iterator[Draft]:
+    """`compare` gives the differences that are left after a fix. Those that no fix mends are named at their layer."""
+    plan = replay.plan
+    for draft in attempted(_suspects, replay)[:_MOST_TRIALS] if differences else ():
+        assert isinstance(draft.fix, Fix)
+        if differences and len(left := compare(fixed := replay.after([draft.fix]))) < len(differences):
+            mended = next(each for each in differences if each.key not in {other.key for other in left})
+            yield replace(draft, fix=Tried(draft.fix), measured=_measured(plan, mended))
+            replay, differences = fixed, left
+    while differences:  # the last layer that differs is nearest the cause, and accounts for all before it
+        last = max(differences, key=lambda each: -1 if each.weight is None else step_of(plan, each))
+        yield _unknown(replay, last)
+        before = with_upstream(plan, [step_of(plan, last)])
+        differences = [other for other in differences if other is not last and not passes_through(plan, other, before)]
 
 
-def _subject(gap: GradientGap, outline: Outline) -> str:
-    return outline.input_names[gap.input or 0] if gap.weight is None else outline.weights[gap.weight].path
+def step_of(plan: Plan, difference: GradientDifference) -> int:
+    """The last step that uses the weight, or the first that uses the input."""
+    if difference.weight is None:
+        return next(iter(plan.flow.users[plan.run.inputs[~difference.key]]), 0)
+    return max((i for i, step in enumerate(plan.steps) if difference.weight in step.weights.values()), default=0)
 
 
-def _suspects(replay: Replay) -> Iterator[tuple[dict[int, Op], Cause]]:
-    """Changes to the graph that might mend the gradients, from the outputs backwards."""
+def with_upstream(plan: Plan, steps: list[int]) -> set[int]:
+    """These steps, and all that feed them."""
+    return {*steps, *plan.flow.upstream(tensor for index in steps for tensor in plan.steps[index].inputs)}
+
+
+def passes_through(plan: Plan, difference: GradientDifference, steps: set[int]) -> bool:
+    """Whether one of these steps uses the weight or the input."""
+    if difference.weight is None:
+        return any(plan.run.inputs[~difference.key] in plan.steps[index].inputs for index in steps)
+    return any(difference.weight in plan.steps[index].weights.values() for index in steps)
+
+
+def _subject(plan: Plan, difference: GradientDifference) -> str:
+    outline = plan.outline
+    return outline.input_names[~difference.key] if difference.weight is None else outline.weights[difference.key].path
+
+
+def _measured(plan: Plan, difference: GradientDifference) -> str:
+    return f"gradient of {_subject(plan, difference)}: {difference.distance}"
+
+
+def _suspects(replay: Replay) -> Iterator[Draft]:
+    """What might stop a gradient, from the outputs backwards, each with the fix to try."""
     graph, pairing = replay.graph, replay.plan.pairing
-    ops = {index: graph.ops[index] for index in reversed(graph.between(graph.outputs)[0])}
-    ops = {index: op for index, op in ops.items() if graph.values[op.outputs[0]].floating}
+    ops = {index: op for index, op in reversed(graph.live_ops().items()) if graph.values[op.outputs[0]].floating}
 
-    def cause(rule: str, op: Op, message: str, fix: str, ours: str, theirs: str) -> Cause:
-        anchor = pairing.anchors.get(op.outputs[0])
-        step = (
-            replay.plan.flow.producer.get(anchor.tensor) if anchor else step_before(pairing, replay.run, op.outputs[0])
-        )
-        return Cause(rule, step, op.place, message, fix, False, ours, theirs)
+    def at(op: Op, draft: Draft) -> Draft:
+        if anchor := pairing.anchors.get(op.outputs[0]):
+            return replace(draft, step=replay.plan.flow.producer.get(anchor.tensor), op=op)
+        return replace(draft, step=step_before(pairing, replay.run, op.outputs[0]), op=op)
 
     for index, op in ops.items():
-        if op.name in ("detach", "detach_", "data"):
-            message = f"PyTorch stops the gradient here with {op.name}, and Keras lets it through"
-            through = replace(op, call=stock.port, mutates=())
-            yield {index: through}, cause("gradient-stopped", op, message, f"remove .{op.name}", "flows", "stopped")
-        elif op.name == "embedding" and op.kwargs["padding_idx"] is not None:
+        if op.kind in ("detach", "detach_", "data"):
+            message = f"PyTorch stops the gradient here with {op.kind}, and Keras lets it through"
+            yield at(op, Draft("gradient-stopped", message, Remove(index, 0, f".{op.kind}"), "flows", "stopped"))
+        elif op.kind in Embedding.operations and Embedding.untrained_row(op) is not None:
             message = "padding_idx gives that row no gradient; Keras's row gets one, and mask_zero does not stop it"
-            yield (
-                {index: op.with_arguments(padding_idx=None)},
-                cause("padding-index", op, message, "remove padding_idx", "trained", "not trained"),
-            )
-    if untracked := {index: op for index, op in ops.items() if not op.tracks_gradient}:
+            fix = SetArguments(index, {"padding_idx": None})
+            yield at(op, Draft("padding-index", message, fix, "trained", "not trained"))
+    if untracked := tuple(index for index, op in ops.items() if not op.tracks_gradient):
         message = "PyTorch stops the gradient here with torch.no_grad(), and Keras lets it through"
-        patches = {index: replace(op, tracks_gradient=True) for index, op in untracked.items()}
-        yield (
-            patches,
-            cause(
-                "gradient-stopped",
-                next(iter(untracked.values())),
-                message,
-                "remove torch.no_grad()",
-                "flows",
-                "stopped",
-            ),
-        )
+        yield at(ops[untracked[0]], Draft("gradient-stopped", message, _TrackGradients(untracked), "flows", "stopped"))
 
 
-def _unknown(replay: Replay, outline: Outline, gap: GradientGap, step: int) -> Cause:
-    subject, binding = _subject(gap, outline), replay.plan.pairing.bindings.get(step)
-    place, measured = (
-        replay.graph.ops[binding.sites[0].op].place if binding else None,
-        f"gradient of {subject}: {gap.distance}",
-    )
-    custom = next((op for op in replay.graph.ops if op.name.endswith(".apply")), None)
-    if any("StopGradient" in later.settings.get("ops", ()) for later in replay.run.steps[step:]) and not gap.missing:
-        message = f"the gradient of {subject} differs, and Keras has a stop_gradient after it"
-        return Cause(
-            "gradient-stopped",
-            step,
-            place,
-            message,
-            "add .detach() at the same place",
-            False,
-            "stopped",
-            "flows",
-            measured,
-        )
-    if gap.missing:
+def _unknown(replay: Replay, difference: GradientDifference) -> Draft:
+    plan = replay.plan
+    subject, step = _subject(plan, difference), step_of(plan, difference)
+    op, measured = plan.pairing.op_of(step), _measured(plan, difference)
+    if difference.is_missing:
         message = (
             f"no gradient reaches {subject} in PyTorch: a value is detached, or leaves PyTorch through NumPy or .item()"
         )
-        return Cause(
-            "gradient-stopped",
-            step,
-            place,
-            message,
-            "keep the value a tensor, and attached",
-            False,
-            "flows",
-            "stopped",
-            measured,
-        )
-    message = f"the outputs agree, but the gradient of {subject} does not; PyTorch's is {gap.ratio:.4g} times the size"
-    fix = (
-        f"check the backward() of {custom.name.removesuffix('.apply')}"
-        if custom
-        else "look for a custom gradient on either side"
+        advice = "keep the value a tensor, and attached"
+        return Draft("gradient-stopped", message, advice, "flows", "stopped", step, op, measured=measured)
+    if any(isinstance(later, Code) and later.stops_gradient for later in plan.steps[step:]):
+        message = f"the gradient of {subject} differs, and Keras has a stop_gradient after it"
+        advice = "add .detach() at the same place"
+        return Draft("gradient-stopped", message, advice, "stopped", "flows", step, op, measured=measured)
+    advice = "look for a custom gradient on either side"
+    if custom := next((op for op in replay.graph.ops if op.kind.endswith(".apply")), None):
+        advice, op = f"check the backward() of {custom.kind.removesuffix('.apply')}", custom
+    message = (
+        f"the outputs agree, but the gradient of {subject} does not; PyTorch's is {difference.ratio:.4g} times the size"
     )
-    return Cause(
-        "gradient",
-        step,
-        custom.place if custom else place,
-        message,
-        fix,
-        False,
-        f"{gap.distance.keras:.7g}",
-        f"{gap.distance.torch:.7g}",
-        measured,
-    )
+    values = f"{difference.distance.keras:.7g}", f"{difference.distance.torch:.7g}"
+    return Draft("gradient", message, advice, *values, step, op, measured=measured)

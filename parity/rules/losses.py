@@ -1,191 +1,191 @@
 """Why two losses differ on the same outputs and targets."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
-from parity.checks.loss import Loss
-from parity.errors import CannotCheck
-from parity.pairing.flow import only_moves
-from parity.recording.data import Array, Training
-from parity.rules.fault import Cause
+from parity.measure.loss import Loss
+from parity.program.edits import SetArguments
+from parity.recording.data import Training
+from parity.rules.draft import Draft, Tried
 from parity.rules.guard import attempted
-from parity.torch_side.graph import Op
 from parity.torch_side.losses import equivalent
+from parity.torch_side.model import LossError
 
-_CLIPPED_AT = 1e-7
+_CLIPPED_AT = 1e-7  # where Keras clips probabilities
 _TAKE_LOGITS = ("cross_entropy", "binary_cross_entropy_with_logits", "log_softmax")
 
 
-def refused(error: CannotCheck, recorded: Training) -> Cause:
-    """PyTorch's loss raised. That is a finding where Keras would have lined the shapes up."""
+def refused(error: LossError, recorded: Training) -> Draft:
+    """PyTorch's loss raised. That is a finding where Keras would have lined the shapes up, and otherwise an error."""
     output, target = recorded.forward.tensors[recorded.forward.outputs[0]], recorded.targets[0]
-    if not str(error).startswith("torch_loss") or output.shape == target.shape or output.size != target.size:
+    if output.shape == target.shape or output.size != target.size:
         raise error
     message = (
         f"Keras lines the output {output.shape} up with the target {target.shape}; PyTorch does not broadcast them"
         f" here: {error}"
     )
-    return Cause(
-        "loss-broadcast", None, None, message, "pass target.view_as(output)", False, output.shape, target.shape
-    )
+    return Draft("loss-broadcast", message, "pass target.view_as(output)", output.shape, target.shape)
 
 
-def attribute(causes: list[Cause], loss: Loss, warnings: list[str], *, logits: bool) -> list[Cause]:
-    """The model's gradients agreed in evaluation mode, so an unexplained gap now comes from the loss."""
-    if not any(cause.rule == "gradient" for cause in causes):
-        return causes
-    found = diagnose(loss, warnings, logits=logits)
+class LossDifference:
+    """What the rules look at. `warnings` are those of the traced call, and `logits` is the option `torch_logits`."""
+
+    def __init__(self, loss: Loss, warnings: list[str], *, logits: bool) -> None:
+        self.loss, self.warnings, self.logits, run = loss, warnings, logits, loss.replay.run
+        self.settings, self.output, self.target = loss.recorded.settings["loss"], run.output_arrays[0], loss.recorded.targets[0]
+        self.ops = {index: op for index in loss.segment.ops if (op := loss.replay.graph.ops[index]).kind != "tap"}
+        is_stock = (i for i, op in self.ops.items() if op.kind.endswith(("_loss", "entropy", "logits", "kl_div")))
+        self.stock = next(is_stock, None)  # the position of PyTorch's stock loss, if it has one
+        self.arguments = {} if self.stock is None else self.ops[self.stock].kwargs
+        last = run.final_activation(run.outputs[0])
+        self.final = last and last.activation  # Keras's last softmax or sigmoid
+        gives_logits = logits if last else bool(self.settings.get("from_logits"))
+        self.form = equivalent(self.settings, logits=gives_logits) if len(run.outputs) == 1 else None
+        scores = run.tensors[last.inputs[0]] if last and logits else self.output
+        # Whether the stock form of Keras's loss gives Keras's number.
+        self.is_reproduced = self.form is not None and loss.equals_keras(self.form.value(scores, self.target))
+
+    @property
+    def is_cross_entropy(self) -> bool:
+        return "entropy" in self.settings["name"].lower()
+
+    def draft(self, rule: str, message: str, fix: object = None) -> Draft:
+        """A finding about the loss. Unless it has a fix of its own, that is the stock form of Keras's loss."""
+        if fix is None:
+            fix = Tried(self.form) if self.is_reproduced else self.form
+        values = f"{self.loss.recorded.loss:.7g}", f"{self.loss.value:.7g}"
+        op = next((replace(op, scope="") for op in reversed(self.ops.values()) if op.span), None)
+        fix = fix or f"compute what Keras's {self.settings['name']} does"
+        return Draft(rule, message, fix, *values, op=op, measured="loss: keras {}, torch {}".format(*values))
+
+
+def diagnose(difference: LossDifference) -> list[Draft]:
+    """The first cause that shows. Where that is one argument of PyTorch's loss, those that it hides follow."""
+    rules = _broadcast, _logits, _activity, _smoothing_or_delta, _reduction, _ignored_or_weighted, _mask, _clipping
+    for draft in (draft for rule in rules for draft in attempted(rule, difference)):
+        if not isinstance(draft.fix, SetArguments):
+            return [draft]
+        loss = Loss(difference.loss.replay.after([draft.fix]), difference.loss.recorded)
+        if loss.agrees:
+            return [replace(draft, fix=Tried(draft.fix))]
+        return [draft, *diagnose(LossDifference(loss, difference.warnings, logits=difference.logits))]
+    torch = "its own formula" if difference.stock is None else difference.ops[difference.stock].kind
+    message = f"the loss functions differ: Keras has {difference.settings['name']}, and PyTorch has {torch}"
+    return [difference.draft("loss-function", message)]
+
+
+def attribute(drafts: list[Draft], difference: LossDifference) -> list[Draft]:
+    """The model's gradients agreed in evaluation mode, so one that now differs for no reason does so by the loss."""
+    if not any(draft.rule == "gradient" for draft in drafts):
+        return drafts
+    found = diagnose(difference)[0]
     if found.rule == "loss-function":
         message = (
             "the losses are equal, but their gradients are not: a custom train_step, or a clipped or detached term, can"
             " do this"
         )
-        found = replace(found, rule="loss-gradient", message=message, verified=False)
-    return [replace(found, measured=causes[0].measured)]
+        found = replace(found, rule="loss-gradient", message=message)
+    # A fix was only tried on the loss's value, which was right already.
+    return [replace(found, fix=str(found.fix), measured=drafts[0].measured)]
 
 
-def _head(loss: Loss) -> tuple[str | None, Array]:
-    """Keras's final softmax or sigmoid, and what goes into it."""
-    run, flow = loss.replay.run, loss.replay.plan.flow
-    tensor = run.outputs[0]
-    while tensor in flow.producer:
-        step = run.steps[flow.producer[tensor]]
-        if (name := step.settings.get("activation", step.kind).lower()) in ("softmax", "sigmoid") and not step.weights:
-            return name, run.tensors[step.inputs[0]]
-        if not only_moves(step):
-            break
-        tensor = step.inputs[0]
-    return None, loss.outputs[0]
-
-
-def diagnose(loss: Loss, warnings: list[str], *, logits: bool) -> Cause:
-    settings, graph = loss.recorded.settings["loss"], loss.replay.graph
-    ops = [graph.ops[index] for index in loss.segment.ops if graph.ops[index].name != "port"]
-    head, scores = _head(loss)
-    gives_logits = (logits and head is not None) or bool(settings.get("from_logits") and head is None)
-    form = equivalent(settings, logits=gives_logits) if len(loss.outputs) == 1 else None
-    verified = form is not None and loss.equals_keras(
-        form.value(scores if gives_logits else loss.outputs[0], loss.recorded.targets[0])
-    )
-    reasons = attempted(lambda: [_reason(loss, ops, warnings, None if logits else head, reproduced=verified)])
-    rule, message, advice = reasons[0] if reasons else ("loss-function", "the loss functions differ", "")
-    fix = advice or (f"use {form.code}" if form else f"compute what Keras's {settings['name']} does")
-    values = f"{loss.recorded.loss:.7g}", f"{loss.value:.7g}"
-    place = next((replace(op.place, module="") for op in reversed(ops) if op.place.file), None)
-    return Cause(
-        rule, None, place, message, fix, verified and not advice, *values, f"loss: keras {values[0]}, torch {values[1]}"
-    )
-
-
-def _reason(
-    loss: Loss, ops: list[Op], warnings: list[str], head: str | None, *, reproduced: bool
-) -> tuple[str, str, str]:
-    """The rule, the message, and a fix where the stock form of Keras's loss is not it."""
-    settings, output, target = loss.recorded.settings["loss"], loss.outputs[0], loss.recorded.targets[0]
-    name, values = settings["name"], loss.replay.graph.values
-    by_name = {op.name: op for op in ops}
-    stock = next((op for op in ops if op.name.endswith(("_loss", "entropy", "logits", "kl_div"))), None)
-    arguments = stock.kwargs if stock else {}
-    grown = any(values[v].size == output.size * len(output) > output.size for op in ops for v in op.outputs)
-    if output.shape != target.shape and (grown or any("broadcasting" in warning for warning in warnings)):
-        return (
-            "loss-broadcast",
-            (
-                f"PyTorch broadcasts the output {output.shape} against the target {target.shape}, so every pair of rows"
-                " is compared; Keras lines them up"
-            ),
-            "",
-        )
-    if head and any(op in by_name for op in _TAKE_LOGITS):
-        return (
-            "loss-logits",
-            f"PyTorch's loss expects logits, but the model ends in {head}, so {head} is applied twice",
-            "",
-        )
-    if "nll_loss" in by_name and not any(op.name.startswith("log") for op in ops) and head:
-        return (
-            "loss-logits",
-            "nll_loss expects log-probabilities, and is given probabilities, not their log or the logits",
-            "",
-        )
-    if "entropy" in name.lower() and not head and not settings.get("from_logits") and _head(loss)[0] is None:
-        message = "Keras's loss takes the outputs for probabilities (from_logits=False), but they are logits"
-        return "loss-logits", message, "pass from_logits=True to the Keras loss"
-    if loss.recorded.settings["activity"] and not reproduced:
+def _broadcast(difference: LossDifference) -> Iterator[Draft]:
+    output, target, values = difference.output, difference.target, difference.loss.replay.graph.values
+    sizes = (values[value].size for op in difference.ops.values() for value in op.outputs)
+    has_grown = len(output) > 1 and output.size * len(output) in sizes
+    if output.shape != target.shape and (has_grown or any("broadcasting" in text for text in difference.warnings)):
         message = (
-            f"Keras adds the activity regulariser of {loss.recorded.settings['activity'][0]} to the loss as a penalty,"
-            " divided by the batch size"
+            f"PyTorch broadcasts the output {output.shape} against the target {target.shape}, so every pair of rows"
+            " is compared; Keras lines them up"
         )
-        return "penalty", message, "keep that layer's output in forward(), and add the same penalty in torch_loss"
-    if not math.isclose(
-        ours := settings.get("label_smoothing", 0.0), theirs := arguments.get("label_smoothing", 0.0), abs_tol=1e-7
-    ):
-        return (
-            "loss-setting",
-            f"Keras has a label smoothing of {ours:g}, and PyTorch has label_smoothing={theirs:g}",
-            "",
-        )
-    if stock and stock.name in ("huber_loss", "smooth_l1_loss") and "huber" in name.lower():
-        ours, theirs = settings.get("delta", 1.0), arguments.get("delta", arguments.get("beta"))
-        if ours != theirs or (stock.name == "smooth_l1_loss" and ours != 1):
-            return (
-                "loss-setting",
-                (
-                    f"Keras's Huber has delta={ours:g}, and PyTorch's {stock.name} has {theirs}; smooth_l1_loss also"
-                    " divides by it"
-                ),
-                "",
-            )
+        yield difference.draft("loss-broadcast", message)
+
+
+def _logits(difference: LossDifference) -> Iterator[Draft]:
+    kinds, final = {op.kind for op in difference.ops.values()}, None if difference.logits else difference.final
+    if final and kinds.intersection(_TAKE_LOGITS):
+        message = f"PyTorch's loss expects logits, but the model ends in {final}, so {final} is applied twice"
+        yield difference.draft("loss-logits", message)
+    elif final and "nll_loss" in kinds and not any(kind.startswith("log") for kind in kinds):
+        message = "nll_loss expects log-probabilities, and is given probabilities, not their log or the logits"
+        yield difference.draft("loss-logits", message)
+    elif difference.is_cross_entropy and not difference.final and not difference.settings.get("from_logits"):
+        message = "Keras's loss takes the outputs for probabilities (from_logits=False), but they are logits"
+        yield difference.draft("loss-logits", message, "pass from_logits=True to the Keras loss")
+
+
+def _activity(difference: LossDifference) -> Iterator[Draft]:
+    for layer in () if difference.is_reproduced else difference.loss.recorded.settings["activity"]:
+        message = f"Keras adds the activity regulariser of {layer} to the loss as a penalty, divided by the batch size"
+        advice = "keep that layer's output in forward(), and add the same penalty in torch_loss"
+        yield difference.draft("penalty", message, advice)
+
+
+def _other_argument(difference: LossDifference, name: str, keras: object, message: str) -> Draft:
+    is_settable = difference.stock is not None and name in difference.arguments
+    return difference.draft("loss-setting", message, SetArguments(difference.stock or 0, {name: keras}) if is_settable else None)
+
+
+def _smoothing_or_delta(difference: LossDifference) -> Iterator[Draft]:
+    settings, arguments = difference.settings, difference.arguments
+    keras, torch = settings.get("label_smoothing", 0.0), arguments.get("label_smoothing", 0.0)
+    if not math.isclose(keras, torch, abs_tol=1e-7):
+        message = f"Keras has a label smoothing of {keras:g}, and PyTorch has label_smoothing={torch:g}"
+        yield _other_argument(difference, "label_smoothing", keras, message)
+    kind = "" if difference.stock is None else difference.ops[difference.stock].kind
+    if kind in ("huber_loss", "smooth_l1_loss") and "huber" in settings["name"].lower():
+        keras, torch = settings.get("delta", 1.0), arguments.get("delta", arguments.get("beta"))
+        if keras != torch or (kind == "smooth_l1_loss" and keras != 1):
+            message = f"Keras's Huber has delta={keras:g}, and PyTorch's {kind} has {torch}"
+            yield _other_argument(difference, "delta", keras, f"{message}; smooth_l1_loss also divides by it")
+
+
+def _reduction(difference: LossDifference) -> Iterator[Draft]:
+    output, loss = difference.output, difference.loss
     sizes = {
         "the batch size": len(output),
         "the size of the last axis": output.shape[-1],
         "the number of values": output.size,
         "two": 2,
+        "the number of positions in a row": output.size // len(output) // output.shape[-1],
     }
-    sizes["the number of positions in a row"] = output.size // len(output) // output.shape[-1]
     for what, size in sizes.items():
         for factor, word in ((size, "larger"), (1 / size, "smaller")) if size > 1 else ():
             if loss.equals_keras(loss.value / factor):
-                return (
-                    "loss-reduction",
-                    (
-                        f"PyTorch's loss is {word} by a factor of {size}, {what}: the reduction differs (a sum for a"
-                        " mean, or other axes)"
-                    ),
-                    "",
+                message = (
+                    f"PyTorch's loss is {word} by a factor of {size}, {what}: the reduction differs (a sum for a"
+                    " mean, or other axes)"
                 )
-    if "ignore_class" in settings and settings["ignore_class"] != arguments.get("ignore_index"):
-        return (
-            "loss-setting",
-            (
-                f"Keras has ignore_class={settings['ignore_class']}, and PyTorch has"
-                f" ignore_index={arguments.get('ignore_index')}"
-            ),
-            "",
-        )
-    if arguments.get("weight") is not None or arguments.get("pos_weight") is not None:
+                yield difference.draft("loss-reduction", message)
+
+
+def _ignored_or_weighted(difference: LossDifference) -> Iterator[Draft]:
+    keras, torch = difference.settings.get("ignore_class"), difference.arguments.get("ignore_index")
+    if keras not in (None, torch):
+        message = f"Keras has ignore_class={keras}, and PyTorch has ignore_index={torch}"
+        yield _other_argument(difference, "ignore_index", keras, message)
+    if any(difference.arguments.get(name) is not None for name in ("weight", "pos_weight")):
         message = (
             "PyTorch's loss has class weights, and its mean divides by their sum; Keras divides by the number of rows"
         )
-        return "loss-weights", message, 'weigh both sides alike, and use reduction="sum" divided by len(target)'
-    if not reproduced and any(step.settings.get("masked") for step in loss.replay.run.steps[-2:]):
-        return (
-            "mask",
-            "Keras leaves masked steps out of the loss, and PyTorch counts the padding",
-            "set the padded targets to ignore_index",
-        )
-    if (
-        "entropy" in name.lower()
-        and not reproduced
-        and _head(loss)[0]
-        and np.minimum(output, 1 - output).min() < _CLIPPED_AT
-    ):
+        advice = 'weigh both sides alike, and use reduction="sum" divided by len(target)'
+        yield difference.draft("loss-weights", message, advice)
+
+
+def _mask(difference: LossDifference) -> Iterator[Draft]:
+    if not difference.is_reproduced and any(step.is_masked for step in difference.loss.replay.run.steps[-2:]):
+        message = "Keras leaves masked steps out of the loss, and PyTorch counts the padding"
+        yield difference.draft("mask", message, "set the padded targets to ignore_index")
+
+
+def _clipping(difference: LossDifference) -> Iterator[Draft]:
+    is_saturated = difference.final and np.minimum(difference.output, 1 - difference.output).min() < _CLIPPED_AT
+    if difference.is_cross_entropy and is_saturated and not difference.is_reproduced:
         message = (
             "some probabilities are below 1e-7, where Keras clips them or uses its hidden logits, and PyTorch does"
             " otherwise"
         )
-        return "loss-clipping", message, "compute the loss from logits on both sides"
-    theirs_name = stock.name if stock else "its own formula"
-    return "loss-function", f"the loss functions differ: Keras has {name}, and PyTorch has {theirs_name}", ""
+        yield difference.draft("loss-clipping", message, "compute the loss from logits on both sides")

@@ -3,163 +3,121 @@
 import math
 from collections.abc import Iterator
 
-from parity.checks.connect import Connection
-from parity.checks.replay import Plan
-from parity.pairing.flow import Flow, only_moves
-from parity.recording.data import Pass, Step
-from parity.rules.fault import Cause
-from parity.torch_side.graph import Op
+from parity.layers.activation import Activation
+from parity.layers.attention import heads_of
+from parity.layers.dense import Dense
+from parity.layers.embedding import Embedding
+from parity.layers.norms import BatchNorm
+from parity.layers.step import Step
+from parity.layers.stepped import SteppedPass
+from parity.matching.connect import Connection
+from parity.measure.plan import Plan
+from parity.rules import statistics
+from parity.rules.draft import Draft
 
 
-def not_compared(what: str) -> Cause:
-    return Cause("not-compared", None, None, f"not compared: {what}")
+def not_compared(what: str) -> Draft:
+    return Draft("not-compared", f"not compared: {what}")
 
 
-def interface(connection: Connection, probe: Pass) -> Iterator[Cause]:
+def interface(connection: Connection, probe: SteppedPass) -> Iterator[Draft]:
     """What was done to the inputs and outputs to compare them."""
     pairing, outline, graph = connection.pairing, connection.outline, connection.pairing.graph
-    for index in connection.feed.moved:
-        yield Cause(
-            "channels-first", None, None, f"PyTorch was given {outline.input_names[index]} with its channel axis first"
-        )
-    for ours, theirs in pairing.outputs.items():
-        layout = anchor.arrangement if (anchor := pairing.anchors.get(graph.outputs[theirs])) else None
-        if layout and list(layout.axes) != sorted(layout.axes):
-            yield Cause(
-                "channels-first",
-                None,
-                None,
-                f"PyTorch returns {outline.output_names[ours]} with its channel axis first",
-            )
-        elif layout and layout.keras_shape != layout.torch_shape:
-            message = (
-                f"{outline.output_names[ours]} has the shape {layout.keras_shape} in Keras, and {layout.torch_shape} in"
-                " PyTorch"
-            )
-            yield Cause("output-shape", None, None, message)
+    for index, position in connection.feed.moved.items():
+        where = "first" if position == 1 else "after the time axis"
+        yield Draft("channels-first", f"PyTorch was given {outline.input_names[index]} with its channel axis {where}")
+    for keras, torch in pairing.outputs.items():
+        name, anchor = outline.output_names[keras], pairing.anchors.get(graph.outputs[torch])
+        if anchor and anchor.arrangement.permutes:
+            yield Draft("channels-first", f"PyTorch returns {name} with its channel axis first")
+        elif anchor and (layout := anchor.arrangement).keras_shape != layout.torch_shape:
+            message = f"{name} has the shape {layout.keras_shape} in Keras, and {layout.torch_shape} in PyTorch"
+            yield Draft("output-shape", message)
     if len(graph.outputs) > len(probe.outputs):
-        message = (
-            f"PyTorch returns {len(graph.outputs)} tensors and Keras {len(probe.outputs)}; the others were not compared"
-        )
-        yield Cause("output-count", None, None, message)
-    precisions = outline.precision, connection.model.precision
-    if precisions != ("float32", "float32"):
+        counts = f"PyTorch returns {len(graph.outputs)} tensors and Keras {len(probe.outputs)}"
+        yield Draft("output-count", f"{counts}; the others were not compared")
+    if (precisions := (outline.precision, connection.model.precision)) != ("float32", "float32"):
         least = next((name for name in precisions if name.endswith("16")), "float32")
-        message = (
-            f"Keras computes in {precisions[0]} and PyTorch in {precisions[1]}; differences below {least} rounding are"
-            " not seen"
-        )
-        yield Cause("precision", None, None, message)
+        both = "Keras computes in {} and PyTorch in {}".format(*precisions)
+        yield Draft("precision", f"{both}; differences below {least} rounding are not seen")
 
 
-def counts(connection: Connection, probe: Pass) -> Iterator[Cause]:
+def counts(connection: Connection, probe: SteppedPass) -> Iterator[Draft]:
     """Account for every parameter that only one side has."""
-    pairing, model = connection.pairing, connection.model
+    pairing, graph = connection.pairing, connection.pairing.graph
     for index, binding in pairing.bindings.items():
         if seconds := [link.slot for link in binding.links if link.only == "to keras"]:
             names, size = " and ".join(slot.tensor for slot in seconds), sum(slot.size for slot in seconds)
             message = f"PyTorch has {size:,} more parameters, in {names}: it adds two biases where Keras has one"
-            yield Cause("second-bias", index, pairing.graph.ops[binding.sites[0].op].place, message)
-    used = {weight for index in Flow(probe).upstream(probe.outputs) for weight in probe.steps[index].weights.values()}
-    for index, weight in enumerate(connection.outline.weights):
-        if index not in used:
-            message = (
-                f"{weight.path} ({math.prod(weight.shape):,} values) does not affect Keras's outputs, and is not copied"
-            )
-            yield Cause("unused-weight", None, None, message, layer=weight.layer)
-    graph = pairing.graph
+            yield Draft("second-bias", message, step=index, op=pairing.op_of(index))
+    used = probe.used_weights()
+    for weight in (weight for index, weight in enumerate(connection.outline.weights) if index not in used):
+        yield Draft("unused-weight", _unused(weight.path, weight.shape, "Keras"), layer=weight.layer)
     reached = {graph.values[value].tensor for value in graph.between(graph.outputs)[1]}
-    for name, info in model.tensors.items():
-        if info.is_parameter and name not in reached and not pairing.map.has_tensor(name):
-            message = f"{name} ({math.prod(info.shape):,} values) does not affect PyTorch's outputs, and is not copied"
-            yield Cause("unused-weight", None, None, message)
+    for name, tensor in connection.model.tensors.items():
+        if tensor.is_parameter and name not in reached and not pairing.map.has_tensor(name):
+            yield Draft("unused-weight", _unused(name, tensor.shape, "PyTorch"))
 
 
-def design(plan: Plan, run: Pass) -> Iterator[Cause]:
-    """Both sides agree on these, but they are rarely meant."""
+def _unused(name: str, shape: list[int] | tuple[int, ...], side: str) -> str:
+    return f"{name} ({math.prod(shape):,} values) does not affect {side}'s outputs, and is not copied"
+
+
+def design(plan: Plan, run: SteppedPass) -> Iterator[Draft]:
+    """What the user's data shows that both sides agree on, but that is rarely meant."""
     for index, step in enumerate(run.steps):
-        if step.kind in ("Activation", "ReLU") and not run.tensors[step.outputs[0]].any():
-            yield Cause(
-                "dead-layer",
-                index,
-                None,
-                "this layer's output is zero on every row checked step by step, so nothing passes it",
-            )
-        if step.settings.get("mask_zero") and run.tensors[step.inputs[0]].all():
-            yield Cause(
-                "not-compared", index, None, "no id in the inputs is 0, so the masking of padded steps was not compared"
-            )
-        op = (
-            plan.pairing.graph.ops[plan.pairing.bindings[index].sites[0].op] if index in plan.pairing.bindings else None
-        )
-        if (
-            op
-            and op.kwargs.get("padding_idx") is not None
-            and not (run.tensors[step.inputs[0]] == op.kwargs["padding_idx"]).any()
-        ):
-            message = "PyTorch never trains the row padding_idx, and Keras does; no id in the inputs is that one"
-            yield Cause("padding-index", index, op.place, message, "remove padding_idx")
-        if step.kind == "Dense" and (before := _feeding(plan, step)) is not None and before.kind == "Dense":
+        if isinstance(step, Activation) and not run.tensors[step.outputs[0]].any():
+            message = "this layer's output is zero on every row checked step by step, so nothing passes it"
+            yield Draft("dead-layer", message, step=index)
+        if isinstance(step, Embedding):
+            yield from _padding(plan, run, index, step)
+        if isinstance(step, Dense) and isinstance(before := _feeding(plan, step), Dense):
             message = (
                 f'"{before.layer}" feeds this layer with no non-linearity between them, so the two equal one linear'
                 " layer"
             )
-            yield Cause("stacked-linear", index, None, message)
+            yield Draft("stacked-linear", message, step=index)
+
+
+def _padding(plan: Plan, run: SteppedPass, index: int, step: Embedding) -> Iterator[Draft]:
+    ids, op = run.tensors[step.inputs[0]], plan.pairing.op_of(index)
+    if step.masks_zero and ids.all():
+        message = "no id in the inputs is 0, so the masking of padded steps was not compared"
+        yield Draft("not-compared", message, step=index)
+    if op and (row := step.untrained_row(op)) is not None and not (ids == row).any():
+        message = "PyTorch never trains the row padding_idx, and Keras does; no id in the inputs is that one"
+        yield Draft("padding-index", message, "remove padding_idx", step=index, op=op)
 
 
 def _feeding(plan: Plan, step: Step) -> Step | None:
+    """The step that computes this one's input, if nothing else uses that."""
     while (index := plan.flow.producer.get(step.inputs[0])) is not None and len(plan.flow.users[step.inputs[0]]) == 1:
         step = plan.steps[index]
-        if not only_moves(step):
+        if not step.only_moves:
             return step
     return None
 
 
-def training_settings(plan: Plan) -> Iterator[Cause]:
+def training_settings(plan: Plan) -> Iterator[Draft]:
     """Settings that only training would show, for a check without it."""
-    pairing, graph = plan.pairing, plan.pairing.graph
-    for index, binding in pairing.bindings.items():
-        op, ours = graph.ops[binding.sites[0].op], plan.steps[index].settings.get("momentum")
-        if op.name == "batch_norm" and ours is not None and (cause := momentum(index, op, ours)):
-            yield cause
-    theirs = [op for op in graph.idle_dropouts if op.kwargs["p"]]
-    steps = [
-        (i, s.settings["rate"]) for i, s in enumerate(plan.steps) if "Dropout" in s.kind and "heads" not in s.settings
-    ]
-    unmatched = []
-    for index, rate in steps:
-        same = next((op for op in theirs if math.isclose(op.kwargs["p"], rate, rel_tol=1e-6)), None)
-        if same is not None:
-            theirs.remove(same)
-        elif rate:
-            unmatched.append((index, rate))
-    for index, rate in unmatched:
-        other = theirs.pop(0) if theirs else None
-        message = (
-            f"Keras has a dropout rate of {rate:g}, and PyTorch has {other.kwargs['p'] if other else 0:g}; this matters"
-            " only in training"
-        )
-        yield Cause(
-            "dropout-rate",
-            index,
-            other.place if other else None,
-            message,
-            f"use p={rate:g}",
-            False,
-            rate,
-            other.kwargs["p"] if other else 0,
-        )
-    for op in theirs:
+    graph = plan.pairing.graph
+    for index, binding in plan.pairing.bindings.items():
+        step, position = plan.steps[index], binding.sites[0].op
+        if isinstance(step, BatchNorm) and (draft := statistics.momentum(index, step, position, graph.ops[position])):
+            yield draft
+    dropouts, unmatched = [op for op in graph.idle_dropouts if op.kwargs["p"]], []
+    for index, step in enumerate(plan.steps):
+        if step.drop_rate and not heads_of(step):
+            same = (n for n, op in enumerate(dropouts) if math.isclose(op.kwargs["p"], step.drop_rate, rel_tol=1e-6))
+            if (found := next(same, None)) is None:
+                unmatched.append(index)
+            else:
+                del dropouts[found]
+    for index in unmatched:
+        op = dropouts.pop(0) if dropouts else None
+        keras, torch = plan.steps[index].drop_rate, op.kwargs["p"] if op else 0
+        message = f"Keras has a dropout rate of {keras:g}, and PyTorch has {torch:g}; this matters only in training"
+        yield Draft("dropout-rate", message, f"use p={keras:g}", keras, torch, index, op)
+    for op in dropouts:
         message = f"PyTorch has a dropout of {op.kwargs['p']:g} that Keras does not; this matters only in training"
-        yield Cause("dropout-rate", None, op.place, message, "remove it", False, 0, op.kwargs["p"])
-
-
-def momentum(step: int, op: Op, ours: float) -> Cause | None:
-    theirs = op.kwargs["momentum"]
-    if math.isclose(1 - ours, theirs, rel_tol=1e-4):
-        return None
-    message = (
-        f"Keras's momentum={ours:g} weighs the old statistics, so PyTorch needs {1 - ours:.6g}, the weight of the new"
-        f" ones; it has {theirs:g}"
-    )
-    return Cause("norm-momentum", step, op.place, message, f"use momentum={1 - ours:.6g}", False, ours, theirs)
+        yield Draft("dropout-rate", message, "remove it", 0, op.kwargs["p"], op=op)

@@ -3,77 +3,28 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
-import numpy as np
-
-from parity.checks.updates import Trial, Updates
-from parity.checks.waivers import Waivers
-from parity.recording.data import Array
+from parity.measure.updates import Trial, Updates
 from parity.rules import optimizer_settings
-from parity.rules.fault import Cause
+from parity.rules.draft import Draft, some, tried
 from parity.rules.guard import attempted
-from parity.torch_side.optimizing import Factory, Stepper, equivalent, with_keras_epsilon
+from parity.torch_side.optimizer_fixes import CLIPPING, AddPenalty, Freeze, UseOptimizer
+from parity.torch_side.optimizing import Factory
 
 
-def causes(updates: Updates, trial: Trial, factory: Factory, waivers: Waivers) -> Iterator[Cause]:
-    found = _explained(updates, trial, factory)
-    if any(cause.rule == "optimizer-epsilon" for cause in found) and not waivers.standing(found, []):
-        # A waived epsilon must hide nothing else, so the user's optimizer is tried again with Keras's.
-        factory = with_keras_epsilon(factory, updates.recorded.settings["optimizer"])
-        more = _explained(updates, updates.run(factory), factory)
-        found += [cause for cause in more if cause.rule not in {known.rule for known in found}]
-    yield from found
-    if trial.optimizer.has_constant_rate and not waivers.standing(found, []):
-        yield from _later_rates(updates, trial)
-
-
-def _explained(updates: Updates, trial: Trial, factory: Factory) -> list[Cause]:
-    if not trial.gaps:
+def explain(updates: Updates, trial: Trial, factory: Factory) -> list[Draft]:
+    """The causes of a trial's differences. `factory` made its optimizer."""
+    if not trial.differences:
         return []
-    gap = max(trial.gaps, key=lambda gap: (-gap.step, gap.distance.multiple))
-    measured = f"update {gap.step + 1} of {updates.connection.outline.weights[gap.weight].path}: {gap.distance}"
-    found = attempted(_by_trial, updates, trial, factory) or attempted(_by_settings, updates, trial)
-    found = found or [_cause("optimizer-update", "the updates differ and no setting explains it", "")]
-    return [replace(cause, measured=measured) for cause in found]
+    worst = max(trial.earliest, key=lambda difference: difference.distance.multiple)
+    measured = f"update {worst.step + 1} of {updates.outline.weights[worst.weight].path}: {worst.distance}"
+    rules = _not_held, _double_bias, _penalty, _constraint, _repeated_ids, _settings
+    found = next(filter(None, (attempted(rule, updates, trial, factory) for rule in rules)), None)
+    return [replace(draft, measured=measured) for draft in found or [_unexplained(trial)]]
 
 
-def notes(updates: Updates, trial: Trial) -> Iterator[Cause]:
-    ours, theirs = updates.recorded.penalty, updates.loss.penalty
-    if not trial.gaps and not math.isclose(ours, theirs, rel_tol=1e-3, abs_tol=1e-6):
-        message = (
-            f"the weight penalty in the loss is {ours:.4g} in Keras and {theirs:.4g} in PyTorch; the rest is in the"
-            " optimizer, and the updates agree"
-        )
-        yield Cause("penalty-placement", None, None, message)
-    name = updates.recorded.settings["optimizer"]["name"]
-    if (
-        not trial.gaps
-        and trial.optimizer.is_stock
-        and name in ("Adam", "AdamW", "RMSprop")
-        and trial.optimizer.has_constant_rate
-    ):
-        message = (
-            f"PyTorch's {name} adds epsilon elsewhere than Keras's; these gradients are too large to show it, and"
-            " smaller ones will"
-        )
-        yield _cause("optimizer-epsilon", message, f"use parity.optim.{name}")
-    if not trial.gaps and not trial.optimizer.has_constant_rate and updates.recorded.settings["schedule"]:
-        yield Cause(
-            "not-compared",
-            None,
-            None,
-            f"the learning-rate schedule was compared for {len(trial.losses)} steps, and no further",
-        )
-
-
-def _cause(
-    rule: str, message: str, fix: str, ours: object = None, theirs: object = None, *, verified: bool = False
-) -> Cause:
-    return Cause(rule, None, None, message, fix, verified, ours, theirs)
-
-
-def _later_rates(updates: Updates, trial: Trial) -> Iterator[Cause]:
+def later_rates(updates: Updates) -> Iterator[Draft]:
+    """A Keras schedule that changes the rate only after the steps that were taken, beside a constant rate."""
     schedule, first = updates.recorded.settings["schedule"], updates.recorded.updates[0].rate
     for step, rate in schedule["rates"] if schedule else ():
         if not math.isclose(rate, first, rel_tol=1e-4):
@@ -81,14 +32,33 @@ def _later_rates(updates: Updates, trial: Trial) -> Iterator[Cause]:
                 f"Keras's {schedule['name']} schedule has changed the learning rate to {rate:.4g} by step {step:,}, and"
                 f" PyTorch's stays at {first:.4g}"
             )
-            yield _cause(
-                "learning-rate-schedule",
-                message,
-                "return a scheduler from torch_optimizer; it is stepped after each batch",
-                f"{rate:.4g}",
-                f"{first:.4g}",
-            )
+            advice = "return a scheduler from torch_optimizer; it is stepped after each batch"
+            yield Draft("learning-rate-schedule", message, advice, f"{rate:.4g}", f"{first:.4g}")
             return
+
+
+def notes(updates: Updates, trial: Trial) -> Iterator[Draft]:
+    """What is worth knowing about updates that agree."""
+    keras, torch, settings = updates.recorded.penalty, updates.loss.penalty, updates.recorded.settings
+    if not math.isclose(keras, torch, rel_tol=1e-3, abs_tol=1e-6):
+        message = (
+            f"the weight penalty in the loss is {keras:.4g} in Keras and {torch:.4g} in PyTorch; the rest is in the"
+            " optimizer, and the updates agree"
+        )
+        yield Draft("penalty-placement", message)
+    if trial.optimizer.has_constant_rate and (name := settings["optimizer"]["name"]) in ("Adam", "AdamW", "RMSprop"):
+        message = (
+            f"PyTorch's {name} adds epsilon elsewhere than Keras's; these gradients are too large to show it, and"
+            " smaller ones will"
+        )
+        yield Draft("optimizer-epsilon", message, f"use parity.optim.{name}")
+    if not trial.optimizer.has_constant_rate and settings["schedule"]:
+        message = f"the learning-rate schedule was compared for {len(trial.losses)} steps, and no further"
+        yield Draft("not-compared", message)
+
+
+def _failing(trial: Trial) -> set[int]:
+    return {difference.weight for difference in trial.earliest}
 
 
 def _penalties(updates: Updates) -> dict[str, dict[str, float]]:
@@ -101,137 +71,82 @@ def _penalties(updates: Updates) -> dict[str, dict[str, float]]:
     }
 
 
-def _by_trial(updates: Updates, trial: Trial, factory: Factory) -> list[Cause]:
-    """Causes outside the optimizer's own formula. They are tried on the user's optimizer, whatever it is."""
-    settings, weights = updates.recorded.settings, updates.connection.outline.weights
-    failing, tensors = {gap.weight for gap in trial.gaps}, updates.connection.model.tensors
-    links = [link for index in sorted(failing) for link in updates.map.by_weight[index]]
-    if absent := [link.slot.tensor for link in links if not link.only and link.slot.tensor not in trial.settings[0]]:
-        return [
-            _cause(
-                "optimizer-parameters",
-                f"the PyTorch optimizer does not hold {', '.join(absent[:4])}, so it is never updated",
-                "pass it all of the parameters",
-            )
-        ]
-    seconds = [link.slot.tensor for link in links if link.only == "to keras" and tensors[link.slot.tensor].trainable]
-    penalties = _penalties(updates)
+def _not_held(updates: Updates, trial: Trial, factory: Factory) -> Iterator[Draft]:
+    links = (link for weight in sorted(_failing(trial)) for link in updates.map.by_weight[weight] if not link.only)
+    if absent := [link.slot.tensor for link in links if link.slot.tensor not in trial.settings[0]]:
+        message = f"the PyTorch optimizer does not hold {some(absent, 4)}, so it is never updated"
+        yield Draft("optimizer-parameters", message, "pass it all of the parameters")
 
-    def drop_seconds(gradients: dict[str, Array], _: Stepper) -> None:
-        for name in seconds:
-            del gradients[name]
 
-    def add_penalties(gradients: dict[str, Array], stepper: Stepper) -> None:
-        for name, factors in penalties.items():
-            if name in gradients and (value := stepper.value(name)) is not None:
-                gradients[name] = (
-                    gradients[name] + 2 * factors.get("l2", 0) * value + factors.get("l1", 0) * np.sign(value)
-                )
-
-    if seconds:
+def _double_bias(updates: Updates, trial: Trial, factory: Factory) -> Iterator[Draft]:
+    links = (link for weight in sorted(_failing(trial)) for link in updates.map.by_weight[weight])
+    names = (link.slot.tensor for link in links if link.only == "to keras")
+    if seconds := tuple(name for name in names if updates.model.tensors[name].trainable):
         message = (
             "PyTorch trains two biases where Keras has one, and both get the same gradient, so their sum moves twice"
             f" as far ({seconds[0]})"
         )
-        fix = "; ".join(f"model.{name}.requires_grad_(False)" for name in seconds[:4])
-        left = updates.run(factory, drop_seconds)
-        return [
-            _cause("double-bias", message, fix, "one bias", "two", verified=not left.gaps),
-            *(_by_settings(updates, left) if left.gaps else ()),
-        ]
-    if penalties and not updates.run(factory, add_penalties).gaps:
+        fix = Freeze(seconds)
+        left = updates.run(fix.applied(factory, updates.model))
+        yield from tried([Draft("double-bias", message, fix, "one bias", "two")], not left.differences)
+        yield from _settings(updates, left, factory) if left.differences else ()
+
+
+def _penalty(updates: Updates, trial: Trial, factory: Factory) -> Iterator[Draft]:
+    fix = AddPenalty(penalties := _penalties(updates))
+    if penalties and not updates.run(fix.applied(factory, updates.model)).differences:
         name, factors = next(iter(penalties.items()))
-        terms = {"l1": "p.abs().sum()", "l2": "p.square().sum()"}
-        fix = (
-            f"add {' + '.join(f'{factor:g} * {terms[key]}' for key, factor in factors.items())} to the loss for"
-            f" {', '.join(list(penalties)[:6])}"
-        )
-        fix += (
-            f"; or give those tensors weight_decay={2 * factors['l2']:g} (not in AdamW)"
-            if set(factors) == {"l2"}
-            else ""
-        )
-        return [
-            _cause(
-                "penalty",
-                f"Keras's regulariser adds a penalty on {name} to the loss, and PyTorch has neither it nor a weight"
-                " decay",
-                fix,
-                factors,
-                "none",
-                verified=True,
-            )
-        ]
-    if constrained := [entry for entry in settings["constraints"] if entry["weight"] in failing]:
-        name, path = constrained[0]["name"], weights[constrained[0]["weight"]].path
-        if failing <= {entry["weight"] for entry in settings["constraints"]}:
-            return [
-                _cause(
-                    "weight-constraint",
-                    f"Keras applies the constraint {name} to {path} after each step",
-                    "apply it in optimizer.register_step_post_hook",
-                    name,
-                    "none",
-                ),
-                *_among_the_rest(updates, trial, {entry["weight"] for entry in settings["constraints"]}),
-            ]
-    config = settings["optimizer"]
-    squares = config["name"] != "SGD" or any(key in config for key in optimizer_settings.CLIPPING)
-    if squares and failing <= set(settings["repeated_rows"]):
+        message = f"Keras's regulariser adds a penalty on {name} to the loss, and PyTorch has neither it nor a weight decay"
+        if set(factors) == {"l2"}:
+            message += f" (weight_decay={2 * factors['l2']:g} on those tensors is the same, except in AdamW)"
+        yield from tried([Draft("penalty", message, fix, factors, "none")], True)
+
+
+def _constraint(updates: Updates, trial: Trial, factory: Factory) -> Iterator[Draft]:
+    names = {entry["weight"]: entry["name"] for entry in updates.recorded.settings["constraints"]}
+    if _failing(trial) <= names.keys():
+        weight = min(_failing(trial))
+        message = f"Keras applies the constraint {names[weight]} to {updates.outline.weights[weight].path} after each step"
+        yield Draft("weight-constraint", message, "apply it in optimizer.register_step_post_hook", names[weight], "none")
+        yield from _among_the_rest(updates, trial, factory, set(names))
+
+
+def _repeated_ids(updates: Updates, trial: Trial, factory: Factory) -> Iterator[Draft]:
+    keras, tables = updates.recorded.settings["optimizer"], set(updates.recorded.settings["repeated_rows"])
+    squares = keras["name"] != "SGD" or any(key in keras for key in CLIPPING)
+    if squares and _failing(trial) <= tables:
         message = (
-            f"an id occurs twice in the batch: Keras squares the embedding gradients of {weights[min(failing)].path}"
-            " before it sums the repeated ids, and PyTorch after"
+            "an id occurs twice in the batch: Keras squares the embedding gradients of"
+            f" {updates.outline.weights[min(_failing(trial))].path} before it sums the repeated ids, and PyTorch after"
         )
-        return [
-            _cause(
-                "repeated-ids",
-                message,
-                "in Keras, make the gradient dense with tf.convert_to_tensor before apply_gradients; or use plain SGD",
-                "squared, then summed",
-                "summed, then squared",
-            ),
-            *(() if "global_clipnorm" in config else _among_the_rest(updates, trial, set(settings["repeated_rows"]))),
-        ]
-    return []
+        advice = "in Keras, make the gradient dense with tf.convert_to_tensor before apply_gradients; or use plain SGD"
+        yield Draft("repeated-ids", message, advice, "squared, then summed", "summed, then squared")
+        if "global_clipnorm" not in keras:  # with that, the table's norm reaches every weight
+            yield from _among_the_rest(updates, trial, factory, tables)
 
 
-def _among_the_rest(updates: Updates, trial: Trial, explained: set[int]) -> list[Cause]:
+def _among_the_rest(updates: Updates, trial: Trial, factory: Factory, explained: set[int]) -> Iterator[Draft]:
     """Other weights may part at a later step, for a reason of their own."""
-    rest = [gap for gap in trial.first_gaps.values() if gap.weight not in explained]
-    return _by_settings(updates, replace(trial, first_gaps={gap.weight: gap for gap in rest})) if rest else []
+    if rest := [difference for difference in trial.differences if difference.weight not in explained]:
+        yield from _settings(updates, replace(trial, differences=rest), factory)
 
 
-def _by_settings(updates: Updates, trial: Trial) -> list[Cause]:
-    settings, penalties = updates.recorded.settings, _penalties(updates)
-    rates = [update.rate for update in updates.recorded.updates]
-    spared = {link.slot.tensor for index in settings.get("undecayed", ()) for link in updates.map.by_weight[index]}
-    special = {name: penalties.get(name, {}) | {"weight_decay": 0.0} for name in sorted(spared)}
-    found = list(
-        optimizer_settings.differences(settings["optimizer"], rates, trial, penalties | special, updates.loss.penalty)
-    )
-    gap = trial.gaps[0]
-    found = found or [
-        (
-            "optimizer-update",
-            f"the updates differ and no setting explains it; PyTorch's is {gap.ratio:.4g} times the size",
-            f"{gap.distance.keras:.7g}",
-            f"{gap.distance.torch:.7g}",
-        )
-    ]
-    form = optimizer_settings.equivalent(settings["optimizer"], rates[0])
-    if form is None:
-        return [
-            _cause(rule, message, f"write Keras's {settings['optimizer']['name']} as a PyTorch optimizer", ours, theirs)
-            for rule, message, ours, theirs in found
-        ]
-    name, arguments = form
-    shown: dict[str, Any] = dict(arguments)
-    if len(set(rates)) > 1 and name.startswith("parity"):
-        arguments["lr"], shown["lr"] = lambda step: rates[min(step, len(rates) - 1)], "rate_at_step"
-    groups = {name: {"weight_decay": 0.0} for name in special} if updates.loss.penalty else penalties | special
-    fix = f"use {name}(parameters, {', '.join(f'{key}={value}' for key, value in shown.items())})"
-    for group in {str(group): group for group in groups.values()}.values():
-        names = [name for name in groups if groups[name] == group]
-        fix += f", with {group} in a parameter group for {', '.join(names[:6])}"
-    verified = not updates.run(equivalent(updates.connection.model, name, arguments, groups)).gaps
-    return [_cause(rule, message, fix, ours, theirs, verified=verified) for rule, message, ours, theirs in found]
+def _settings(updates: Updates, trial: Trial, factory: Factory) -> list[Draft]:
+    """The settings that differ. Their one fix is the optimizer that equals Keras's."""
+    settings, rates = updates.recorded.settings, [update.rate for update in updates.recorded.updates]
+    spared = (link.slot.tensor for weight in settings.get("undecayed", ()) for link in updates.map.by_weight[weight])
+    penalties, undecayed = _penalties(updates), {name: {"weight_decay": 0.0} for name in spared}
+    special = {name: penalties.get(name, {}) | undecayed.get(name, {}) for name in penalties | undecayed}
+    found = optimizer_settings.differences(settings["optimizer"], rates, trial, special, updates.loss.penalty)
+    found = found or [_unexplained(trial)]
+    fix = UseOptimizer.like(settings["optimizer"], rates, undecayed if updates.loss.penalty else special)
+    if fix is None:
+        return [replace(d, fix=f"write Keras's {settings['optimizer']['name']} as a PyTorch optimizer") for d in found]
+    agrees = not updates.run(fix.applied(factory, updates.model)).differences
+    return tried([replace(draft, fix=fix) for draft in found], agrees)
+
+
+def _unexplained(trial: Trial) -> Draft:
+    first = trial.differences[0]
+    message = f"the updates differ and no setting explains it; PyTorch's is {first.ratio:.4g} times the size"
+    return Draft("optimizer-update", message, "", f"{first.distance.keras:.7g}", f"{first.distance.torch:.7g}")

@@ -1,172 +1,134 @@
-"""Pooling and resizing of another kind or geometry."""
+"""Pooling of another kind or geometry."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass
 
 import numpy as np
 
-from parity.rules.fault import Cause, Fault
-from parity.rules.windows import (
-    Pads,
-    keras_pads,
-    other_padding,
-    other_setting,
-    pads_before,
-    per_axis,
-    plus,
-    spatial_sizes,
-    works_alone,
-)
-from parity.torch_side import geometry
-from parity.torch_side.graph import Op
+from parity.layers import family_of_operation
+from parity.layers.pooling import GlobalPooling, WindowPooling
+from parity.program.edits import Expression, Fix, SetArguments
+from parity.program.graph import Graph
+from parity.rules.difference import StepDifference
+from parity.rules.draft import Draft
+from parity.rules.windows import Pad, WindowPair
+from parity.torch_side import stock
 
 
-def pooling(fault: Fault) -> Iterator[Cause]:
-    steps = [(index, step) for index, step in fault.steps("Pooling") if "pool_size" in step.settings]
-    for (index, step), (_, op) in zip(steps, fault.ops("max_pool", "avg_pool"), strict=False):
-        sizes = spatial_sizes(fault, step)
-        rank, kind = len(sizes), "max" if step.kind.startswith("Max") else "avg"
-        window, strides = per_axis(step.settings["pool_size"], rank), per_axis(step.settings["strides"], rank)
-        if "kernel_size" not in op.kwargs or f"{rank}d" not in op.name:
+@dataclass(frozen=True)
+class _UseFunction(Fix):
+    """Pool with another function over the same window."""
+
+    op: int
+    name: str
+    arguments: dict[str, object]
+
+    def apply(self, graph: Graph) -> None:
+        op = graph.ops[self.op]
+        kept = {key: op.kwargs[key] for key in ("input", "kernel_size", "stride", "padding") if key in op.kwargs}
+        graph.ops[self.op] = stock.as_function(op, self.name, kept | self.arguments)
+
+    def __str__(self) -> str:
+        return f"use F.{self.name}" + "".join(f" with {name}={value}" for name, value in self.arguments.items())
+
+
+def window(difference: StepDifference) -> Iterator[Draft]:
+    both = zip(difference.steps(WindowPooling), difference.ops_of(WindowPooling), strict=False)
+    for (index, step), (position, op) in both:
+        if (found := step.torch_window(op)) is None:
             continue
-        their_window = per_axis(op.kwargs["kernel_size"], rank)
-        settings = {
-            "kernel_size": (window, their_window),
-            "stride": (strides, per_axis(op.kwargs.get("stride") or their_window, rank)),
-        }
-        causes = [
-            other_setting(fault, index, op, "stride" if name == "stride" else "pooling-window", name, *both)
-            for name, both in settings.items()
-            if both[0] != both[1]
+        pair = WindowPair(difference, index, step, position, op, found)
+        drafts = [
+            *_other_statistic(pair, step),
+            *pair.other_setting("pooling-window", "kernel_size", step.window.size, found.size),
+            *pair.other_setting("stride", "stride", step.window.stride, found.stride),
         ]
-        if not op.name.startswith(kind):
-            causes.insert(0, _other_pooling(fault, index, op, kind, op.name[:3], f"F.{kind}_pool{rank}d"))
-        pads, (ours, theirs, fill) = (
-            keras_pads(step, sizes, list(window), strides),
-            pads_before(fault, step, op, rank),
-        )
-        own = [(n, n) for n in per_axis(op.kwargs.get("padding", 0), rank)]
-        if not causes and plus(ours, pads) != plus(theirs, own):
-            causes.append(
-                other_padding(
-                    fault, index, op, plus(ours, pads), plus(theirs, own), ", value=-torch.inf" * (kind == "max")
-                )
-            )
-        elif not causes and (
-            (any(map(any, ours)) and any(map(any, own))) or (fill != "constant -inf" and _counts_padding(op, pads, own))
-        ):
-            causes.append(_edges(fault, index, op, kind, zeros=any(map(any, ours))))
-        if causes:
-            exact = kind == "max" or all(before == after for before, after in pads)
-            verified = exact and works_alone(
-                fault, step, geometry.pooling(op, kind, rank), pads, kernel_size=window, stride=strides
-            )
-            yield from (replace(cause, verified=verified) for cause in causes)
+        # A maximum must not see the padding of "same". It does see the zeros of a padding layer.
+        fill = ", value=-torch.inf" if step.takes_maximum and not pair.zero_padding else ""
+        if drafts := drafts or pair.other_padding(fill, by_itself=not pair.zero_padding) or _other_edges(pair, step):
+            yield from pair.trying(drafts, op.outputs[0])
             return
 
 
-def _counts_padding(op: Op, pads: Pads, own: Pads) -> bool:
-    """A maximum ignores the padding that it adds itself, and an average does only if told to."""
-    by_itself = pads == own and not (op.name.startswith("avg") and op.kwargs["count_include_pad"])
-    return bool(op.kwargs.get("ceil_mode")) or (bool(np.any(pads)) and not by_itself)
+def _other_statistic(pair: WindowPair, step: WindowPooling) -> list[Draft]:
+    family = family_of_operation(pair.op.kind)
+    assert issubclass(family, WindowPooling)
+    is_padded_average = step.averages and np.any(pair.step_pads)
+    fix = _UseFunction(pair.position, step.operation, {"count_include_pad": False} if is_padded_average else {})
+    draft = pair.draft("pooling-type", _other_type(step.statistic, family.statistic), fix, step.statistic, family.statistic)
+    return [] if family is type(step) else [draft]
 
 
-def _edges(fault: Fault, index: int, op: Op, kind: str, *, zeros: bool) -> Cause:
-    if op.kwargs.get("ceil_mode"):
-        ours, theirs, fix = "drops a window that does not fit", "keeps it", "use ceil_mode=False"
-    elif zeros:
-        ours, theirs, fix = (
-            "pools the zeros of its padding layer",
-            "leaves padding out",
-            "use F.pad with zeros, then padding=0",
-        )
+def _other_type(keras: str, torch: str) -> str:
+    return f"Keras pools by taking the {keras}, and PyTorch takes the {torch}"
+
+
+def _other_edges(pair: WindowPair, step: WindowPooling) -> list[Draft]:
+    """The amounts of padding are equal, but the two sides treat it differently."""
+    own = pair.window.torch_pads(pair.op)
+    fix: Fix
+    if pair.op.kwargs.get("ceil_mode"):
+        keras, torch = "drops a window that does not fit", "keeps it"
+        fix = SetArguments(pair.position, {"ceil_mode": False})
+    elif pair.zero_padding and np.any(pair.zero_padding.pads) and np.any(own):
+        keras, torch = "pools the zeros of its padding layer", "leaves padding out"
+        fix = Pad(pair.position, pair.source, pair.keras_pads, replaces=pair.pad is not None)
+    elif not np.any(pair.step_pads) or pair.pad_arguments["value"] == -np.inf:
+        return []
+    elif step.averages and (pair.step_pads != own or pair.op.kwargs["count_include_pad"]):
+        keras, torch = "leaves padding out of a window", "counts it as zeros"
+        fix = SetArguments(pair.position, {"count_include_pad": False})
+    elif pair.step_pads != own:
+        keras, torch = "leaves padding out of a window", "counts it as zeros"
+        fix = Pad(pair.position, pair.source, pair.keras_pads, ", value=-torch.inf", replaces=True)
     else:
-        ours, theirs = "leaves padding out of a window", "counts it as zeros"
-        fix = "use count_include_pad=False" if kind == "avg" else "pad with value=-torch.inf"
-    message = f"at the edges Keras {ours}, and PyTorch {theirs}"
-    return fault.cause("pooling-padding", message, fix, step=index, op=op, keras_value=ours, torch_value=theirs)
+        return []
+    return [pair.draft("pooling-padding", f"at the edges Keras {keras}, and PyTorch {torch}", fix, keras, torch)]
 
 
-def _other_pooling(fault: Fault, index: int, op: Op | None, ours: str, theirs: str, code: str) -> Cause:
-    words = {"avg": "average", "max": "maximum"}
-    ours, theirs = words.get(ours, ours), words.get(theirs, theirs)
-    message = f"Keras pools by taking the {ours}, and PyTorch takes the {theirs}"
-    return fault.cause("pooling-type", message, f"use {code}", step=index, op=op, keras_value=ours, torch_value=theirs)
-
-
-def global_pooling(fault: Fault) -> Iterator[Cause]:
-    for index, step in fault.steps("GlobalAveragePooling", "GlobalMaxPooling"):
-        given, expected = fault.tensors[step.inputs[0]].astype(np.float64), fault.tensors[step.outputs[0]]
+def over_all_positions(difference: StepDifference) -> Iterator[Draft]:
+    """Find what PyTorch takes of Keras's input to a global pooling: the same, the same unmasked, or something else."""
+    values = difference.graph.values
+    for index, step in difference.steps(GlobalPooling):
+        given, size = difference.tensors[step.inputs[0]].astype(np.float64), difference.tensors[step.outputs[0]].size
         given = given.reshape(len(given), -1, given.shape[-1])
-        pooled = {
-            "avg": given.mean(1),
-            "max": given.max(1),
+        formulas = {
+            "average": given.mean(1),
+            "maximum": given.max(1),
             "sum": given.sum(1),
             "average over the channels": given.mean(2),
             "maximum over the channels": given.max(2),
             "first position": given[:, 0],
             "last position": given[:, -1],
         }
-        values = [v for _, op in fault.ops("") for v in op.outputs[:1] if fault.graph.values[v].size == expected.size]
-        kind = "max" if "Max" in step.kind else "avg"
-        for value, result in zip(values, fault.compute(values), strict=True):
-            theirs = next(
-                (
-                    name
-                    for name, a in pooled.items()
-                    if a.size == result.size and fault.equal(a, result.reshape(a.shape))
-                ),
-                None,
-            )
-            op = fault.graph.producer(value)
-            if theirs == kind and step.settings.get("masked"):
+        has_mask = any(values[start].varies and not values[start].floating for start in difference.segment.starts)
+        pooled = [op.outputs[0] for op in difference.ops.values() if values[op.outputs[0]].size == size]
+        for value, result in zip(pooled, difference.compute(pooled), strict=True):
+            fitting = (name for name, a in formulas.items() if a.size == size and difference.equal(a, result.reshape(a.shape)))
+            torch, where = next(fitting, None), {"step": index, "op": difference.graph.producer(value)}
+            if torch == step.statistic and step.is_masked:
                 message = "Keras leaves masked positions out of the average, and PyTorch averages over the padding too"
                 fix = "use (x * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)"
-                yield fault.cause(
-                    "mask", message, fix, step=index, op=op, keras_value="masked", torch_value="not masked"
-                )
-                return
-            is_masked = any(
-                fault.graph.values[v].varies and not fault.graph.values[v].floating for v in fault.segment.starts
-            )
-            if is_masked and not step.settings.get("masked"):
+                yield difference.draft("mask", message, fix, "masked", "not masked", **where)
+            elif has_mask and not step.is_masked:
                 message = "no mask reaches this layer in Keras, so it pools over the padding too; PyTorch applies one"
                 fix = "pool without the mask, or pass mask= to the Keras layer"
-                yield fault.cause(
-                    "mask", message, fix, step=index, op=op, keras_value="not masked", torch_value="masked"
-                )
-                return
-            if theirs not in (None, kind):
-                cause = _other_pooling(
-                    fault, index, op, kind, str(theirs), f"x.{'amax' if kind == 'max' else 'mean'} over the positions"
-                )
-                yield replace(cause, verified=fault.mended(instead={value: np.resize(pooled[kind], result.shape)}))
-                return
+                yield difference.draft("mask", message, fix, "not masked", "masked", **where)
+            elif torch not in (None, step.statistic):
+                message, repooled = _other_type(step.statistic, str(torch)), _repooled(difference, step, value)
+                yield from difference.trying(difference.draft("pooling-type", message, repooled, step.statistic, torch, **where))
+            else:
+                continue
+            return
 
 
-def resizing(fault: Fault) -> Iterator[Cause]:
-    for (index, step), (position, op) in zip(
-        fault.steps("UpSampling", "Resizing"), fault.ops("interpolate"), strict=False
-    ):
-        mode = step.settings.get("interpolation", "nearest")
-        ours, theirs = (
-            f"mode={m!r}, align_corners={c}"
-            for m, c in ((mode, None), (op.kwargs["mode"], op.kwargs["align_corners"] or None))
-        )
-        if ours != theirs or mode == "bicubic":
-            message = (
-                f"Keras resizes with {ours}, and PyTorch with {theirs}"
-                + "; their bicubic interpolations differ" * (mode == "bicubic")
-            )
-            verified = fault.mended({position: op.with_arguments(mode=mode, align_corners=None)})
-            fix = "use bilinear on both sides" if mode == "bicubic" else f"use {ours}"
-            yield fault.cause(
-                "interpolation",
-                message,
-                fix,
-                step=index,
-                op=op,
-                verified=verified,
-                keras_value=ours,
-                torch_value=theirs,
-            )
+def _repooled(difference: StepDifference, step: GlobalPooling, value: int) -> object:
+    """The fix that computes a value by Keras's pooling, over the axes where PyTorch has the positions."""
+    for start in difference.starts:
+        anchor = difference.plan.anchors[start]
+        axes, shape = anchor.arrangement.axes, anchor.arrangement.torch_shape
+        if anchor.tensor == step.inputs[0] and len(axes) == len(shape):
+            channels = 1 if step.has_channels_first else len(axes) - 1
+            dims = tuple(place for place, axis in enumerate(axes) if axis not in (0, channels))
+            return difference.replacing(value, Expression(f"x.{step.method}(dim={dims})", {"x": start}))
+    return f"use x.{step.method} over the positions"

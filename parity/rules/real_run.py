@@ -1,90 +1,63 @@
-"""Why the real PyTorch model differs from its trace: fused paths, gradient hooks and unsaved buffers."""
+"""Why the real PyTorch model differs from its trace: fused paths, gradient hooks and code that runs twice."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-import numpy as np
-
-from parity.checks.connect import Connection
-from parity.checks.floor import EPSILON, LIMIT, Distance
-from parity.checks.gradients import GradientGap
-from parity.checks.referee import Referee
-from parity.pairing.binding import Pairing
-from parity.recording.data import Pass
-from parity.recording.seeded import rms
-from parity.rules.fault import Cause
-from parity.rules.structure import step_before
+from parity.measure.floor import Distance
+from parity.measure.gradients import GradientDifference
+from parity.measure.plan import Plan
+from parity.program.graph import Graph
+from parity.rules.draft import Draft, Tried, some
+from parity.rules.gradients import step_of
+from parity.rules.places import step_before
 from parity.torch_side import hidden
-from parity.torch_side.evaluate import TABLE_ROUNDING
-from parity.torch_side.graph import Place
+from parity.torch_side.model import TorchModel
 
 
-def outputs(referee: Referee, run: Pass, distance: Distance, epsilon: float) -> Cause:
-    """`run` has the steps that the finding refers to."""
-    pairing, module = referee.connection.pairing, referee.connection.model.module
-    shown = f"{distance}".replace("keras", "traced").replace("torch", "real")
-    mode = "under eval() and no_grad()" if referee.loss is None else "when it is trained"
-    message = f"{mode} the model computes something else than it does step by step"
-    fix = "look for code that depends on torch.is_grad_enabled(), requires_grad or earlier calls"
-    found = Cause("real-call", len(run.steps) - 1, None, message, fix, measured=shown)
-    for path in hidden.fast_paths(module) if referee.loss is None else ():
-        with path.turned_off():
-            if referee.gap_to_trace(referee.predict(), epsilon).agrees:
-                inside = (op for op in pairing.graph.ops if f"{op.place.module}.".startswith(f"{path.module}."))
-                op = next(inside, None)
-                step = step_before(pairing, run, op.outputs[0]) if op else found.step
-                place = replace(op.place if op else Place(), module=path.module)
-                message = f"under eval() and no_grad(), {path.effect}"
-                return Cause("fast-path", step, place, message, path.fix, True, measured=shown)
-    return found
-
-
-def gradients(referee: Referee, pairing: Pairing, run: Pass, gaps: list[GradientGap]) -> Iterator[Cause]:
-    """`gaps` are between a real backward pass and the traced one. The last layer that has one is nearest the cause."""
-    step_of = {weight: index for index, step in enumerate(run.steps) for weight in step.weights.values()}
-    connection = referee.connection
-    for gap in sorted(gaps, key=lambda gap: step_of.get(gap.weight or 0, 0))[-1:]:
-        weight = gap.weight or 0
-        step, name = step_of.get(weight, 0), pairing.map.by_weight[weight][0].slot.tensor
-        binding = pairing.bindings.get(step)
-        place = pairing.graph.ops[binding.sites[0].op].place if binding else None
-        effect = "gets no gradient" if gap.missing else f"gets a gradient of {gap.ratio:.4g} times the size"
-        shown = f"gradient of {name}: {gap.distance}".replace("keras", "traced").replace("torch", "real")
-        message = f"in a real backward(), {name} {effect}"
-        if hooks := hidden.gradient_hooks(connection.model.module, name, referee.traced.graph):
-            message += f": there is a gradient hook on {', '.join(hooks[:4])}"
-            yield Cause("gradient-hook", step, place, message, "remove the hook", measured=shown)
-        else:
-            fix = "pass use_reentrant=False to checkpoint(), and look for code that depends on requires_grad"
-            yield Cause("real-backward", step, place, f"{message}, though each step's agrees", fix, measured=shown)
-
-
-def backward_error(error: Exception, run: Pass) -> Cause:
-    fix = "replace in-place operations on values that the gradient needs: x = x + y for x += y, and inplace=False"
-    fix = fix if "inplace" in str(error).replace("-", "") else "make the model differentiable"
-    return Cause("real-backward", len(run.steps) - 1, None, f"the model cannot be trained: {error}", fix)
-
-
-def unsaved(connection: Connection) -> Iterator[Cause]:
-    """Buffers that no state dict carries must hold Keras's values already, up to the rounding of a computed table."""
-    model, pairing, copied = connection.model, connection.pairing, connection.in_torch(connection.recording.weight)
-    for step, binding in pairing.bindings.items():
-        for name in dict.fromkeys([*(link.slot.tensor for link in binding.links), *binding.fills]):
-            if name not in model.unsaved:
+def outputs(plan: Plan, model: TorchModel, distance: Distance, now_agrees: Callable[[], bool] | None) -> Draft:
+    """`now_agrees` calls the real model again, to try a fix. It is None in training, which has no fast paths."""
+    measured, last = distance.between("traced", "real"), len(plan.steps) - 1
+    for path in hidden.fast_paths(model.module) if now_agrees else ():
+        with path.turned_off(model.module):
+            if not (now_agrees and now_agrees()):
                 continue
-            wanted, held = copied(name), model.own(name)
-            epsilon = max(EPSILON, model.epsilon)
-            if not rms(wanted - held) <= LIMIT * TABLE_ROUNDING * epsilon * rms(wanted):
-                worst = int(np.nan_to_num(np.abs(wanted - held), nan=np.inf).argmax())
-                values = f"{wanted.flat[worst]:.7g}", f"{held.flat[worst]:.7g}"
-                where = list(map(int, np.unravel_index(worst, wanted.shape)))
-                yield Cause(
-                    "unsaved-buffer",
-                    step,
-                    pairing.graph.ops[binding.sites[0].op].place,
-                    f"the buffer {name} differs from Keras's weight, and with persistent=False no state dict holds it",
-                    "compute it as Keras does, or remove persistent=False so that it is copied",
-                    False,
-                    *values,
-                    f"worst at {where}: keras {values[0]}, torch {values[1]}",
-                )
+        op = next((op for op in plan.pairing.graph.ops if not path.module or f"{op.scope}.".startswith(f"{path.module}.")), None)
+        step = step_before(plan.pairing, plan.run, op.outputs[0]) if op else last
+        message = f"under eval() and no_grad(), {path.effect}"
+        return Draft("fast-path", message, Tried(path), step=step, op=op and replace(op, scope=path.module), measured=measured)
+    mode = "under eval() and no_grad()" if now_agrees else "with gradients on"
+    advice = "look for code that depends on torch.is_grad_enabled(), requires_grad or earlier calls"
+    message = f"{mode} the model computes something else than it does step by step"
+    return Draft("real-call", message, advice, step=last, measured=measured)
+
+
+def gradients(plan: Plan, model: TorchModel, traced: Graph, differences: list[GradientDifference]) -> Iterator[Draft]:
+    """A draft for each layer whose real gradient is not the traced one. The last is nearest the cause, and comes first."""
+    by_step = {step_of(plan, difference): difference for difference in differences}
+    for step, difference in sorted(by_step.items(), reverse=True):
+        name, op = plan.pairing.map.by_weight[difference.key][0].slot.tensor, plan.pairing.op_of(step)
+        effect = "no gradient" if difference.is_missing else f"a gradient of {difference.ratio:.4g} times the size"
+        message = f"in a real backward(), {name} gets {effect}"
+        measured = f"gradient of {name}: {difference.distance.between('traced', 'real')}"
+        if not difference.is_missing and (hooks := hidden.gradient_hooks(model.module, name, traced)):
+            message += f": there is a gradient hook on {some(hooks, 4)}"
+            yield Draft("gradient-hook", message, "remove the hook", step=step, op=op, measured=measured)
+        else:
+            advice = "pass use_reentrant=False to checkpoint(), and look for code that depends on requires_grad"
+            yield Draft("real-backward", f"{message}, though each step's agrees", advice, step=step, op=op, measured=measured)
+
+
+def backward_error(plan: Plan, error: Exception) -> Draft:
+    advice = "make the model differentiable"
+    if "inplace" in str(error).replace("-", ""):
+        advice = "replace in-place operations on values that the gradient needs: x = x + y for x += y, and inplace=False"
+    return Draft("real-backward", f"the model cannot be trained: {error}", advice, step=len(plan.steps) - 1)
+
+
+def buffer(plan: Plan, name: str) -> Draft:
+    """A buffer that a real training step moves otherwise than the traced call does."""
+    module = name.rpartition(".")[0]
+    step = next((step for step in plan.pairing.bindings if (op := plan.pairing.op_of(step)) and op.scope == module), None)
+    message = f"a real backward() moves {name} again, as when checkpoint() runs a batch norm a second time"
+    advice = "keep the norm out of checkpoint()"
+    return Draft("running-statistics", message, advice, step=step, op=None if step is None else plan.pairing.op_of(step))

@@ -1,151 +1,102 @@
 """Recurrent layers that step, gate or mask otherwise."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 
-from parity.rules.fault import Cause, Fault
+from parity.layers import family_of_operation
+from parity.layers.recurrent import Recurrent, runs_whole_sequence
+from parity.program.edits import Expression, SetArguments
+from parity.program.graph import Op
+from parity.rules.difference import StepDifference
+from parity.rules.draft import Draft
+
+Contrast = tuple[str, str, str, str]  # the rule, what Keras's layer does, what PyTorch's does, and the advice
 
 
-def recurrent(fault: Fault) -> Iterator[Cause]:
-    for index, step in fault.steps("LSTM", "GRU", "SimpleRNN"):
-        paired = fault.paired_op(index)
-        if paired is None:
-            continue
-        (position, op), settings = paired, step.settings
-        is_stock, is_packed = (
-            op.name == "recurrent" or op.name.endswith("_cell"),
-            op.kwargs.get("batch_sizes") is not None,
-        )
-        found: list[tuple[str, str, str, str]] = []
-        if op.name == "recurrent" and not is_packed:
-            flipped = not op.kwargs["batch_first"]
-            if _works_with_batch_first(fault, position, flipped):
-                message = "the batch and time axes are swapped: PyTorch steps through the batch"
-                values = {"keras_value": "batch first", "torch_value": f"batch_first={not flipped}"}
-                yield fault.cause(
-                    "recurrent-batch-first",
-                    message,
-                    f"pass batch_first={flipped}",
-                    step=index,
-                    op=op,
-                    verified=True,
-                    **values,
-                )
+def recurrent(difference: StepDifference) -> Iterator[Draft]:
+    for index, step, position, op in difference.paired(Recurrent):
+        if runs_whole_sequence(op) and not _is_packed(op):
+            fix = SetArguments(position, {"batch_first": not op.kwargs["batch_first"]})
+            message = "the batch and time axes are swapped: PyTorch steps through the batch"
+            values = "batch first", f"batch_first={op.kwargs['batch_first']}"
+            draft = difference.draft("recurrent-batch-first", message, fix, *values, step=index, op=op)
+            if found := difference.mended_by(draft):
+                yield from found
                 return
-        if step.kind == "GRU" and not settings["reset_after"] and is_stock:
-            fix = "write the cell by hand, with tanh(x_n + F.linear(r * h, u_n)); or use reset_after=True in Keras"
-            found.append(
-                (
-                    "gru-reset-gate",
-                    "applies the reset gate before the recurrent kernel (reset_after=False)",
-                    "applies it after",
-                    fix,
-                )
-            )
-        ours = settings["activation"], settings.get("recurrent_activation", "sigmoid")
-        theirs = "relu" if "relu" in op.kwargs.get("kind", op.name) else "tanh", "sigmoid"
-        if is_stock and ours != theirs:
-            fix = (
-                f'pass nonlinearity="{ours[0]}"'
-                if step.kind == "SimpleRNN" and ours[0] in ("relu", "tanh")
-                else "write the cell by hand"
-            )
-            found.append(
-                (
-                    "recurrent-activation",
-                    f"has the activation {ours[0]} and the gate activation {ours[1]}",
-                    f"has {theirs[0]} and {theirs[1]}",
-                    fix,
-                )
-            )
-        if settings.get("masked") and not is_packed:
-            fix = (
-                "pack the input with nn.utils.rnn.pack_padded_sequence(x, lengths, batch_first=True,"
-                " enforce_sorted=False)"
-            )
-            found.append(("mask", "skips masked steps", "reads through the padding", fix))
-        elif is_packed and not settings.get("masked"):
-            fix = (
-                "do not pack the input; or make the mask reach this layer in Keras, where recurrent layers may not pass"
-                " it on"
-            )
-            found.append(
-                ("mask", "gets no mask here and reads through the padding", "skips it, as its input is packed", fix)
-            )
-        elif is_packed and settings["return_sequences"] and "backward_kernel" not in step.weights:
-            found.append(
-                (
-                    "mask",
-                    "repeats its last output at masked steps",
-                    "gives zeros there",
-                    "fill the padded steps with the last real output, or mask them later",
-                )
-            )
-        if settings["go_backwards"] and not any(fault.ops("flip")):
-            found.append(
-                (
-                    "recurrent-direction",
-                    "reads the sequence backwards (go_backwards=True)",
-                    "reads it forwards",
-                    "pass x.flip(1)",
-                )
-            )
-        takes_states = len(op.outputs) > 1 and any(op.outputs[1] in other.inputs for _, other in fault.ops(""))
-        if op.kwargs.get("bidirectional") and not settings["return_sequences"] and not takes_states and not found:
-            ours_state = "joins the final hidden state of each direction"
-            theirs_state = "takes one time step of the output, where the backward direction has only just begun"
-            found.append(
-                (
-                    "recurrent-output",
-                    ours_state,
-                    theirs_state,
-                    "use torch.cat([h_n[-2], h_n[-1]], dim=1), not out[:, -1]",
-                )
-            )
-        if not found and op.name == "recurrent" and not settings["return_sequences"]:
-            found += _other_output(fault, step.outputs[0], op.outputs)
-        for rule, keras, torch, fix in found:
-            yield fault.cause(
-                rule,
-                f"Keras's {step.kind} {keras}, and PyTorch's {torch}",
-                fix,
-                step=index,
-                op=op,
-                keras_value=keras,
-                torch_value=torch,
-            )
+        contrasts = [*_other_cell(step, op), *_other_mask(step, op), *_other_direction(difference, step)]
+        for rule, keras, torch, advice in contrasts or _other_output(difference, step, op):
+            message = f"Keras's {step.kind} {keras}, and PyTorch's {torch}"
+            yield difference.draft(rule, message, advice, keras, torch, step=index, op=op)
 
 
-def _other_output(fault: Fault, tensor: int, outputs: list[int]) -> list[tuple[str, str, str, str]]:
-    expected, state = fault.tensors[tensor], fault.compute(outputs)[1]
-    if state.size == expected.size and fault.equal(expected, np.concatenate(list(state), axis=-1)):
-        return [("recurrent-output", "returns the last hidden state", "hands on another step or state", "use h_n[-1]")]
-    return []
-
-
-def _works_with_batch_first(fault: Fault, position: int, batch_first: bool) -> bool:
-    op = fault.graph.ops[position]
-
-    def call(**arguments: object) -> object:
-        batch = arguments["input"].shape[0 if batch_first else 1]  # type: ignore[attr-defined]
-        state = [part.new_zeros(len(part), batch, part.shape[-1]) for part in arguments["state"]]  # type: ignore[attr-defined]
-        return op.call(**arguments | {"state": state, "batch_first": batch_first})
-
-    return fault.mended({position: replace(op, call=call)})
-
-
-def stacked_state(fault: Fault) -> Iterator[Cause]:
-    for index, op in fault.ops("_by_layer"):
-        if len(op.args) > 1 and fault.mended({index: replace(op, args=op.args[::-1])}):
+def stacked_state(difference: StepDifference) -> Iterator[Draft]:
+    """The state of the first of several stacked layers, taken for that of the last."""
+    for _, stack in difference.ops_named("stacked_states"):
+        states, directions = stack.outputs[0], difference.graph.values[stack.inputs[0]].shape[0]
+        for op in (op for op in difference.ops.values() if len(stack.inputs) > 1 and states in op.inputs):
             message = "PyTorch takes the hidden state of the first of its stacked layers, and Keras that of the last"
-            yield fault.cause(
-                "recurrent-output",
-                message,
-                "use h_n[-1]",
-                op=op,
-                verified=True,
-                keras_value="last layer",
-                torch_value="first layer",
-            )
+            value, code = op.outputs[0], "h_n[-1]"
+            if directions == 2:  # the two directions are joined next
+                value, code = difference.value, "torch.cat([h_n[-2], h_n[-1]], dim=1)"
+            fix = difference.replacing(value, Expression(code, {"h_n": states}))
+            draft = difference.draft("recurrent-output", message, fix, "last layer", "first layer", op=stack)
+            if found := difference.mended_by(draft):
+                yield from found
+                return
+
+
+def _is_packed(op: Op) -> bool:
+    return op.kwargs.get("batch_sizes") is not None
+
+
+def _other_cell(step: Recurrent, op: Op) -> Iterator[Contrast]:
+    """Settings that no stock PyTorch module has."""
+    if not issubclass(family_of_operation(op.kind), Recurrent):
+        return
+    if step.resets_before_kernel:
+        keras = "applies the reset gate before the recurrent kernel (reset_after=False)"
+        advice = "write the cell by hand, with tanh(x_n + F.linear(r * h, u_n)); or use reset_after=True in Keras"
+        yield "gru-reset-gate", keras, "applies it after", advice
+    if step.activations != step.torch_activations(op):
+        keras = "has the activation {} and the gate activation {}".format(*step.activations)
+        advice = f'pass nonlinearity="{step.torch_nonlinearity}"' if step.torch_nonlinearity else "write the cell by hand"
+        yield "recurrent-activation", keras, "has {} and {}".format(*step.torch_activations(op)), advice
+
+
+def _other_mask(step: Recurrent, op: Op) -> Iterator[Contrast]:
+    if step.is_masked and not _is_packed(op):
+        advice = (
+            "pack the input with nn.utils.rnn.pack_padded_sequence(x, lengths, batch_first=True, enforce_sorted=False)"
+        )
+        yield "mask", "skips masked steps", "reads through the padding", advice
+    elif _is_packed(op) and not step.is_masked:
+        advice = (
+            "do not pack the input; or make the mask reach this layer in Keras, where recurrent layers may not pass"
+            " it on"
+        )
+        yield "mask", "gets no mask here and reads through the padding", "skips it, as its input is packed", advice
+    elif _is_packed(op) and step.returns_sequences and len(step.directions) == 1:
+        advice = "fill the padded steps with the last real output, or mask them later"
+        yield "mask", "repeats its last output at masked steps", "gives zeros there", advice
+
+
+def _other_direction(difference: StepDifference, step: Recurrent) -> Iterator[Contrast]:
+    if step.goes_backwards and not difference.ops_named("flip"):
+        keras = "reads the sequence backwards (go_backwards=True)"
+        yield "recurrent-direction", keras, "reads it forwards", "pass x.flip(1)"
+
+
+def _other_output(difference: StepDifference, step: Recurrent, op: Op) -> Iterator[Contrast]:
+    """The layers agree, but PyTorch hands on something else than the last state."""
+    if step.returns_sequences or not runs_whole_sequence(op):
+        return
+    takes_states = any(op.outputs[1] in other.inputs for other in difference.ops.values())
+    if op.kwargs["bidirectional"] and not takes_states:
+        torch = "takes one time step of the output, where the backward direction has only just begun"
+        advice = "use torch.cat([h_n[-2], h_n[-1]], dim=1), not out[:, -1]"
+        yield "recurrent-output", "joins the final hidden state of each direction", torch, advice
+        return
+    expected, state = difference.tensors[step.outputs[0]], difference.compute(op.outputs)[1]
+    if state.size == expected.size and difference.equal(expected, np.concatenate(list(state), axis=-1)):
+        yield "recurrent-output", "returns the last hidden state", "hands on another step or state", "use h_n[-1]"

@@ -1,283 +1,251 @@
-"""Differences that the pairing itself shows: layers, biases and draws that one side lacks."""
+"""Describe the differences that the pairing itself shows: layers, biases and draws that one side lacks."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import singledispatch
 
 from parity.errors import CannotCheck
-from parity.pairing.binding import Pairing, Problem
-from parity.pairing.layouts.recurrent import KINDS
-from parity.pairing.sites import Site
-from parity.recording.data import Outline, Pass, Step
-from parity.rules import shapes
-from parity.rules.fault import Cause
-from parity.torch_side.graph import Place
+from parity.layers import family_of_operation
+from parity.layers.code import Custom, RawCode
+from parity.layers.dropout import Dropout
+from parity.layers.norms import BatchNorm, LayerNorm, Norm
+from parity.layers.step import Step
+from parity.layers.stepped import SteppedPass
+from parity.matching import differences as kinds
+from parity.matching.binding import Pairing
+from parity.matching.differences import StructureDifference
+from parity.matching.edits import SkipDropout
+from parity.program.edits import Expression, Fix, Rewire, SetArguments
+from parity.program.graph import Graph, Op
+from parity.recording.data import Outline
+from parity.rules import sizes
+from parity.rules.difference import StepDifference
+from parity.rules.draft import Draft
+from parity.rules.places import op_before, step_before
 from parity.torch_side.model import TorchModel
-from parity.torch_side.stock import NORMS
-
-# These leave a step that cannot be compared, so its disagreement is not reported a second time.
-UNCOMPARABLE = (
-    "missing-layer",
-    "extra-layer",
-    "layer-shape",
-    "layer-type",
-    "layer-order",
-    "tied-weights",
-    "recurrent-direction",
-    "missing-draw",
-    "extra-draw",
-)
 
 
-def causes(
-    pairing: Pairing, run: Pass, outline: Outline, model: TorchModel, *, training: bool
-) -> Iterator[tuple[Problem, Cause]]:
-    for problem in pairing.problems:
-        step = None if problem.step is None else run.steps[problem.step]
-        place = pairing.graph.ops[problem.site.op].place if problem.site else None
-        rule, message, fix, ours, theirs = _describe(problem, step, pairing, outline, model, training=training)
-        position = problem.step if problem.step is not None else step_before(pairing, run, problem.site.output)  # type: ignore[union-attr]
-        position = position if problem.facts.get("before") is None else problem.facts["before"]
-        yield (
-            problem,
-            Cause(rule, position, place or _place_after(pairing, run, position), message, fix, False, ours, theirs),
+@dataclass(frozen=True)
+class Sides:
+    """The two models, as far as a description needs them."""
+
+    pairing: Pairing
+    run: SteppedPass
+    outline: Outline
+    model: TorchModel
+
+    def step(self, difference: StructureDifference) -> Step:
+        assert difference.step is not None
+        return self.run.steps[difference.step]
+
+    def op(self, difference: StructureDifference) -> Op:
+        assert difference.site is not None
+        return self.pairing.graph.ops[difference.site.op]
+
+
+def describe(difference: StructureDifference, sides: Sides) -> Draft:
+    draft, site, step = _wording(difference, sides), difference.site, difference.step
+    if site is None:
+        return replace(draft, step=step, op=op_before(sides.pairing, sides.run, step or 0))
+    step = step_before(sides.pairing, sides.run, site.output) if step is None else step
+    return replace(draft, step=step if draft.step is None else draft.step, op=sides.op(difference))
+
+
+def is_harmless(difference: StructureDifference, model: TorchModel) -> bool:
+    """Whether it changes no result. An extra bias or scale that is frozen stays where it has no effect."""
+    if isinstance(difference, kinds.ExtraOperand):
+        return not model.tensors[difference.slots[0].tensor].trainable
+    return isinstance(difference, kinds.Harmless)
+
+
+def absent(difference: StepDifference) -> Iterator[Draft]:
+    """A stock layer without trained weights, where PyTorch computes nothing at all."""
+    is_idle = all(op.kind in ("tap", "view", "flatten", "reshape") for op in difference.ops.values())
+    if is_idle and difference.step in difference.region:
+        step = difference.plan.steps[difference.step]
+        if not isinstance(step, RawCode):
+            message = f"Keras has a {step.kind} layer here, and PyTorch has nothing"
+            yield difference.draft("missing-layer", message, f"add the {step.kind} layer", step.kind, "nothing")
+
+
+@singledispatch
+def _wording(difference: StructureDifference, sides: Sides) -> Draft:
+    """The rule, the message, the fix and the two values. There is one of these for each kind of difference."""
+    raise NotImplementedError
+
+
+@_wording.register
+def _missing_layer(difference: kinds.MissingLayer, sides: Sides) -> Draft:
+    step, pairing = sides.step(difference), sides.pairing
+    if isinstance(step, Custom) and any(isinstance(other, kinds.ExtraLayer) for other in pairing.differences):
+        paths = ", ".join(sides.outline.weights[weight].path for weight in step.weights.values())
+        raise CannotCheck(
+            f"the weight {paths} of the custom layer {step.layer!r} ({step.title}) fits no PyTorch "
+            "tensor: give its layout with parity.register_layout, or pin its module with mapping="
         )
+    if isinstance(step, Norm) and (bare := _norm_without_weights(pairing)):
+        message = f"Keras's norm has a scale and a bias, and PyTorch's {bare.kind} has no affine weights"
+        return Draft("missing-scale", message, "pass affine=True, or elementwise_affine=True", "affine", "none")
+    if _has_unregistered_weights(pairing.graph):
+        message = "the weights of this layer are not registered in PyTorch, so they are never saved, loaded or trained"
+        advice = "make modules in __init__, and keep them in nn.ModuleList, not in a plain list"
+        return Draft("missing-layer", message, advice, step.kind, "not registered")
+    if pairing.graph.escapes:
+        message = "a value leaves PyTorch through NumPy or a list, so no gradient reaches this layer"
+        return Draft("gradient-stopped", message, "keep the value a tensor", "flows", "stopped")
+    message = f"Keras has a {step.title} layer here that is missing in PyTorch, or never called"
+    return Draft("missing-layer", message, f"add the {step.title} layer", step.title, "nothing")
 
 
-def step_before(pairing: Pairing, run: Pass, value: int) -> int | None:
-    """The last Keras step whose output a PyTorch value is computed from, or else the first step."""
-    tensors = {
-        pairing.anchors[v].tensor for v in pairing.graph.between([value], pairing.anchors)[1] if v in pairing.anchors
-    }
-    return max(
-        (index for index, step in enumerate(run.steps) if tensors.intersection(step.outputs)),
-        default=0 if run.steps else None,
-    )
-
-
-def _place_after(pairing: Pairing, run: Pass, step: int | None) -> Place | None:
-    values = (
-        v for v, anchor in pairing.anchors.items() if step is not None and anchor.tensor in run.steps[step].inputs
-    )
-    return next((op.place for value in values if (op := pairing.graph.producer(value))), None)
-
-
-def _describe(
-    problem: Problem, step: Step | None, pairing: Pairing, outline: Outline, model: TorchModel, *, training: bool
-) -> tuple[str, str, str, object, object]:
-    rule, site, facts = problem.rule, problem.site, problem.facts
-    op = pairing.graph.ops[site.op] if site else None
-    if rule == "extra-draw":
-        return _extra_draw(site, training=training)  # type: ignore[arg-type]
-    if rule == "extra-layer":
-        names = ", ".join(facts["tensors"])
-        return (
-            rule,
-            f"PyTorch has an extra layer here, whose weights ({names}) have no counterpart in Keras",
-            "remove the layer, or add it in Keras",
-            "nothing",
-            names,
-        )
-    assert step is not None
-    match rule:
-        case "missing-layer":
-            if step.kind == "Custom" and any(p.rule == "extra-layer" for p in pairing.problems):
-                paths = ", ".join(outline.weights[weight].path for weight in step.weights.values())
-                raise CannotCheck(
-                    f"the weight {paths} of the custom layer {step.layer!r} ({step.settings['class']}) fits no PyTorch "
-                    "tensor: give its layout with parity.register_layout, or pin its module with mapping="
-                )
-            if step.kind.endswith("Normalization") and (bare := _bare_norm(pairing)):
-                fix = "pass affine=True, or elementwise_affine=True"
-                return (
-                    "missing-scale",
-                    f"Keras's norm has a scale and a bias, and PyTorch's {bare} has no affine weights",
-                    fix,
-                    "affine",
-                    "none",
-                )
-            if _has_loose_weights(pairing):
-                message = (
-                    "the weights of this layer are not registered in PyTorch, so they are never saved, loaded or"
-                    " trained"
-                )
-                return (
-                    rule,
-                    message,
-                    "make modules in __init__, and keep them in nn.ModuleList, not in a plain list",
-                    step.kind,
-                    "not registered",
-                )
-            if pairing.graph.escapes:
-                message = "a value leaves PyTorch through NumPy or a list, so no gradient reaches this layer"
-                return "gradient-stopped", message, "keep the value a tensor", "flows", "stopped"
-            kind = step.settings.get("class", step.kind)
-            return (
-                rule,
-                f"Keras has a {kind} layer here that is missing in PyTorch, or never called",
-                f"add the {kind} layer",
-                kind,
-                "nothing",
-            )
-        case "missing-bias" | "missing-scale":
-            what, name = rule.removeprefix("missing-"), outline.weights[facts["weight"]].name
-            fix = (
-                "pass bias=True"
-                if site and site.kind != "norm"
-                else "pass affine=True, or elementwise_affine=True and bias=True"
-            )
-            return (
-                rule,
-                f"Keras has a {what} ({name}), and PyTorch has none",
-                fix if site and site.slots else f"add the {what}",
-                what,
-                "none",
-            )
-        case "extra-bias" | "extra-scale":
-            what = rule.removeprefix("extra-")
-            fix = (
-                "pass bias=False"
-                if what == "bias" and op and op.name != "batch_norm"
-                else f"freeze it at {int(what == 'scale')} with requires_grad_(False)"
-            )
-            return rule, f"PyTorch has a {what} ({facts['tensor']}), and Keras has none", fix, "none", what
-        case "folded-bias":
-            return (
-                rule,
-                (
-                    "only one side has a bias here; it is folded into the mean of the batch norm that follows, which is"
-                    " exact"
-                ),
-                "",
-                None,
-                None,
-            )
-        case "constant-weight":
-            names = ", ".join(outline.weights[weight].name for weight in step.weights.values())
-            return (
-                rule,
-                f"no PyTorch tensor holds {names}, which Keras does not train, so it is compared as a constant",
-                "",
-                None,
-                None,
-            )
-        case "layer-order":
-            return (
-                rule,
-                (
-                    f"the layers are in another order: PyTorch applies the {step.kind} {step.layer!r} before this one,"
-                    " and Keras after it"
-                ),
-                "call the layers in Keras's order",
-                None,
-                None,
-            )
-        case "tied-weights":
-            other = "PyTorch" if facts["tied in"] == "Keras" else "Keras"
-            message = (
-                f"{facts['tied in']} uses one shared set of weights here and earlier (tied weights), and {other} has a"
-                " second set"
-            )
-            fix = (
-                "call the same module again, or tie the weights"
-                if other == "PyTorch"
-                else "give this call a module of its own"
-            )
-            return rule, message, fix, *(("shared", "separate") if other == "PyTorch" else ("separate", "shared"))
-        case "recurrent-direction":
-            return rule, "Keras's layer is bidirectional, and PyTorch's runs one way", "pass bidirectional=True", 2, 1
-        case "missing-draw":
-            if step.kind == "Noise":
-                return (
-                    "randomness",
-                    "Keras draws random noise here, and PyTorch draws none of that kind and size",
-                    "draw the same noise",
-                    "noise",
-                    "nothing",
-                )
-            rate = step.settings["rate"]
-            return (
-                "dropout-rate",
-                f"Keras has a dropout of {rate:g} here, and PyTorch has none that is active",
-                f"add nn.Dropout({rate:g})",
-                rate,
-                0,
-            )
-        case "dropout-rate":
-            rate = step.settings["rate"]
-            return (
-                rule,
-                f"Keras has a dropout rate of {rate:g}, and PyTorch has p={facts['rate']:g}",
-                f"use p={rate:g}",
-                rate,
-                facts["rate"],
-            )
-        case "dropout-shape":
-            whole = facts["name"] == "dropout"
-            message = (
-                f"Keras draws its dropout mask in the shape {step.settings['shape']}, and PyTorch's {facts['name']}"
-                " drops " + ("single values" if whole else "whole channels")
-            )
-            return (
-                rule,
-                message,
-                "use nn.Dropout1d or nn.Dropout2d" if whole else "use nn.Dropout",
-                step.kind,
-                facts["name"],
-            )
-    assert site is not None and op is not None
-    if rule == "layer-type" or (step.kind in KINDS and site.kind not in (*KINDS[step.kind], "linear")):
-        theirs = op.kwargs.get("kind", op.name)
-        if theirs == "batch_norm" and step.kind == "BatchNormalization":
-            return (
-                "norm-mode",
-                "PyTorch's batch norm keeps no running statistics",
-                "pass track_running_stats=True",
-                "moving statistics",
-                "batch statistics",
-            )
-        return (
-            "layer-type",
-            f"Keras has a {step.kind} layer, and PyTorch has {theirs}",
-            f"use the counterpart of {step.kind}",
-            step.kind,
-            theirs,
-        )
-    return shapes.describe(step, site, op, outline, model)
-
-
-def _has_loose_weights(pairing: Pairing) -> bool:
-    graph = pairing.graph
-    weights = (op.operand("weight") for op in graph.ops if op.name.startswith(("linear", "conv", "embedding", *NORMS)))
-    sources = (
-        graph.between([weight])[1] for weight in weights if weight is not None and not graph.values[weight].varies
-    )
-    return any(not any(graph.values[start].tensor for start in starts) for starts in sources)
-
-
-def _bare_norm(pairing: Pairing) -> str | None:
+def _norm_without_weights(pairing: Pairing) -> Op | None:
     """A stock norm without weights, whose result Keras does not have."""
-    norms = (op for op in pairing.graph.ops if op.name in NORMS and len(op.inputs) == 1)
-    return next((op.name for op in norms if op.outputs[0] not in pairing.anchors), None)
+    norms = (op for op in pairing.graph.ops if issubclass(family_of_operation(op.kind), Norm) and len(op.inputs) == 1)
+    return next((op for op in norms if op.outputs[0] not in pairing.anchors), None)
 
 
-def _extra_draw(site: Site, *, training: bool) -> tuple[str, str, str, object, object]:
-    if site.kind == "noise":
-        return (
-            "randomness",
-            "PyTorch draws random numbers here, and Keras does not",
-            "remove the draw, or make it only in training",
-            "nothing",
-            "noise",
-        )
-    if training:
-        return "dropout-rate", "PyTorch has a dropout here, and Keras has none", "remove the dropout", 0, "dropout"
+def _has_unregistered_weights(graph: Graph) -> bool:
+    weights = (op.operand("weight") for op in graph.ops if family_of_operation(op.kind).operands)
+    fixed = (weight for weight in weights if weight is not None and not graph.values[weight].varies)
+    return any(not any(graph.values[start].tensor for start in graph.between([weight])[1]) for weight in fixed)
+
+
+@_wording.register
+def _extra_layer(difference: kinds.ExtraLayer, sides: Sides) -> Draft:
+    names = ", ".join(difference.tensors)
+    message = f"PyTorch has an extra layer here, whose weights ({names}) have no counterpart in Keras"
+    return Draft("extra-layer", message, "remove the layer, or add it in Keras", "nothing", names)
+
+
+@_wording.register
+def _other_size(difference: kinds.OtherSize, sides: Sides) -> Draft:
+    assert difference.site is not None
+    return sizes.describe(sides.step(difference), difference.site, sides.op(difference), sides.outline, sides.model)
+
+
+@_wording.register
+def _other_type(difference: kinds.OtherType, sides: Sides) -> Draft:
+    step, op = sides.step(difference), sides.op(difference)
+    if isinstance(step, BatchNorm) and op.kind in BatchNorm.operations:
+        message, advice = "PyTorch's batch norm keeps no running statistics", "pass track_running_stats=True"
+        return Draft("norm-mode", message, advice, "moving statistics", "batch statistics")
+    return sizes.other_type(step, op)
+
+
+@_wording.register
+def _other_order(difference: kinds.OtherOrder, sides: Sides) -> Draft:
+    step = sides.step(difference)
+    message = (
+        f"the layers are in another order: PyTorch applies the {step.kind} {step.layer!r} before this one,"
+        " and Keras after it"
+    )
+    return Draft("layer-order", message, "call the layers in Keras's order", step=difference.overtaken)
+
+
+@_wording.register
+def _tied(difference: kinds.TiedWeights, sides: Sides) -> Draft:
+    message = "{} uses one shared set of weights here and earlier (tied weights), and {} has a second set"
+    if difference.in_keras:
+        advice = "call the same module again, or tie the weights"
+        return Draft("tied-weights", message.format("Keras", "PyTorch"), advice, "shared", "separate")
+    advice = "give this call a module of its own"
+    return Draft("tied-weights", message.format("PyTorch", "Keras"), advice, "separate", "shared")
+
+
+@_wording.register
+def _one_direction(difference: kinds.OneDirection, sides: Sides) -> Draft:
+    message = "Keras's layer is bidirectional, and PyTorch's runs one way"
+    return Draft("recurrent-direction", message, "pass bidirectional=True", 2, 1)
+
+
+@_wording.register
+def _missing_operand(difference: kinds.MissingOperand, sides: Sides) -> Draft:
+    what, name = difference.what, sides.outline.weights[difference.weight].name
+    advice = "pass bias=True" if sides.op(difference).in_module else f"add the {what}"
+    message = f"Keras has a {what} ({name}), and PyTorch has none"
+    return Draft(f"missing-{what}", message, difference.supply or advice, what, "none")
+
+
+@dataclass(frozen=True)
+class _LeaveOut(Fix):
+    """Take away the effect of a bias or a scale."""
+
+    difference: kinds.ExtraOperand
+    op: Op
+
+    def apply(self, graph: Graph) -> None:
+        for value in (graph.tensors[slot.tensor] for slot in self.difference.slots):
+            users = tuple(index for index, op in enumerate(graph.ops) if value in op.inputs)
+            Rewire(value, users, Expression(f"torch.full_like(x, {self.difference.neutral})", {"x": value})).apply(graph)
+
+    def __str__(self) -> str:
+        family = family_of_operation(self.op.kind)
+        if not self.op.in_module:
+            return f"leave {self.difference.slots[0].tensor} out"
+        if self.difference.what == "bias" and (family is LayerNorm or not issubclass(family, Norm)):
+            return "pass bias=False"
+        return f"freeze it at {self.difference.neutral:g} with requires_grad_(False)"
+
+
+@_wording.register
+def _extra_operand(difference: kinds.ExtraOperand, sides: Sides) -> Draft:
+    what, name = difference.what, difference.slots[0].tensor
+    message = f"PyTorch has a {what} ({name}), and Keras has none"
+    return Draft(f"extra-{what}", message, _LeaveOut(difference, sides.op(difference)), "none", what)
+
+
+@_wording.register
+def _folded_bias(difference: kinds.FoldedBias, sides: Sides) -> Draft:
+    message = "only one side has a bias here; it is folded into the mean of the batch norm that follows, which is exact"
+    return Draft("folded-bias", message)
+
+
+@_wording.register
+def _constant_weight(difference: kinds.ConstantWeight, sides: Sides) -> Draft:
+    names = ", ".join(sides.outline.weights[weight].name for weight in sides.step(difference).weights.values())
+    message = f"no PyTorch tensor holds {names}, which Keras does not train, so it is compared as a constant"
+    return Draft("constant-weight", message)
+
+
+@_wording.register
+def _missing_draw(difference: kinds.MissingDraw, sides: Sides) -> Draft:
+    if rate := sides.step(difference).drop_rate:
+        message = f"Keras has a dropout of {rate:g} here, and PyTorch has none that is active"
+        return Draft("dropout-rate", message, f"add nn.Dropout({rate:g})", rate, 0)
+    message = "Keras draws random noise here, and PyTorch draws none of that kind and size"
+    return Draft("randomness", message, "draw the same noise", "noise", "nothing")
+
+
+@_wording.register
+def _extra_draw(difference: kinds.ExtraDraw, sides: Sides) -> Draft:
+    assert difference.site is not None
+    if not difference.is_dropout:
+        message = "PyTorch draws random numbers here, and Keras does not"
+        return Draft("randomness", message, "remove the draw, or make it only in training", "nothing", "noise")
+    fix = SkipDropout(difference.site.op, sides.pairing.graph.is_training)
+    if fix.in_training:
+        return Draft("dropout-rate", "PyTorch has a dropout here, and Keras has none", fix, 0, "dropout")
     message = (
         "dropout stays on in evaluation mode in PyTorch, so its output is random; F.dropout does not follow eval()"
     )
-    return "dropout-in-evaluation", message, "pass training=self.training, or use nn.Dropout", "off", "on"
+    return Draft("dropout-in-evaluation", message, fix, "off", "on")
 
 
-def is_note(problem: Problem, model: TorchModel) -> bool:
-    """It changes no result. An extra bias or scale that is frozen stays at the value where it has no effect."""
-    if problem.rule in ("extra-bias", "extra-scale"):
-        return not model.tensors[problem.facts["tensor"]].trainable
-    return problem.rule in ("folded-bias", "constant-weight")
+@_wording.register
+def _other_dropout_rate(difference: kinds.OtherDropoutRate, sides: Sides) -> Draft:
+    assert difference.site is not None
+    rate = sides.step(difference).drop_rate
+    message = f"Keras has a dropout rate of {rate:g}, and PyTorch has p={difference.rate:g}"
+    return Draft("dropout-rate", message, SetArguments(difference.site.op, {"p": rate}), rate, difference.rate)
+
+
+@_wording.register
+def _other_dropout_shape(difference: kinds.OtherDropoutShape, sides: Sides) -> Draft:
+    step = sides.step(difference)
+    assert isinstance(step, Dropout)
+    drops = "whole channels" if difference.drops_channels else "single values"
+    message = (
+        f"Keras draws its dropout mask in the shape {step.mask_shape}, and PyTorch's {difference.operation} drops"
+        f" {drops}"
+    )
+    advice = "use nn.Dropout" if difference.drops_channels else "use nn.Dropout1d or nn.Dropout2d"
+    return Draft("dropout-shape", message, advice, step.kind, difference.operation)

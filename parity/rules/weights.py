@@ -1,81 +1,84 @@
-"""With `weights="own"`: which PyTorch tensor is not Keras's weight, and how it came to be wrong."""
+"""PyTorch tensors that keep their own values, and do not hold Keras's: which they are, and how they came to be wrong."""
 
 from collections.abc import Iterator
 
 import numpy as np
 
-from parity.checks.connect import Connection
-from parity.checks.floor import EPSILON, EPSILONS
-from parity.pairing.layouts.operands import REORDERED
-from parity.pairing.links import Link
+from parity.matching.binders.operands import REORDERED
+from parity.matching.connect import Connection
+from parity.matching.links import Link
+from parity.measure.floor import epsilon_of, is_copy, is_same_table
 from parity.recording.data import Array
-from parity.rules.fault import Cause
+from parity.rules.draft import Draft
 
 
-def causes(connection: Connection) -> Iterator[Cause]:
-    pairing, model, outline, keras = (
-        connection.pairing,
-        connection.model,
-        connection.outline,
-        connection.recording.weight,
-    )
-    epsilon = 4 * max(EPSILONS.get(name, EPSILON) for name in (outline.precision, model.precision))
-
-    def close(first: Array, second: Array) -> bool:
-        return first.size == second.size and np.allclose(
-            first.ravel(), second.ravel(), epsilon, epsilon / 4 * np.abs(first).mean()
-        )
-
-    def is_right(link: Link) -> bool:
-        """Either way will do: PyTorch may split a sum over two biases, or fold one into a mean."""
-        theirs = link.slot.pick(model.own(link.slot.tensor))
-        others = [other for other in pairing.map.by_weight[link.weight] if other.only == "to keras"]
-        if others and all(other.slot.tensor in model.tensors for other in pairing.map.by_weight[link.weight]):
-            return close(keras(link.weight), pairing.map.keras_weight(link.weight, keras(link.weight).shape, model.own))
-        return close(link.slot.pick(connection.in_torch(keras)(link.slot.tensor)), theirs)
-
+def not_copied(connection: Connection) -> Iterator[Draft]:
+    """For `weights="own"`: every paired tensor must be Keras's weight already."""
+    pairing, model = connection.pairing, connection.model
     links = [(step, link) for step, binding in sorted(pairing.bindings.items()) for link in binding.links]
-    wrong = [
-        (step, link)
-        for step, link in links
-        if not link.only and link.slot.tensor in model.tensors and not is_right(link)
-    ]
+    wrong = [(step, k) for step, k in links if not k.only and k.slot.tensor in model.tensors and not _holds(connection, k)]
     for step, link in wrong:
-        weight, name = outline.weights[link.weight], link.slot.tensor
-        ours, theirs = link.to_torch(keras(link.weight)), link.slot.pick(model.own(name))
-        rivals = (other for _, other in wrong if other is not link and other.slot.size == link.slot.size)
-        fix = f"copy {weight.path} into {name} ({link.how}), or use parity convert"
-        if weight.name.endswith(("mean", "variance")) and np.ptp(theirs) == 0 and theirs.flat[0] in (0, 1):
-            rule, what = (
-                "weight-not-copied",
-                f"still has its initial value: the statistics in {weight.path} were not copied",
-            )
-        elif close(ours, theirs):
-            rule, what = "weight-value", f"is {weight.path}, but PyTorch adds a second bias to it, which should be zero"
-        elif close(np.sort(ours, axis=None), np.sort(theirs, axis=None)):
-            rule, what = (
-                "weight-layout",
-                f"has the values of {weight.path} in another order: {_order(link, keras(link.weight), theirs)}",
-            )
-        elif other := next((other for other in rivals if close(other.to_torch(keras(other.weight)), theirs)), None):
-            rule, what = (
-                "weight-swapped",
-                f"holds {outline.weights[other.weight].path}, not {weight.path}: they were swapped",
-            )
-        else:
-            rule, what = "weight-value", f"differs from {weight.path}: it was not copied, or has changed since"
-        worst = int(np.nan_to_num(np.abs(ours - theirs), nan=np.inf).argmax())
-        values = f"{ours.flat[worst]:.7g}", f"{theirs.flat[worst]:.7g}"
-        measured = (
-            f"worst at {list(map(int, np.unravel_index(worst, ours.shape)))}: keras {values[0]}, torch {values[1]}"
-        )
-        place = pairing.graph.ops[pairing.bindings[step].sites[0].op].place
-        yield Cause(rule, step, place, f"{name} {what}", fix, False, *values, measured)
+        name, path = link.slot.tensor, connection.outline.weights[link.weight].path
+        rule, what = _reason(connection, link, [other for _, other in wrong if other is not link])
+        values, measured = _worst(link.to_torch(connection.recording.weight(link.weight)), link.slot.pick(model.own(name)))
+        advice = f"copy {path} into {name} ({link.how}), or use parity convert"
+        yield Draft(rule, f"{name} {what}", advice, *values, step, pairing.op_of(step), measured=measured)
 
 
-def _order(link: Link, keras: Array, theirs: Array) -> str:
-    if keras.size == theirs.size and np.allclose(keras.ravel(), theirs.ravel()):
+def unsaved(connection: Connection) -> Iterator[Draft]:
+    """A buffer that no state dict carries must hold Keras's values already."""
+    model, pairing, copied = connection.model, connection.pairing, connection.in_torch(connection.recording.weight)
+    for step, binding in pairing.bindings.items():
+        for name in dict.fromkeys([*(link.slot.tensor for link in binding.links), *binding.fills]):
+            if name in model.unsaved and not is_same_table(copied(name), model.own(name), epsilon_of(model.precision)):
+                values, measured = _worst(copied(name), model.own(name))
+                message = f"the buffer {name} differs from Keras's weight, and with persistent=False no state dict holds it"
+                advice = "compute it as Keras does, or remove persistent=False so that it is copied"
+                yield Draft("unsaved-buffer", message, advice, *values, step, pairing.op_of(step), measured=measured)
+
+
+def _equal(connection: Connection, keras: Array, torch: Array) -> bool:
+    return is_copy(keras, torch, epsilon_of(connection.outline.precision, connection.model.precision))
+
+
+def _holds(connection: Connection, link: Link) -> bool:
+    """Whether a tensor holds its weight. PyTorch may split a sum over two biases, or fold one into a mean."""
+    model, weights, keras = connection.model, connection.pairing.map, connection.recording.weight
+    links = weights.by_weight[link.weight]
+    if any(other.only == "to keras" for other in links) and all(other.slot.tensor in model.tensors for other in links):
+        expected = keras(link.weight)
+        return _equal(connection, expected, weights.keras_weight(link.weight, expected.shape, model.own))
+    name = link.slot.tensor
+    return _equal(connection, link.slot.pick(connection.in_torch(keras)(name)), link.slot.pick(model.own(name)))
+
+
+def _reason(connection: Connection, link: Link, others: list[Link]) -> tuple[str, str]:
+    """The rule, and the rest of a sentence about the tensor. `others` are the other links that do not hold."""
+    weights, values = connection.outline.weights, connection.recording.weight
+    path, keras = weights[link.weight].path, link.to_torch(values(link.weight))
+    torch = link.slot.pick(connection.model.own(link.slot.tensor))
+    if not weights[link.weight].trainable and not np.ptp(torch) and torch.flat[0] in (0, 1):
+        return "weight-not-copied", f"still has its initial value: the statistics in {path} were not copied"
+    if _equal(connection, keras, torch):
+        return "weight-value", f"is {path}, but PyTorch adds a second bias to it, which should be zero"
+    if _equal(connection, np.sort(keras, axis=None), np.sort(torch, axis=None)):
+        return "weight-layout", f"has the values of {path} in another order: {_order(link, values(link.weight), torch)}"
+    for other in others:
+        if other.slot.size == link.slot.size and _equal(connection, other.to_torch(values(other.weight)), torch):
+            return "weight-swapped", f"holds {weights[other.weight].path}, not {path}: they were swapped"
+    return "weight-value", f"differs from {path}: it was not copied, or has changed since"
+
+
+def _order(link: Link, keras: Array, torch: Array) -> str:
+    if keras.size == torch.size and np.allclose(keras.ravel(), torch.ravel()):
         return "it was not transposed"
     if REORDERED in link.how:
         return "PyTorch flattens channels first, and the rows were not reordered for that"
     return "the gates were not reordered" if "gates" in link.how else "its axes were permuted wrongly"
+
+
+def _worst(keras: Array, torch: Array) -> tuple[tuple[str, str], str]:
+    """The two values that are furthest apart, and the same in words."""
+    worst = int(np.nan_to_num(np.abs(keras - torch), nan=np.inf).argmax())
+    values, where = (f"{keras.flat[worst]:.7g}", f"{torch.flat[worst]:.7g}"), np.unravel_index(worst, keras.shape)
+    return values, f"worst at {list(map(int, where))}: keras {values[0]}, torch {values[1]}"

@@ -1,78 +1,144 @@
-"""The geometry of a sliding window, which the rules for convolutions and pooling share."""
+"""What the rules for convolutions and pooling share: the padding on each side, its fix, and how fixes are tried."""
 
-import math
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from parity.recording.data import Step
-from parity.rules.fault import Cause, Fault
-from parity.torch_side import geometry
-from parity.torch_side.graph import Op
-
-Pads = list[tuple[int, int]]
-
-
-def per_axis(value: Any, rank: int) -> tuple[int, ...]:
-    return tuple(int(n) for n in np.broadcast_to(value, rank))
+from parity.layers.moves import ZeroPadding
+from parity.layers.window import Pads, Window, Windowed
+from parity.program.edits import Expression, Fix, SetArguments, edited
+from parity.program.graph import Graph, Op, TracedValue
+from parity.program.nodes import Ref
+from parity.rules.difference import StepDifference, fixes_of
+from parity.rules.draft import Draft, tried
+from parity.torch_side.evaluate import CannotRun, Segment
 
 
-def spatial_sizes(fault: Fault, step: Step) -> tuple[int, ...]:
-    shape = fault.tensors[step.inputs[0]].shape
-    return shape[2:] if step.settings.get("data_format") == "channels_first" else shape[1:-1]
+@dataclass(frozen=True)
+class Pad(Fix):
+    """Pad the input of an operation by these amounts, and by nothing else."""
+
+    op: int
+    source: int  # its input before any padding
+    pads: Pads
+    fill: str = ""  # the further argument of `F.pad`
+    by_itself: bool = False  # whether the operation's own `padding` can do it
+    replaces: bool = False  # whether there is an `F.pad` before it already
+
+    @property
+    def _code(self) -> str:
+        return f"F.pad(x, {tuple(n for pair in self.pads[::-1] for n in pair)}{self.fill})"
+
+    @property
+    def _padding(self) -> tuple[int, ...] | int:
+        return tuple(before for before, _ in self.pads) if self.by_itself else 0
+
+    def apply(self, graph: Graph) -> None:
+        op, padded = graph.ops[self.op], self.source
+        if not self.by_itself:
+            padded = graph.add_value(TracedValue((), graph.values[self.source].dtype))
+            Expression(self._code, {"x": self.source}).add_to(graph, op, padded)
+        graph.ops[self.op] = op.with_arguments(input=Ref(padded), padding=self._padding)
+
+    def __str__(self) -> str:
+        text = f"use padding={self._padding}" + ("" if self.by_itself else f" after {self._code}")
+        return text + (", in place of the present padding" if self.replaces else "")
 
 
-def keras_pads(step: Step, sizes: tuple[int, ...], reach: list[int], strides: tuple[int, ...]) -> Pads:
-    if step.settings["padding"] == "causal":
-        return [(reach[0] - 1, 0)]
-    totals = [max((math.ceil(n / s) - 1) * s + k - n, 0) for n, k, s in zip(sizes, reach, strides, strict=True)]
-    return [(total // 2, total - total // 2) if step.settings["padding"] == "same" else (0, 0) for total in totals]
+@dataclass(frozen=True)
+class WindowPair:
+    """A Keras step and a PyTorch operation that each slide a window. Either may have a padding layer before it."""
+
+    difference: StepDifference
+    index: int
+    step: Windowed
+    position: int
+    op: Op
+    window: Window  # PyTorch's
+
+    @cached_property
+    def zero_padding(self) -> ZeroPadding | None:
+        return next((s for _, s in self.difference.steps(ZeroPadding) if s.outputs == self.step.inputs), None)
+
+    @cached_property
+    def pad(self) -> int | None:
+        """The position of the `F.pad` just before the operation."""
+        graph, value = self.difference.graph, self.op.kwargs["input"].value
+        value = tap.inputs[0] if (tap := graph.producer(value)) and tap.kind == "tap" else value
+        index = graph.values[value].op
+        return index if index in self.difference.ops and self.difference.ops[index].kind == "pad" else None
+
+    @property
+    def pad_arguments(self) -> dict[str, object]:
+        return {"mode": "constant", "value": None} if self.pad is None else self.difference.ops[self.pad].kwargs
+
+    @property
+    def source(self) -> int:
+        """The operation's input, before any `F.pad`."""
+        return int((self.op if self.pad is None else self.difference.ops[self.pad]).kwargs["input"].value)
+
+    @property
+    def step_pads(self) -> Pads:
+        """What the Keras step pads by itself."""
+        sizes = self.step.spatial(self.difference.tensors[self.step.inputs[0]].shape)
+        return self.step.window.keras_pads(self.step.padding, sizes)
+
+    @property
+    def keras_pads(self) -> Pads:
+        return _plus(self.step_pads, self.zero_padding.pads if self.zero_padding else [])
+
+    @property
+    def torch_pads(self) -> Pads:
+        amounts = [] if self.pad is None else list(self.difference.ops[self.pad].kwargs["pad"])
+        rank = len(self.window.size)
+        before = np.reshape([*amounts, *[0] * 2 * rank][: 2 * rank], (rank, 2))[::-1].tolist()
+        return _plus(self.window.torch_pads(self.op), before)
+
+    def draft(self, rule: str, message: str, fix: object, keras: object, torch: object) -> Draft:
+        return self.difference.draft(rule, message, fix, keras, torch, step=self.index, op=self.op)
+
+    def other_setting(self, rule: str, name: str, keras: object, torch: object) -> list[Draft]:
+        """A draft for one of the operation's arguments, if its two values differ."""
+        message = f"Keras has a {name.replace('_', ' ')} of {keras}, and PyTorch has {torch}"
+        return [self.draft(rule, message, SetArguments(self.position, {name: keras}), keras, torch)] * (keras != torch)
+
+    def other_padding(self, fill: str = "", *, by_itself: bool = True) -> list[Draft]:
+        """A draft for the amount of padding, if that differs."""
+        keras, torch = self.keras_pads, self.torch_pads
+        message = (
+            f'Keras pads {keras} (padding="{self.step.padding}"; before and after each axis), and PyTorch pads {torch}'
+        )
+        if not (is_even := all(before == after for before, after in keras)):
+            message += "; Keras's padding is asymmetric"
+        fix = Pad(self.position, self.source, keras, fill, by_itself and is_even, self.pad is not None)
+        return [self.draft("padding", message, fix, keras, torch)] * (keras != torch)
+
+    def trying(self, drafts: Sequence[Draft], output: int) -> list[Draft]:
+        """Try the fixes on this layer alone: from Keras's input to the value `output`, which should be Keras's.
+
+        The rest of the segment is left out, because it may have faults of its own, or sizes that no longer fit.
+        """
+        if not drafts or len(fixes := fixes_of(drafts)) < len(drafts):
+            return list(drafts)
+        difference, step, graph = self.difference, self.step, edited(self.difference.graph, fixes)
+        given, expected = (difference.tensors[t] for t in ((self.zero_padding or step).inputs[0], step.outputs[0]))
+        if not step.has_channels_first:
+            given, expected = np.moveaxis(given, -1, 1), np.moveaxis(expected, -1, 1)
+        try:
+            (result,) = Segment.of(graph, [output], {self.source}).forward(
+                lambda start: given if start == self.source else difference.replay.given(start), precise=True
+            )
+        except CannotRun:
+            return list(drafts)
+        if result.shape != expected.shape:
+            return list(drafts)
+        result, links = np.moveaxis(result, 1, -1), difference.plan.pairing.map.by_weight
+        if any(link.only == "to torch" for link in links.get(step.weights.get("bias", -1), ())):
+            result = result + difference.keras_weight(step.weights["bias"])  # PyTorch has it in a later mean
+        return tried(drafts, difference.equal(np.moveaxis(expected, 1, -1), result))
 
 
-def pads_before(fault: Fault, step: Step, op: Op, rank: int) -> tuple[Pads, Pads, str]:
-    """What a padding layer just before the step adds on each side, and with what PyTorch fills it."""
-    ours, theirs, mode = np.zeros((rank, 2), int), np.zeros((rank, 2), int), "constant"
-    for _, earlier in fault.steps("ZeroPadding"):
-        ours += np.reshape(earlier.settings["padding"], (rank, 2)) if earlier.outputs == step.inputs else 0
-    before = fault.graph.producer(op.inputs[0])
-    before = fault.graph.producer(before.inputs[0]) if before and before.name == "port" else before
-    if before and any(before is pad for _, pad in fault.ops("pad")):
-        amounts = before.args[1] if len(before.args) > 1 else before.kwargs["pad"]
-        theirs += np.reshape([*amounts, *[0] * 2 * rank][: 2 * rank], (rank, 2))[::-1]
-        mode = before.args[2] if len(before.args) > 2 else before.kwargs.get("mode", mode)
-        fill = before.args[3] if len(before.args) > 3 else before.kwargs.get("value")
-        mode = f"constant {fill}" if fill else mode
-    return [tuple(pair) for pair in ours.tolist()], [tuple(pair) for pair in theirs.tolist()], mode
-
-
-def plus(first: Pads, second: Pads) -> Pads:
-    return [(a + c, b + d) for (a, b), (c, d) in zip(first, second, strict=True)]
-
-
-def other_setting(fault: Fault, index: int, op: Op, rule: str, name: str, ours: object, theirs: object) -> Cause:
-    message = f"Keras has a {name.replace('_', ' ')} of {ours}, and PyTorch has {theirs}"
-    return fault.cause(rule, message, f"use {name}={ours}", step=index, op=op, keras_value=ours, torch_value=theirs)
-
-
-def other_padding(fault: Fault, index: int, op: Op, ours: Pads, theirs: Pads, fill: str = "") -> Cause:
-    mode = fault.plan.steps[index].settings["padding"]
-    message = f'Keras pads {ours} (padding="{mode}"; before and after each axis), and PyTorch pads {theirs}'
-    if all(before == after for before, after in ours):
-        fix = f"use padding={tuple(before for before, _ in ours)}"
-    else:
-        message += "; Keras's padding is asymmetric"
-        fix = f"use padding=0 after F.pad(x, {tuple(n for pair in ours[::-1] for n in pair)}{fill})"
-    return fault.cause("padding", message, fix, step=index, op=op, keras_value=ours, torch_value=theirs)
-
-
-def works_alone(fault: Fault, step: Step, op: Op, pads: Pads, **changes: Any) -> bool:
-    """Run the changed operation alone, on the Keras step's input."""
-    given, expected = fault.tensors[step.inputs[0]], fault.tensors[step.outputs[0]]
-    if step.settings.get("data_format") != "channels_first":
-        given, expected = np.moveaxis(given, -1, 1), np.moveaxis(expected, -1, 1)
-    names = [name for name in ("weight", "bias") if op.operand(name) is not None]
-    operands = dict(zip(names, fault.compute([op.kwargs[name].value for name in names]), strict=True))
-    if "bias" in step.weights and "bias" not in operands:  # it is folded into a later mean
-        operands["bias"] = fault.keras_weight(step.weights["bias"]).astype(np.float64)
-    result = geometry.run(op, given, pads, operands, changes)
-    return result is not None and fault.equal(np.moveaxis(expected, 1, -1), np.moveaxis(result, 1, -1))
+def _plus(first: Pads, second: Sequence[Sequence[int]]) -> Pads:
+    return [(a + c, b + d) for (a, b), (c, d) in zip(first, second, strict=True)] if second else first

@@ -1,19 +1,18 @@
 """Recognise an activation by what it computes, however it was written."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from parity.recording.data import Array
 from parity.torch_side.arrays import to_array, to_tensor
+from parity.torch_side.evaluate import run_code
 
-_TOLERANCE = 5e-6
-_FAMILIES = {
+_TOLERANCE = 5e-6  # enough to recognise a function; whether a fix then agrees is for the rounding floor to say
+_FAMILIES = {  # where Keras's name for an activation is not that of its family
     "relu6": "relu",
-    "leakyrelu": "leaky_relu",
     "hard_silu": "hardswish",
     "hard_tanh": "hardtanh",
     "exponential": "exp",
@@ -21,90 +20,54 @@ _FAMILIES = {
 
 
 @dataclass(frozen=True)
-class Activation:
+class Function:
+    """An activation, as the PyTorch code that computes it from `x`."""
+
     family: str
-    setting: str  # what sets it apart within its family: "slope", "cap", "axis", "approximation"
-    value: str
     code: str
-    function: Callable[[Tensor], Tensor]
+    setting: str = ""  # what sets it apart within its family: "slope", "cap", "axis", "approximation"
+    value: str = ""  # that setting, in words
 
     def __call__(self, array: Array) -> Array:
-        return to_array(self.function(to_tensor(array).double()))
+        return to_array(run_code(self.code, x=to_tensor(array).double()))
 
     def __str__(self) -> str:
         return f"{self.family} ({self.value})" if self.value else self.family
 
 
-def _plain(name: str, code: str, function: Callable[[Tensor], Tensor]) -> Activation:
-    return Activation(name, "", "", code, function)
-
-
-IDENTITY = _plain("linear", "x", lambda x: x)
+IDENTITY = Function("linear", "x")
+_IN_TORCH = "tanh sigmoid exp abs square sin"
+_IN_FUNCTIONAL = "selu silu mish softplus softsign hardswish hardtanh logsigmoid tanhshrink softshrink hardshrink"
 _FIXED = [
     IDENTITY,
-    Activation("relu", "cap", "", "F.relu(x)", F.relu),
-    Activation("gelu", "approximation", "exact", "F.gelu(x)", F.gelu),
-    Activation(
-        "gelu",
-        "approximation",
-        "tanh approximation",
-        'F.gelu(x, approximate="tanh")',
-        lambda x: F.gelu(x, approximate="tanh"),
-    ),
-    Activation(
-        "gelu",
-        "approximation",
-        "sigmoid approximation",
-        "x * torch.sigmoid(1.702 * x)",
-        lambda x: x * (1.702 * x).sigmoid(),
-    ),
-    Activation("hard_sigmoid", "slope", "x/6 + 0.5", "F.hardsigmoid(x)", F.hardsigmoid),
-    Activation(
-        "hard_sigmoid", "slope", "0.2x + 0.5", "(0.2 * x + 0.5).clamp(0, 1)", lambda x: (0.2 * x + 0.5).clamp(0, 1)
-    ),
-    *(
-        _plain(name, f"torch.{name}(x)", getattr(torch, name))
-        for name in ("tanh", "sigmoid", "exp", "abs", "square", "sin")
-    ),
-    *(
-        _plain(name, f"F.{name}(x)", getattr(F, name))
-        for name in (
-            "selu",
-            "silu",
-            "mish",
-            "softplus",
-            "softsign",
-            "hardswish",
-            "hardtanh",
-            "logsigmoid",
-            "tanhshrink",
-            "softshrink",
-            "hardshrink",
-        )
-    ),
-    _plain("squareplus", "(x + torch.sqrt(x * x + 4)) / 2", lambda x: (x + (x * x + 4).sqrt()) / 2),
+    Function("relu", "F.relu(x)", "cap"),
+    Function("gelu", "F.gelu(x)", "approximation", "exact"),
+    Function("gelu", 'F.gelu(x, approximate="tanh")', "approximation", "tanh approximation"),
+    Function("gelu", "x * torch.sigmoid(1.702 * x)", "approximation", "sigmoid approximation"),
+    Function("hard_sigmoid", "F.hardsigmoid(x)", "slope", "x/6 + 0.5"),
+    Function("hard_sigmoid", "(0.2 * x + 0.5).clamp(0, 1)", "slope", "0.2x + 0.5"),
+    *(Function(name, f"torch.{name}(x)") for name in _IN_TORCH.split()),
+    *(Function(name, f"F.{name}(x)") for name in _IN_FUNCTIONAL.split()),
+    Function("squareplus", "(x + torch.sqrt(x * x + 4)) / 2"),
 ]
 
 
-def _with_number(n: float) -> Iterator[Activation]:
-    code = "F.relu6(x)" if n == 6 else f"x.clamp(0, {n:g})"
+def _with_number(n: float) -> Iterator[Function]:
+    if not math.isfinite(n):
+        return
     if n > 0:
-        yield Activation("relu", "cap", f"capped at {n:g}", code, lambda x: x.clamp(0, n))
-        yield Activation("clip", "cap", f"at {n:g}", f"x.clamp(-{n:g}, {n:g})", lambda x: x.clamp(-n, n))
-        yield Activation("elu", "slope", f"alpha {n:g}", f"F.elu(x, {n:g})", lambda x: F.elu(x, n))
-        yield Activation("softplus", "slope", f"beta {n:g}", f"F.softplus(x, {n:g})", lambda x: F.softplus(x, n))
-        yield Activation(
-            "relu", "threshold", f"threshold {n:g}", f"F.threshold(x, {n:g}, 0.0)", lambda x: F.threshold(x, n, 0.0)
-        )
-    yield Activation("leaky_relu", "slope", f"slope {n:g}", f"F.leaky_relu(x, {n:g})", lambda x: F.leaky_relu(x, n))
+        yield Function("relu", "F.relu6(x)" if n == 6 else f"x.clamp(0, {n:g})", "cap", f"capped at {n:g}")
+        yield Function("clip", f"x.clamp(-{n:g}, {n:g})", "cap", f"at {n:g}")
+        yield Function("elu", f"F.elu(x, {n:g})", "slope", f"alpha {n:g}")
+        yield Function("softplus", f"F.softplus(x, {n:g})", "slope", f"beta {n:g}")
+        yield Function("relu", f"F.threshold(x, {n:g}, 0.0)", "threshold", f"threshold {n:g}")
+    yield Function("leaky_relu", f"F.leaky_relu(x, {n:g})", "slope", f"slope {n:g}")
 
 
-def _along(axis: int) -> Iterator[Activation]:
-    yield Activation("softmax", "axis", f"axis {axis}", f"x.softmax(dim={axis})", lambda x: x.softmax(axis))
-    yield Activation("log_softmax", "axis", f"axis {axis}", f"x.log_softmax(dim={axis})", lambda x: x.log_softmax(axis))
-    yield Activation(
-        "l2_normalize", "axis", f"axis {axis}", f"F.normalize(x, dim={axis})", lambda x: F.normalize(x, dim=axis)
-    )
+def _along(axis: int) -> Iterator[Function]:
+    yield Function("softmax", f"x.softmax(dim={axis})", "axis", f"axis {axis}")
+    yield Function("log_softmax", f"x.log_softmax(dim={axis})", "axis", f"axis {axis}")
+    yield Function("l2_normalize", f"F.normalize(x, dim={axis})", "axis", f"axis {axis}")
 
 
 def identify(
@@ -115,7 +78,7 @@ def identify(
     named: str = "",
     settings: Iterable[float] = (),
     also: Sequence[tuple[Array, Array]] = (),
-) -> Activation | None:
+) -> Function | None:
     """The simplest known function that takes `given` to `result`, and fits the pairs in `also`.
 
     `numbers` are constants seen in the code. On a narrow range many functions look alike, so one that is
@@ -134,8 +97,8 @@ def identify(
         *(option for axis in reversed(range(x.dim())) for option in _along(axis)),
     ]
 
-    def fits(option: Activation, x: Tensor, y: Tensor) -> bool:
-        return bool(((option.function(x) - y).abs() <= _TOLERANCE * (y.abs() + 0.2)).all())
+    def fits(option: Function, x: Tensor, y: Tensor) -> bool:
+        return bool(((run_code(option.code, x=x) - y).abs() <= _TOLERANCE * (y.abs() + 0.2)).all())
 
     start = x.flatten()[:1024], y.flatten()[:1024]
     likeliest = sorted(candidates, key=lambda option: option.family != family)

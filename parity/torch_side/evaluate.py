@@ -1,8 +1,11 @@
 """Run part of a graph on NumPy arrays, in float32 or float64, forward or backward."""
 
+import math
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import lru_cache
+from types import CodeType
 from typing import Any
 
 import numpy as np
@@ -10,17 +13,19 @@ import torch
 from torch import Tensor
 
 from parity.errors import blaming
+from parity.layers.moves import COPIES
+from parity.program.graph import Graph, Op
+from parity.program.nodes import Ref, substitute
 from parity.recording import seeded
 from parity.recording.data import Array
 from parity.torch_side.arrays import to_array, to_tensor
-from parity.torch_side.graph import Graph, Op, Ref, substitute
+from parity.torch_side.judging import safe_kernels
 from parity.torch_side.trace import results_of
 
-Given = Callable[[int], Array]
+Given = Callable[[int], Array]  # gives the array for each value that a segment starts from
 
 _CASTS = ("float", "double", "half", "bfloat16")
 _EPSILON = float(np.finfo(np.float32).eps)
-TABLE_ROUNDING = 16  # a table computed ahead in float32, such as sines of positions, is off by several units
 
 
 class CannotRun(Exception):
@@ -33,9 +38,10 @@ class Jitter:
 
     seed: int
     absolute: Container[int] = ()  # values whose rounding does not shrink with their size
+    table_units: float = 1.0  # how many rounding errors a table that was computed ahead may be off by
 
     def move(self, tensor: Tensor, value: int, units: float = 1.0) -> Tensor:
-        """Towards zero, so that a probability stays one."""
+        """Values move towards zero, so that a probability is still one afterwards."""
         noise = torch.from_numpy(seeded.uniform(tensor.shape, self.seed, str(value), _EPSILON * units)).to(tensor)
         moved = tensor * (1 - _EPSILON * units + noise)
         return moved + noise if value in self.absolute else moved
@@ -43,20 +49,16 @@ class Jitter:
 
 @dataclass
 class Segment:
-    """The operations that make some values from the nearest cuts."""
+    """Part of a graph: the operations that compute some targets, and the values that they start from."""
 
     graph: Graph
     targets: Sequence[int]
     ops: list[int]
     starts: list[int]
-    patches: Mapping[int, Op] = field(default_factory=dict)
 
     @classmethod
     def of(cls, graph: Graph, targets: Sequence[int], cuts: Container[int] = ()) -> "Segment":
         return cls(graph, targets, *graph.between(targets, cuts))
-
-    def patched(self, patches: Mapping[int, Op]) -> "Segment":
-        return Segment(self.graph, self.targets, self.ops, self.starts, patches)
 
     def forward(self, given: Given, *, precise: bool = False, jitter: Jitter | None = None) -> list[Array]:
         dtype = torch.float64 if precise else torch.float32
@@ -74,7 +76,7 @@ class Segment:
         pairs = [(r, to_tensor(c).to(r)) for r, c in zip(results, cotangents, strict=True) if r.requires_grad]
         if not pairs:
             return {}
-        with blaming("the backward pass", CannotRun), self.graph.safe_kernels():
+        with blaming("the backward pass", CannotRun), safe_kernels(self.graph):
             found = torch.autograd.grad(
                 [(result * seed).sum() for result, seed in pairs], list(sources.values()), allow_unused=True
             )
@@ -90,7 +92,7 @@ class Segment:
         return tensor.to(self.graph.device, dtype if described.floating else getattr(torch, described.dtype))
 
     def _run(self, start: Callable[[int], Tensor], dtype: torch.dtype, jitter: Jitter | None) -> list[Tensor]:
-        ops = [self.patches.get(index, self.graph.ops[index]) for index in self.ops]
+        ops = [self.graph.ops[index] for index in self.ops]
         starts, targets = set(self.starts), set(self.targets)
         last_use = {value: turn for turn, op in enumerate(ops) for value in op.inputs}
         held: dict[int, Tensor] = {}
@@ -101,7 +103,7 @@ class Segment:
                 return tensor
             described = self.graph.values[value]
             is_table = not described.varies and described.size > 1 and described.tensor is None
-            return jitter.move(tensor, value, TABLE_ROUNDING if is_table else 1)
+            return jitter.move(tensor, value, jitter.table_units if is_table else 1)
 
         with _default_dtype(dtype):
             for turn, op in enumerate(ops):
@@ -156,21 +158,44 @@ class Whole:
 
 def _apply(op: Op, held: Mapping[int, Tensor], dtype: torch.dtype) -> list[Tensor]:
     """Every float is lifted to the run's type, so that both precisions compute the same function."""
-    if op.name in _CASTS:
+    if op.kind in _CASTS:
         return [held[op.inputs[0]].to(dtype)]
     written = {*op.mutates, op.operand("running_mean"), op.operand("running_var")}
     operands = {value: held[value].clone() if value in written else held[value] for value in op.inputs}
     # A recorded value is laid out otherwise than the one it replaces. A view refuses that, and group norm can crash.
-    if op.name in ("view", "view_as", "group_norm"):
+    if op.kind in ("view", "view_as", "group_norm"):
         operands = {value: tensor.contiguous() for value, tensor in operands.items()}
 
     def resolve(item: Any) -> Any:
         return operands[item.value] if isinstance(item, Ref) else dtype if item.is_floating_point else item
 
     args, kwargs = substitute((op.args, op.kwargs), (Ref, torch.dtype), resolve)  # type: ignore[arg-type]
-    with blaming(op.name, CannotRun), torch.set_grad_enabled(op.tracks_gradient and torch.is_grad_enabled()):
-        made = results_of(op.call(*args, **kwargs), args, bool(op.mutates))
+    with blaming(op.kind, CannotRun), torch.set_grad_enabled(op.tracks_gradient and torch.is_grad_enabled()):
+        made = results_of(_callable(op)(*args, **kwargs), args, bool(op.mutates))
     return [tensor.to(dtype) if tensor.is_floating_point() else tensor for tensor in made]
+
+
+def _callable(op: Op) -> Callable[..., Any]:
+    return op.call or {"tap": _tap, "code": _expression}[op.kind]
+
+
+def _tap(tensor: Tensor) -> Tensor:
+    return tensor.view_as(tensor)
+
+
+def _expression(code: str, shape: tuple[int, ...], **operands: Tensor) -> Tensor:
+    result = run_code(code, **operands)
+    return result.reshape(shape) if result.numel() == math.prod(shape) else result
+
+
+def run_code(code: str, **operands: Tensor) -> Tensor:
+    """The value of an expression that a fix prints. It is our own text, and never a model's or a file's."""
+    return eval(_compiled(code), {"__builtins__": {}, "torch": torch, "F": torch.nn.functional}, operands)
+
+
+@lru_cache(maxsize=1024)
+def _compiled(code: str) -> CodeType:
+    return compile(code, "<fix>", "eval")
 
 
 @contextmanager
@@ -187,8 +212,8 @@ def move(ops: Sequence[tuple[Op, int]], array: Array) -> Array:
     """Pass an array through a chain of operations that only move values, each with the output to follow."""
     tensor = to_tensor(array)
     for op, output in ops:
-        if op.name not in ("to", "type", "type_as", "cpu", "cuda", "clone", "contiguous", *_CASTS):
-            source = tensor.contiguous() if op.name == "view" else tensor
+        if op.kind not in COPIES:
+            source = tensor.contiguous() if op.kind == "view" else tensor
             args, kwargs = substitute((op.args, op.kwargs), Ref, lambda _, source=source: source)  # type: ignore[misc]
-            tensor = results_of(op.call(*args, **kwargs), args, False)[op.outputs.index(output)]
+            tensor = results_of(_callable(op)(*args, **kwargs), args, False)[op.outputs.index(output)]
     return tensor.numpy()

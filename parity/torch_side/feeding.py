@@ -17,14 +17,14 @@ class Feed:
     """One way to call the model."""
 
     names: Sequence[str] | None = None  # when the inputs are a dict
-    moved: tuple[int, ...] = ()  # inputs whose channel axis goes to the front
+    moved: Mapping[int, int] = field(default_factory=dict)  # for some inputs, where their channel axis goes
     heads: Mapping[int, str] = field(default_factory=dict)  # outputs that still need Keras's softmax or sigmoid
     head_axes: Mapping[int, int] = field(default_factory=dict)
 
     def tensors(self, arrays: Sequence[Array], precision: str, device: torch.device) -> list[Tensor]:
         def convert(index: int, array: Array) -> Tensor:
             dtype = {"f": getattr(torch, precision), "b": torch.bool}.get(array.dtype.kind, torch.int64)
-            array = np.moveaxis(array, -1, 1) if index in self.moved else array
+            array = np.moveaxis(array, -1, self.moved[index]) if index in self.moved else array
             array = np.array(array, np.int64 if dtype == torch.int64 else None, order="C")
             return torch.from_numpy(array).to(device, dtype)
 

@@ -4,12 +4,14 @@ import random
 import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
 import torch
 from torch import nn
+
+from parity.program.graph import Graph
 
 
 @contextmanager
@@ -26,7 +28,7 @@ def judging(module: nn.Module) -> Iterator[None]:
         stack.enter_context(torch.random.fork_rng(devices=[device] if device.type == "cuda" else []))
         if device.type == "cuda":
             # cuDNN rounds convolutions to TF32 by default, and no setting turns that off and can be undone.
-            stack.enter_context(switched_off(backends.cudnn))
+            stack.enter_context(_switched_off(backends.cudnn))
             stack.enter_context(_in_float32(backends.cuda.matmul))
         for setting in (backends.mkldnn.matmul, backends.mkldnn.conv, backends.mkldnn.rnn):
             stack.enter_context(_in_float32(setting))
@@ -49,6 +51,11 @@ def reseed(seed: int, device: torch.device) -> None:
         torch.cuda.default_generators[device.index].manual_seed(seed)
 
 
+def safe_kernels(graph: Graph) -> AbstractContextManager[None]:
+    """On one thread, oneDNN corrupts the heap in the backward pass of a strided 1x1 convolution, channels last."""
+    return _switched_off(torch.backends.mkldnn, when=graph.has_fragile_convolution)
+
+
 def device_of(module: nn.Module) -> torch.device:
     return next((tensor.device for tensor in (*module.parameters(), *module.buffers())), torch.device("cpu"))
 
@@ -62,7 +69,7 @@ def _has_float64(device: torch.device) -> bool:
 
 
 @contextmanager
-def switched_off(backend: Any, when: bool = True) -> Iterator[None]:
+def _switched_off(backend: Any, when: bool = True) -> Iterator[None]:
     was_on = backend.enabled
     backend.enabled = was_on and not when
     try:

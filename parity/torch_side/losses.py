@@ -1,81 +1,53 @@
-"""The exact PyTorch form of each stock Keras loss, as code to paste and as a function to try."""
+"""The exact PyTorch form of each stock Keras loss, as code that is both printed and tried."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import torch
-import torch.nn.functional as F
-
 from parity.recording.data import Array
 from parity.torch_side.arrays import to_tensor
+from parity.torch_side.evaluate import run_code
 
 _ALIASES = {"mse": "meansquarederror", "mae": "meanabsoluteerror", "kld": "kldivergence", "bce": "binarycrossentropy"}
 
 
 @dataclass(frozen=True)
-class Equivalent:
+class UseLoss:
+    """A fix: compute the loss by this expression of `output` and `target`."""
+
     code: str
-    function: Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
 
     def value(self, output: Array, target: Array) -> float | None:
+        """The loss in float64, or None if the code does not fit these shapes."""
         try:
-            return float(self.function(to_tensor(output).double(), to_tensor(target).double()))
-        except (RuntimeError, ValueError, IndexError):  # this form does not fit these shapes
+            return float(run_code(self.code, output=to_tensor(output).double(), target=to_tensor(target).double()))
+        except (RuntimeError, ValueError, IndexError):
             return None
 
+    def __str__(self) -> str:
+        return f"use {self.code}"
 
-def equivalent(settings: Mapping[str, Any], *, logits: bool) -> Equivalent | None:
-    """`logits`: whether PyTorch's output is before the softmax or sigmoid. Classes are on the last axis."""
+
+def equivalent(settings: Mapping[str, Any], *, logits: bool) -> UseLoss | None:
+    """The form of a Keras loss, if it is a stock one. `logits` says that PyTorch leaves the softmax or sigmoid out."""
     name = settings["name"].lower().replace("_", "")
-    smoothing, delta, ignored = (
-        settings.get("label_smoothing", 0.0),
-        settings.get("delta", 1.0),
-        settings.get("ignore_class"),
-    )
-    scores, prepare = ("output", lambda y: y) if logits else ("output.log()", torch.log)
-    extra = {"label_smoothing": smoothing} if smoothing else {} if ignored is None else {"ignore_index": ignored}
-    options = "".join(f", {key}={value}" for key, value in extra.items())
-    soft = f"target * {1 - smoothing:g} + {smoothing / 2:g}" if smoothing else "target"
-    binary = F.binary_cross_entropy_with_logits if logits else F.binary_cross_entropy
-    forms = {
-        "meansquarederror": Equivalent(
-            "F.mse_loss(output, target.view_as(output))", lambda y, t: F.mse_loss(y, t.view_as(y))
-        ),
-        "meanabsoluteerror": Equivalent(
-            "F.l1_loss(output, target.view_as(output))", lambda y, t: F.l1_loss(y, t.view_as(y))
-        ),
-        "huber": Equivalent(
-            f"F.huber_loss(output, target.view_as(output), delta={delta})",
-            lambda y, t: F.huber_loss(y, t.view_as(y), delta=delta),
-        ),
-        "sparsecategoricalcrossentropy": Equivalent(
-            f"F.cross_entropy({scores}.flatten(0, -2), target.flatten(){options})",
-            lambda y, t: F.cross_entropy(prepare(y).flatten(0, -2), t.flatten().long(), **extra),
-        ),
-        "categoricalcrossentropy": Equivalent(
-            f"F.cross_entropy({scores}.flatten(0, -2), target.flatten(0, -2){options})",
-            lambda y, t: F.cross_entropy(prepare(y).flatten(0, -2), t.flatten(0, -2), **extra),
-        ),
-        "binarycrossentropy": Equivalent(
-            f"F.{binary.__name__}(output, ({soft}).view_as(output))",
-            lambda y, t: binary(y, (t * (1 - smoothing) + smoothing / 2).view_as(y)),
-        ),
-        "kldivergence": Equivalent(
-            f'F.kl_div({"output.log_softmax(-1)" if logits else scores}, target, reduction="batchmean")',
-            lambda y, t: F.kl_div(prepare(y).log_softmax(-1), t, reduction="batchmean"),
-        ),
-        "cosinesimilarity": Equivalent(
-            "-F.cosine_similarity(output, target, dim=-1).mean()",
-            lambda y, t: -F.cosine_similarity(y, t, dim=-1).mean(),
-        ),
-        "poisson": Equivalent(
-            "F.poisson_nll_loss(output, target, log_input=False, eps=1e-7)",
-            lambda y, t: F.poisson_nll_loss(y, t.view_as(y), log_input=False, eps=1e-7),
-        ),
-    }
-    form = forms.get(_ALIASES.get(name, name))
-    if form and settings.get("reduction") == "sum":
-        # Keras averages over the last axis first, and sums only what is left.
-        return Equivalent(f"{form.code} * output[..., 0].numel()", lambda y, t: form.function(y, t) * y[..., 0].numel())
-    return form
+    # The settings come from a file and go into code, so each is made a number first.
+    smoothing, delta = float(settings.get("label_smoothing", 0.0)), float(settings.get("delta", 1.0))
+    ignored = "" if settings.get("ignore_class") is None else f", ignore_index={int(settings['ignore_class'])}"
+    options = f", label_smoothing={smoothing}" if smoothing else ignored
+    scores = "output" if logits else "output.log()"
+    soft = f"(target * {1 - smoothing:g} + {smoothing / 2:g})" if smoothing else "target"
+    code = {
+        "meansquarederror": "F.mse_loss(output, target.view_as(output))",
+        "meanabsoluteerror": "F.l1_loss(output, target.view_as(output))",
+        "huber": f"F.huber_loss(output, target.view_as(output), delta={delta})",
+        "sparsecategoricalcrossentropy": f"F.cross_entropy({scores}.flatten(0, -2), target.flatten().long(){options})",
+        "categoricalcrossentropy": f"F.cross_entropy({scores}.flatten(0, -2), target.flatten(0, -2){options})",
+        "binarycrossentropy": f"F.binary_cross_entropy{'_with_logits' * logits}(output, {soft}.view_as(output))",
+        "kldivergence": f'F.kl_div({"output.log_softmax(-1)" if logits else scores}, target, reduction="batchmean")',
+        "cosinesimilarity": "-F.cosine_similarity(output, target, dim=-1).mean()",
+        "poisson": "F.poisson_nll_loss(output, target.view_as(output), log_input=False, eps=1e-7)",
+    }.get(_ALIASES.get(name, name))
+    if code and settings.get("reduction") == "sum":  # Keras averages over the last axis, and sums only what is left
+        code += " * output[..., 0].numel()"
+    return UseLoss(code) if code else None

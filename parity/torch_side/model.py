@@ -3,10 +3,9 @@
 import copy
 import sys
 import warnings
-from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -15,15 +14,17 @@ import torch
 from torch import Tensor, nn
 
 from parity.errors import CannotCheck, blaming
+from parity.program.graph import Graph, Op
+from parity.program.nodes import Span
 from parity.recording.data import Array
 from parity.torch_side import origins
 from parity.torch_side.arrays import to_array, to_tensor
 from parity.torch_side.feeding import Feed, tensors_in
-from parity.torch_side.graph import Graph, Place
+from parity.torch_side.state import attributes_kept, in_mode
 from parity.torch_side.trace import Tracer
 
 Loss = Callable[[Any, Any], Tensor]
-Weights = Callable[[str], Array]
+TorchWeights = Callable[[str], Array]  # gives the values of a parameter or buffer, by its name
 
 
 @dataclass(frozen=True)
@@ -36,9 +37,16 @@ class TensorInfo:
 
 @dataclass
 class Call:
+    """The result of one traced call."""
+
     graph: Graph
     outputs: list[Array]
+    buffers: dict[str, Array]  # those that the call used, as it left them
     warnings: list[str]
+
+
+class LossError(CannotCheck):
+    """The user's loss raised."""
 
 
 def is_module(model: Any) -> bool:
@@ -46,6 +54,8 @@ def is_module(model: Any) -> bool:
 
 
 class TorchModel:
+    """A module without its wrappers. `tensors` describes its floating-point parameters and buffers, by name."""
+
     def __init__(self, model: Any) -> None:
         if not isinstance(model, nn.Module):
             raise CannotCheck(f"expected a torch.nn.Module, but got {type(model).__name__}")
@@ -72,13 +82,14 @@ class TorchModel:
     def _read_tensors(self) -> None:
         self._tensors: dict[str, Tensor] = dict(self.module.named_parameters()) | dict(self.module.named_buffers())
         self.is_lazy = any(map(nn.parameter.is_lazy, self._tensors.values()))
-        self.tensors = {
-            name: TensorInfo(
-                tuple(t.shape), str(t.dtype).removeprefix("torch."), isinstance(t, nn.Parameter), t.requires_grad
-            )
-            for name, t in self._tensors.items()
-            if not nn.parameter.is_lazy(t) and t.is_floating_point()
-        }
+        with self.calling(training=True):  # a `train()` of the user's may freeze some weights
+            self.tensors = {
+                name: TensorInfo(
+                    tuple(t.shape), str(t.dtype).removeprefix("torch."), isinstance(t, nn.Parameter), t.requires_grad
+                )
+                for name, t in self._tensors.items()
+                if not nn.parameter.is_lazy(t) and t.is_floating_point()
+            }
         if self.device.type == "meta":
             raise CannotCheck("the PyTorch model is on the meta device and holds no values: call to_empty() first")
         used = {info.dtype for info in self.tensors.values() if info.is_parameter}
@@ -87,10 +98,6 @@ class TorchModel:
     @property
     def device(self) -> torch.device:
         return next((tensor.device for tensor in self._tensors.values()), torch.device("cpu"))
-
-    @property
-    def epsilon(self) -> float:
-        return torch.finfo(getattr(torch, self.precision)).eps
 
     @cached_property
     def unsaved(self) -> set[str]:
@@ -104,19 +111,22 @@ class TorchModel:
             return self
         # PyTorch cannot copy a buffer that has no shape yet.
         lazy = (t for t in self._tensors.values() if isinstance(t, nn.UninitializedBuffer))
-        blanks = {id(t): nn.UninitializedBuffer().to(t.device, t.dtype) for t in lazy}
+        blanks: dict[int, Any] = {id(t): nn.UninitializedBuffer().to(t.device, t.dtype) for t in lazy}
+        # The copy shares the parameters that have their shapes, and so their hooks.
+        blanks |= {id(p): p for p in self.parameters().values() if not nn.parameter.is_lazy(p)}
         with blaming("the PyTorch model"):
             model = TorchModel(self.module if in_place else copy.deepcopy(self.module, blanks))
-            with model.calling(training=False, attributes=False), torch.no_grad():
+            with in_mode(model.module, training=False), torch.no_grad():
                 feed.call(model.module, model.inputs(arrays, feed))
         model._read_tensors()
         return model
 
     def own(self, name: str) -> Array:
+        """The values that the module itself has in a tensor."""
         return to_array(self._tensors[name])
 
     def call(
-        self, arrays: Sequence[Array], feed: Feed, weights: Weights | None = None, *,
+        self, arrays: Sequence[Array], feed: Feed, weights: TorchWeights | None = None, *,
         loss: Loss | None = None, targets: Sequence[Array] = (),
     ) -> Call:  # fmt: skip
         """One traced call: in training mode when there is a loss, and otherwise in evaluation mode."""
@@ -132,20 +142,21 @@ class TorchModel:
                 with blaming(f"the PyTorch model, given {' and '.join(str(tuple(t.shape)) for t in tensors)},"):
                     result = feed.call(self.module, tensors)
                 outputs = feed.outputs(result)
-                graph.outputs = list(map(tracer.port, outputs))
+                graph.outputs = list(map(tracer.add_output, outputs))
                 if loss is not None:
-                    graph.loss = tracer.port(self.loss(loss, result, targets))
+                    graph.loss = tracer.add_output(self.loss(loss, result, targets))
             graph.buffers = {name: tracer.value_of(buffer) for name, buffer in self.module.named_buffers()}
         if not outputs:
             raise CannotCheck(f"the PyTorch model returns {type(result).__name__}, which holds no tensor")
         if isinstance(result, Mapping):
             graph.output_names = [str(key) for key, item in result.items() for _ in tensors_in(item)]
+        buffers = {name: to_array(copy) for name, copy in tracer.buffers.items() if name in self.tensors}
         said = [str(warning.message) for warning in caught]
-        return Call(graph, list(map(to_array, outputs)), said)
+        return Call(graph, list(map(to_array, outputs)), buffers, said)
 
     def loss(self, loss: Loss, result: Any, targets: Sequence[Array]) -> Tensor:
         tensors = self.inputs(targets, Feed())
-        with blaming("torch_loss"):
+        with blaming("torch_loss", LossError):
             value = loss(result, tensors[0] if len(tensors) == 1 else tensors)
         if not isinstance(value, Tensor) or value.numel() != 1:
             raise CannotCheck("torch_loss must return one number, as a tensor")
@@ -155,30 +166,16 @@ class TorchModel:
         return feed.tensors(arrays, self.precision, self.device)
 
     @contextmanager
-    def calling(self, *, training: bool, attributes: bool = True) -> Iterator[None]:
+    def calling(self, *, training: bool) -> Iterator[None]:
         """Set the mode for a call. Afterwards undo that, and whatever the call stored on a module."""
-        modules = list(self.module.modules())
-        modes = [module.training for module in modules]
-        holders = [vars(module) for module in modules] if attributes else []
-        holders += [item for holder in holders for item in holder.values() if type(item) in (dict, list, OrderedDict)]
-        saved = [(holder, holder.copy()) for holder in holders]
-        try:
-            self.module.train(training)
+        with attributes_kept(self.module), in_mode(self.module, training=training):
             yield
-        finally:
-            for holder, contents in saved:
-                if holder or contents:
-                    holder.clear()
-                    (holder.extend if isinstance(holder, list) else holder.update)(contents)
-            for module, mode in zip(modules, modes, strict=True):
-                module.training = mode
 
-    def locate(self, place: Place) -> Place:
-        """A stock module's settings are on the line that made it, not on the line that calls it."""
-        found = origins.origin(self.module, place.module)
-        return replace(place, file=found[0], line=found[1]) if found else place
+    def source_of(self, op: Op) -> Span | None:
+        """Where to change an operation. A stock module's settings are on the line that made it."""
+        return origins.origin(self.module, op.scope) or op.span
 
-    def state_with(self, weights: Weights) -> dict[str, Tensor]:
+    def state_with(self, weights: TorchWeights) -> dict[str, Tensor]:
         """The full state dict, holding these weights."""
         names = {id(tensor): name for name, tensor in self._tensors.items() if name in self.tensors}
         return {

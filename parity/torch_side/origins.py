@@ -3,46 +3,40 @@
 import inspect
 import re
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from types import FrameType
-from typing import Any
 from weakref import WeakKeyDictionary
 
 import torch
 from torch import nn
 
+from parity.program.nodes import Span
+from parity.torch_side import patches
+
 _TORCH = str(Path(torch.__file__).parent)
-_made_at: WeakKeyDictionary[nn.Module, tuple[str, int]] = WeakKeyDictionary()
+_made_at: WeakKeyDictionary[nn.Module, Span] = WeakKeyDictionary()
 
 
-@contextmanager
-def noting_origins() -> Iterator[None]:
-    """Remember where each module that is built in here comes from."""
-    original = nn.Module.__init__
+def noting_origins() -> AbstractContextManager[None]:
+    """Remember where each stock module that is built in here comes from."""
+    return patches.after_each_module(_note)
 
-    def init(module: nn.Module, *args: Any, **kwargs: Any) -> None:
-        original(module, *args, **kwargs)
-        frame: FrameType | None = sys._getframe(1)
-        while frame is not None and frame.f_code.co_filename.startswith(_TORCH):
-            frame = frame.f_back
-        if frame is not None and is_stock(module):
-            _made_at[module] = frame.f_code.co_filename, frame.f_lineno
 
-    nn.Module.__init__ = init  # type: ignore[method-assign, assignment]
-    try:
-        yield
-    finally:
-        nn.Module.__init__ = original  # type: ignore[method-assign]
+def _note(module: nn.Module) -> None:
+    frame: FrameType | None = sys._getframe(2)
+    while frame is not None and frame.f_code.co_filename.startswith(_TORCH):
+        frame = frame.f_back
+    if frame is not None and is_stock(module):
+        _made_at[module] = Span(frame.f_code.co_filename, frame.f_lineno)
 
 
 def is_stock(module: nn.Module) -> bool:
     return type(module).__module__.startswith("torch.")
 
 
-def origin(model: nn.Module, name: str) -> tuple[str, int] | None:
-    """For a module that was built out of sight, the line of its owner's class that assigns it."""
+def origin(model: nn.Module, name: str) -> Span | None:
+    """The line that made a stock module. If nobody saw that, it is the line of its owner's class that assigns it."""
     module = model.get_submodule(name)
     if not is_stock(module):
         return None
@@ -56,5 +50,5 @@ def origin(model: nn.Module, name: str) -> tuple[str, int] | None:
                     lines, first = inspect.getsourcelines(cls.__dict__.get("__init__"))  # type: ignore[arg-type]
                     for offset, text in enumerate(lines):
                         if re.search(rf"\bself\.{re.escape(attribute)}\s*=[^=]", text):
-                            return inspect.getfile(cls.__dict__["__init__"]), first + offset
+                            return Span(inspect.getfile(cls.__dict__["__init__"]), first + offset)
     return None

@@ -11,6 +11,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from parity.layers.dropout import Dropout
+from parity.layers.embedding import Embedding
+from parity.layers.norms import BatchNorm, GroupNorm, LayerNorm, RMSNorm
+from parity.layers.resizing import Resizing
+from parity.program.graph import Op
+
 _CONV = {"input": None, "weight": None, "bias": None, "stride": 1, "padding": 0}
 _POOL = {"input": None, "kernel_size": None, "stride": (), "padding": 0, "ceil_mode": False, "count_include_pad": True}
 # Built-in functions have no signature to read.
@@ -22,17 +28,13 @@ _BUILT_IN: dict[Any, dict[str, Any]] = {
         _CONV | {"output_padding": 0, "groups": 1, "dilation": 1},
     ),
     F.prelu: {"input": None, "weight": None},
-    **dict.fromkeys(
-        (F.avg_pool1d, F.avg_pool2d, F.avg_pool3d),
-        _POOL,
-    ),
+    **dict.fromkeys((F.avg_pool1d, F.avg_pool2d, F.avg_pool3d), _POOL),
 }
-NORMS = ("batch_norm", "instance_norm", "layer_norm", "group_norm", "rms_norm")
-DROPOUTS = ("dropout", "dropout1d", "dropout2d", "dropout3d")
 _WRITTEN_IN_PYTHON = {
     getattr(F, name)
-    for name in (*NORMS, *DROPOUTS, "embedding", "max_pool1d", "max_pool2d", "max_pool3d", "interpolate")
-}
+    for family in (LayerNorm, RMSNorm, BatchNorm, GroupNorm, Dropout, Embedding, Resizing)
+    for name in family.operations
+} | {F.max_pool1d, F.max_pool2d, F.max_pool3d, F.pad}
 _signature = cache(inspect.signature)
 
 
@@ -53,9 +55,9 @@ def named_arguments(call: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
     return named
 
 
-def port(input: Tensor) -> Tensor:
-    """Gives a weighted operation, or an output, an input of its own that a recorded value can replace."""
-    return input.view_as(input)
+def as_function(op: Op, name: str, arguments: dict[str, Any]) -> Op:
+    """In place of an operation, a call of another function of `torch.nn.functional`."""
+    return op.beside(name, (), arguments, op.outputs[:1], getattr(F, name))
 
 
 def recurrent(
@@ -63,16 +65,21 @@ def recurrent(
     has_biases: bool, bidirectional: bool, batch_first: bool,
 ) -> tuple[Tensor, ...]:  # fmt: skip
     """One layer of `nn.LSTM`, `nn.GRU` or `nn.RNN`. cuDNN has a backward pass only in training mode."""
+    if batch_sizes is None and (rows := input.shape[0 if batch_first else 1]) != state[0].shape[1]:
+        # A fix has changed `batch_first`, and the module had made its first state for the other axis.
+        state = [part.new_zeros(len(part), rows, part.shape[-1]) for part in state]
     common = (state if kind == "lstm" else state[0], weights, has_biases, 1, 0.0, True, bidirectional)
     call = getattr(torch, kind)
     return tuple(call(input, *common, batch_first) if batch_sizes is None else call(input, batch_sizes, *common))
 
 
-def _by_layer(*states: Tensor) -> Tensor:
+def stacked_states(*states: Tensor) -> Tensor:
+    """The last states of stacked recurrent layers, joined as the module returns them."""
     return torch.cat(states)
 
 
 def _layer_by_layer(kind: str, record: Callable[..., Any], *args: Any) -> tuple[Tensor, ...]:
+    """A stacked recurrent module as one operation for each layer, which is how Keras has it."""
     if isinstance(args[3], bool):
         sizes, (data, state, weights, has_biases, depth, dropout, training, bidirectional, batch_first) = None, args
     else:
@@ -94,7 +101,7 @@ def _layer_by_layer(kind: str, record: Callable[..., Any], *args: Any) -> tuple[
             batch_first=batch_first,
         )
         finals.append(final)
-    return data, *(record(_by_layer, *parts) for parts in zip(*finals, strict=True))
+    return data, *(record(stacked_states, *parts) for parts in zip(*finals, strict=True))
 
 
 def _attention_with_dropout(
@@ -119,7 +126,7 @@ _open_attention = types.FunctionType(
 
 
 def in_parts(call: Any, args: tuple[Any, ...], kwargs: dict[str, Any], record: Any) -> Callable[[], Any] | None:
-    """For a fused operation that hides weights or dropout, the same thing spelled out."""
+    """If a fused operation hides weights or dropout, return a function that does the same in visible parts."""
     if call is _fused:
         return lambda: _open_attention(*args, **kwargs)
     if call in (torch.lstm, torch.gru, torch.rnn_tanh, torch.rnn_relu):
@@ -140,8 +147,10 @@ transposed = torch.t
 
 
 def rows(tensor: Tensor, which: list[int]) -> Tensor:
+    """These rows of a tensor, as a view where they are adjacent."""
     return tensor[which[0] : which[-1] + 1] if which[-1] - which[0] + 1 == len(which) else tensor[which]
 
 
 def join(parts: list[Tensor], order: list[int]) -> Tensor:
+    """The parts side by side, with their columns put in this order."""
     return torch.cat(parts, -1)[..., order]

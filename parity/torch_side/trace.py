@@ -5,11 +5,11 @@ model can run on other weights, and can update its statistics, without being tou
 """
 
 import sys
-import threading
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from types import FrameType
 from typing import Any
@@ -19,8 +19,12 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 from torch.utils.hooks import RemovableHandle
 
-from parity.torch_side import stock
-from parity.torch_side.graph import Graph, Op, Place, Ref, Value, leaves, substitute
+from parity.layers import family_of_operation
+from parity.layers.convolution import Convolution
+from parity.layers.dropout import Dropout
+from parity.program.graph import Graph, Op, TracedValue
+from parity.program.nodes import Ref, Span, leaves, substitute
+from parity.torch_side import patches, stock
 
 _NOT_THE_USERS = (str(Path(torch.__file__).parent), str(Path(__file__).parent))
 _METADATA = frozenset(
@@ -33,7 +37,7 @@ _METADATA = frozenset(
 _HOOKS = ("register_hook", "retain_grad")
 _DATA_SHAPED = frozenset("nonzero masked_select unique unique_consecutive argwhere repeat_interleave".split())
 _RANDOM = ("bernoulli", "normal_", "uniform_", "multinomial", "randint", "randperm", "rrelu", "gumbel", "alpha_dropout")
-_WEIGHTED = ("linear", "conv", "prelu", "recurrent", "matmul", "mm", "addmm", "einsum", *stock.NORMS)
+_PRODUCTS = ("matmul", "mm", "addmm", "einsum")  # with a weight, each is a dense layer
 
 
 def _name(call: Any) -> str:
@@ -51,7 +55,7 @@ class Tracer(TorchFunctionMode):
     def __init__(self, model: nn.Module, names: dict[int, str], weights: Callable[[str], Tensor]) -> None:
         super().__init__()
         self.graph = Graph()
-        self._buffers: dict[str, Tensor] = {}  # one copy each, as a call may write to them
+        self.buffers: dict[str, Tensor] = {}  # one copy each, as a call may write to them
         self._names, self._weights = names, weights
         self._modules = {id(module): name for name, module in model.named_modules()}
         self._known: dict[int, tuple[weakref.ref[Tensor], int, int]] = {}
@@ -60,52 +64,50 @@ class Tracer(TorchFunctionMode):
 
     @contextmanager
     def tracing(self, root: FrameType) -> Iterator[None]:
-        """A custom autograd function has its own backward pass, so it is kept as one operation."""
-        self._root, thread = root, threading.get_ident()
-        original = torch.autograd.Function.__dict__["apply"]
-
-        def apply(cls: type, *args: Any, **kwargs: Any) -> Any:
-            if self._busy or threading.get_ident() != thread:
-                return original.__func__(cls, *args, **kwargs)
-            if cls.__name__ == "CheckpointFunction":
-                return args[0](*args[2:])
-
-            def call(*args: Any, **kwargs: Any) -> Any:
-                return original.__func__(cls, *args, **kwargs)
-
-            call.__name__ = f"{cls.__name__}.apply"
-            return self.record(call, *args, **kwargs)
-
-        torch.autograd.Function.apply = classmethod(apply)  # type: ignore[method-assign, assignment]
+        """Trace what runs in here. The user's code is looked for in the frames below `root`."""
+        self._root = root
         try:
-            with self:
+            with patches.custom_functions_through(self._custom_function), self:
                 yield
         finally:
             self._root = None  # a frame keeps its callers' arrays alive
-            torch.autograd.Function.apply = original  # type: ignore[method-assign]
+
+    def _custom_function(self, cls: type, apply: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """A custom autograd function has its own backward pass, so it is kept as one operation."""
+        if self._busy:
+            return apply(*args, **kwargs)
+        if cls.__name__ == "CheckpointFunction":
+            return args[0](*args[2:])
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            return apply(*args, **kwargs)
+
+        call.__name__ = f"{cls.__name__}.apply"
+        return self.record(call, *args, **kwargs)
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if self._busy or _name(func) in _METADATA:
             return func(*args, **kwargs)
         if _name(func) in _HOOKS:  # the copies that the tracer hands out have no gradient to hook
-            self.graph.hooks += [self._place()] if _name(func) != "retain_grad" else []
+            self.graph.hooks += [self._op(_name(func), func, (), {})] if _name(func) != "retain_grad" else []
             return RemovableHandle(OrderedDict())
         if parts := stock.in_parts(func, args, kwargs, self.record):
             first = len(self.graph.ops)
             with self:
                 result = parts()
-            self.graph.hides_draws |= any(op.name in stock.DROPOUTS for op in self.graph.ops[first:])
+            self.graph.hides_draws |= any(op.kind in Dropout.operations for op in self.graph.ops[first:])
             return result
         return self.record(func, *args, **kwargs)
 
     def add_input(self, tensor: Tensor) -> int:
         return self._remember(tensor, self.graph.add_value(_describe(tensor, varies=True)))
 
-    def port(self, tensor: Tensor) -> int:
-        return self._remember(tensor, self._port(self.value_of(tensor), self._place()))
+    def add_output(self, tensor: Tensor) -> int:
+        return self._remember(tensor, self._tap(self.value_of(tensor), self._op("tap", None, (), {})))
 
     def record(self, call: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """Make the call, and write it down as one operation, whatever it calls in turn."""
         self._busy = True
         try:
             return self._record(call, args, kwargs)
@@ -113,7 +115,7 @@ class Tracer(TorchFunctionMode):
             self._busy = False
 
     def _record(self, call: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        name, graph = _name(call), self.graph
+        name, graph = kwargs["kind"] if call is stock.recurrent else _name(call), self.graph
         if (named := stock.named_arguments(call, args, kwargs)) is not None:
             args, kwargs = (), named
         actual: dict[int, Tensor] = {}
@@ -131,22 +133,15 @@ class Tracer(TorchFunctionMode):
         result = call(*real_args, **real_kwargs)
         mutated = tuple(value for value, tensor in actual.items() if _version(tensor) != versions[value])
         made = results_of(result, real_args, bool(mutated))
-        if (name.startswith(_RANDOM) or name == "normal") and kwargs.get(
-            "training", args[2] if "dropout" in name and len(args) > 2 else True
-        ):
-            name = "random"
-        op = Op(name, call, args, kwargs, [], self._place(), torch.is_grad_enabled(), mutated)
-        if (
-            name in _DATA_SHAPED
-            or not made
-            or (name == "getitem" and any(t.dtype == torch.bool for t in actual.values()))
-        ):
+        op = self._op("random" if _is_random(name, args, kwargs) else name, call, args, kwargs, mutated)
+        is_selection = name == "getitem" and any(tensor.dtype == torch.bool for tensor in actual.values())
+        if name in _DATA_SHAPED or is_selection or not made:
             graph.follows_data |= any(graph.values[value].varies for value in op.inputs)
-        if name.startswith("conv") and named is not None:
+        if family_of_operation(name) is Convolution and named is not None:
             graph.has_fragile_convolution |= _is_fragile(**real_kwargs)
         if name in ("numpy", "tolist", "array"):
             graph.escapes.append(op)
-        if name in stock.DROPOUTS and not (kwargs["training"] and kwargs["p"]):
+        if name in Dropout.operations and not (kwargs["training"] and kwargs["p"]):
             graph.idle_dropouts.append(op)
             return result
         if len(made) == 1 and not mutated:
@@ -162,28 +157,29 @@ class Tracer(TorchFunctionMode):
         graph = self.graph
         data = [value for value in op.inputs if graph.values[value].varies and graph.values[value].floating]
         main = op.operand("input") if op.operand("input") in data else data[0] if len(data) == 1 else None
-        if main is not None and op.name.startswith(_WEIGHTED) and not op.mutates:
-            port = Ref(self._port(main, op.place))
-            args, kwargs = substitute((op.args, op.kwargs), Ref, lambda ref: port if ref.value == main else ref)
-            op = Op(op.name, op.call, args, kwargs, [], op.place, op.tracks_gradient)
+        is_layer = op.kind in _PRODUCTS or bool(family_of_operation(op.kind).roles)
+        if main is not None and is_layer and not op.mutates and not op.kind.endswith("_cell"):
+            tap = Ref(self._tap(main, op))
+            args, kwargs = substitute((op.args, op.kwargs), Ref, lambda ref: tap if ref.value == main else ref)
+            op = replace(op, args=args, kwargs=kwargs)
         op.outputs = [self._remember(tensor, graph.add_value(_describe(tensor))) for tensor in made]
         graph.add_op(op)
         if op.mutates and (base := made[0]._base) is not None and id(base) in self._known:
             self._alias("write_through", _write_through, base, made[0], [self._known[id(base)][1], op.outputs[0]], base)
 
-    def _port(self, value: int, place: Place) -> int:
-        source = self.graph.values[value]
-        output = self.graph.add_value(Value(source.shape, source.dtype))
-        self.graph.add_op(Op("port", stock.port, (Ref(value),), {}, [output], place))
+    def _tap(self, value: int, beside: Op) -> int:
+        output = self.graph.add_value(self.graph.values[value])
+        self.graph.add_op(Op("tap", (Ref(value),), {}, [output], beside.scope, beside.span))
         return output
 
     def value_of(self, tensor: Tensor) -> int:
+        """The value that a tensor is now. One that the call did not make is a weight or a constant."""
         graph = self.graph
         if (name := self._names.get(id(tensor))) is not None:
-            if name in self._buffers and id(self._buffers[name]) in self._known:
-                return self.value_of(self._buffers[name])
+            if name in self.buffers and id(self.buffers[name]) in self._known:
+                return self.value_of(self.buffers[name])
             if name not in graph.tensors:
-                graph.tensors[name] = graph.add_value(_describe(tensor, tensor_name=name))
+                graph.tensors[name] = graph.add_value(_describe(tensor, tensor=name))
             return graph.tensors[name]
         known = self._known.get(id(tensor))
         if known is None or known[0]() is not tensor:
@@ -203,7 +199,7 @@ class Tracer(TorchFunctionMode):
         positions = order.as_strided(view.shape, view.stride(), view.storage_offset())
         refs = [Ref(v) for v in (*sources, self.graph.add_value(_describe(positions, constant=positions)))]
         output = self._remember(made, self.graph.add_value(_describe(made)))
-        self.graph.add_op(Op(name, call, tuple(refs), {}, [output], self._place()))
+        self.graph.add_op(replace(self._op(name, call, tuple(refs), {}), outputs=[output], tracks_gradient=True))
         return output
 
     def _remember(self, tensor: Tensor, value: int) -> int:
@@ -211,24 +207,34 @@ class Tracer(TorchFunctionMode):
         return value
 
     def _copy_of(self, name: str, original: Tensor) -> Tensor:
-        if name in self._buffers:
-            return self._buffers[name]
+        if name in self.buffers:
+            return self.buffers[name]
         copy = torch.empty_like(original, requires_grad=False).copy_(self._weights(name))
         if self._names.get(id(original)) == name and not isinstance(original, nn.Parameter):
-            self._buffers[name] = copy
+            self.buffers[name] = copy
         return copy
 
-    def _place(self) -> Place:
-        module, file, line = None, None, None
+    def _op(
+        self, kind: str, call: Any, args: tuple[Any, ...], kwargs: dict[str, Any], mutates: tuple[int, ...] = ()
+    ) -> Op:
+        """An operation without outputs yet, in the innermost module and at the innermost line of the user's code."""
+        scope, span, in_module = None, None, False
         frame: FrameType | None = sys._getframe(2)
-        while frame is not None and frame is not self._root and (module is None or file is None):
+        while frame is not None and frame is not self._root and (scope is None or span is None):
             code = frame.f_code
-            if file is None and not code.co_filename.startswith(_NOT_THE_USERS):
-                file, line = code.co_filename, frame.f_lineno
-            elif module is None and code.co_name == "_call_impl":
-                module = self._modules.get(id(frame.f_locals["self"]))
+            if span is None and not code.co_filename.startswith(_NOT_THE_USERS):
+                span = Span(code.co_filename, frame.f_lineno)
+            elif scope is None and code.co_name == "_call_impl":
+                scope, in_module = self._modules.get(id(frame.f_locals["self"])), span is None
             frame = frame.f_back
-        return Place(module or "", file, line)
+        how = {"call": call, "in_module": in_module, "tracks_gradient": torch.is_grad_enabled(), "mutates": mutates}
+        return Op(kind, args, kwargs, [], scope or "", span, **how)
+
+
+def _is_random(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    """Whether an operation draws numbers that cannot be replaced by Keras's."""
+    is_on = kwargs.get("training", args[2] if "dropout" in name and len(args) > 2 else True)
+    return (name.startswith(_RANDOM) or name == "normal") and bool(is_on)
 
 
 def results_of(result: Any, args: tuple[Any, ...], mutated: bool) -> list[Tensor]:
@@ -237,13 +243,14 @@ def results_of(result: Any, args: tuple[Any, ...], mutated: bool) -> list[Tensor
 
 
 def _is_fragile(input: Tensor, weight: Tensor, stride: Any, **_: Any) -> bool:
+    """Whether this is a strided 1x1 convolution that may run channels last."""
     is_strided = any(n > 1 for n in (stride if isinstance(stride, tuple | list) else [stride]))
     is_plain = input.is_contiguous() and weight.stride()[-1] == 1
     return is_strided and weight[0, 0].numel() == 1 and not is_plain
 
 
-def _describe(tensor: Tensor, *, tensor_name: str | None = None, constant: Any = None, varies: bool = False) -> Value:
-    return Value(tuple(tensor.shape), str(tensor.dtype).removeprefix("torch."), None, tensor_name, constant, varies)
+def _describe(tensor: Tensor, /, **origin: Any) -> TracedValue:
+    return TracedValue(tuple(tensor.shape), str(tensor.dtype).removeprefix("torch."), **origin)
 
 
 def _write_through(base: Tensor, view: Tensor, positions: Tensor) -> Tensor:

@@ -6,6 +6,7 @@ and has no gradient hooks. So nothing here may use the tracer, its graph or the 
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -14,28 +15,27 @@ from parity.errors import blaming
 from parity.recording.data import Array
 from parity.torch_side.arrays import to_array, to_tensor
 from parity.torch_side.feeding import Feed
-from parity.torch_side.model import TorchModel, Weights
+from parity.torch_side.model import TorchModel, TorchWeights
+from parity.torch_side.state import attributes_kept, tensors_kept
 
 
 class BackwardError(Exception):
     """The model runs under `no_grad()`, but raises when it is differentiated."""
 
 
+@dataclass(frozen=True)
+class Backward:
+    outputs: list[Array]
+    gradients: dict[str | int, Array]  # by the name of a parameter, or the position of an input
+    buffers: dict[str, Array]  # afterwards
+
+
 @contextmanager
-def holding(model: TorchModel, weights: Weights) -> Iterator[None]:
+def holding(model: TorchModel, weights: TorchWeights) -> Iterator[None]:
     """Put the weights into the module in place, as `load_state_dict` does, until the block ends."""
-    tensors = [*model.module.parameters(), *model.module.buffers()]
-    saved = [(tensor, tensor.detach().clone(), tensor.grad) for tensor in tensors]
-    try:
-        with model.calling(training=model.module.training):
-            model.assign((name, weights(name)) for name in model.tensors)
-            yield
-    finally:
-        with torch.inference_mode():
-            for tensor, values, gradient in saved:
-                tensor.grad = gradient
-                if not torch.equal(tensor, values):
-                    tensor.data.copy_(values)
+    with tensors_kept([*model.module.parameters(), *model.module.buffers()]), attributes_kept(model.module):
+        model.assign((name, weights(name)) for name in model.tensors)
+        yield
 
 
 def predict(model: TorchModel, inputs: Sequence[Array], feed: Feed) -> list[Array]:
@@ -48,8 +48,8 @@ def predict(model: TorchModel, inputs: Sequence[Array], feed: Feed) -> list[Arra
 def differentiate(
     model: TorchModel, inputs: Sequence[Array], feed: Feed, seeds: Mapping[int, Array] | Callable[..., object],
     *, of_inputs: bool = False,
-) -> tuple[list[Array], dict[str | int, Array]]:  # fmt: skip
-    """Call `backward()`, and return the outputs and the gradients, by parameter name and by input position.
+) -> Backward:  # fmt: skip
+    """Call the model, and then `backward()`.
 
     `seeds` is the gradient to send into each output, or a loss, which puts the model in training mode.
     Inputs get a gradient only on request, because they have none in training and some code acts on that.
@@ -68,5 +68,6 @@ def differentiate(
             total = sum((outputs[i] * to_tensor(seed).to(outputs[i])).sum() for i, seed in seeds.items())
         if isinstance(total, Tensor) and total.requires_grad:
             total.backward()
+        buffers = {name: to_array(buffer.clone()) for name, buffer in model.module.named_buffers()}
     sources: list[tuple[str | int, Tensor]] = [*parameters.items(), *enumerate(leaves)]
-    return arrays, {key: to_array(t.grad.to_dense()) for key, t in sources if t.grad is not None}
+    return Backward(arrays, {key: to_array(t.grad.to_dense()) for key, t in sources if t.grad is not None}, buffers)

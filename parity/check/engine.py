@@ -1,0 +1,137 @@
+"""One check, from a recording and a PyTorch model to a report."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from parity.check import copying, findings, table, training
+from parity.check.inference import Inference
+from parity.check.options import Options
+from parity.check.training import Trained
+from parity.check.waivers import Waivers
+from parity.errors import CannotCheck
+from parity.layers.stepped import SteppedPass
+from parity.matching.connect import Connection, connect
+from parity.measure.floor import LIMIT
+from parity.recording.data import Array, Recording
+from parity.report.report import Report
+from parity.report.wording import WHOSE
+from parity.rules import notes
+from parity.rules.draft import Draft
+from parity.torch_side.evaluate import CannotRun
+from parity.torch_side.judging import judging
+from parity.torch_side.model import TorchModel
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A report, and what is needed to convert the weights after a match."""
+
+    report: Report
+    connection: Connection
+    probe: SteppedPass  # the one that was paired, without its values
+
+    def torch_state(self) -> dict[str, Any]:
+        """PyTorch's whole state dict, holding Keras's weights."""
+        copying.require_whole(self.connection, self.probe, is_waived=True)
+        return self.connection.model.state_with(self.connection.in_torch(self.connection.recording.weight))
+
+    def keras_weights(self) -> list[Array]:
+        copying.require_whole(self.connection, self.probe, is_waived=True)
+        return copying.in_keras(self.connection)
+
+
+def compare(
+    recording: Recording, torch_model: Any, options: Options, progress: Callable[[str], None] = lambda _: None
+) -> Outcome:
+    model = TorchModel(torch_model)
+    with judging(model.module):
+        try:
+            return _check(recording, model, options, progress)
+        except CannotRun as error:
+            raise CannotCheck(f"the PyTorch model could not be run again in parts: {error}") from error
+
+
+def _check(recording: Recording, model: TorchModel, options: Options, progress: Callable[[str], None]) -> Outcome:
+    progress("pairing")
+    connection, probes = connect(recording, model, options.weights, options.mapping or {}, logits=options.torch_logits)
+    probe: SteppedPass | None = next(probes)
+    assert probe is not None
+    inference = Inference(connection, probe, Waivers(options.ignore))
+    while probe is not None:
+        progress(probe.name)
+        inference.probe(probe)
+        del probe  # so that only one pass is in memory
+        probe = next(probes, None)
+
+    progress("your data")
+    converted = connection.in_keras() if options.weights == "torch" else None
+    keras = recording.weight if converted is None else converted.__getitem__
+    inference.own_data(options.weights, keras, converted)
+
+    if options.torch_loss is None and options.torch_optimizer is None:
+        trained = Trained(inference.plan.steps, notes=list(notes.training_settings(inference.plan)))
+    elif not inference.steps.structure.is_whole and inference.steps.waivers.standing(inference.drafts):
+        trained = Trained(inference.plan.steps, notes=[notes.not_compared("training, because the layers differ")])
+    else:
+        progress("training")
+        trained = training.compare(inference, recording.training(converted), keras, options)
+    return Outcome(_report(inference, trained, options), connection, inference.plan.run)
+
+
+def _report(inference: Inference, trained: Trained, options: Options) -> Report:
+    connection, steps, waivers = inference.connection, inference.plan.steps, inference.steps.waivers
+    model, counts = connection.model, table.parameters(connection)
+    found = findings.finished([*inference.drafts, *_pinned_count(options, counts["keras"].total)], steps, model)
+    named = {(finding.rule, finding.keras_layer) for finding in found}
+    found += [f for f in findings.finished(trained.drafts, trained.steps, model) if (f.rule, f.keras_layer) not in named]
+    remarks = list(inference.notes)
+    if not findings.waive(found, waivers)[0]:
+        if weakness := inference.weakness() or trained.weakness:
+            raise CannotCheck(weakness)
+        found += findings.uncompared([*inference.steps.hidden(), *trained.hidden], waivers)
+        remarks += _limits_of_match(inference)
+    standing, waived, stale = findings.waive(found, waivers)
+    failing = {finding.keras_layer: finding.torch_module for finding in reversed(standing)}
+    return Report(
+        name=options.name or connection.outline.name,
+        verdict="mismatch" if standing else "match",
+        weights=options.weights,
+        evidence=_evidence(inference, trained, options),
+        parameters=counts,
+        findings=tuple(standing),
+        notes=(*findings.finished(remarks, steps, model), *findings.finished(trained.notes, trained.steps, model), *stale),
+        waived=tuple(waived),
+        layers=tuple(table.layers(connection, inference.steps, failing)),
+        error=inference.error,
+        multiple=max(inference.steps.multiples.values(), default=None),
+        limit=LIMIT,
+        training=trained.curves,
+    )
+
+
+def _pinned_count(options: Options, count: int) -> Iterator[Draft]:
+    if options.parameters not in (None, count):
+        message = f"PARAMETERS is pinned at {options.parameters:,}, but the Keras model has {count:,}"
+        yield Draft("parameter-count", message, "correct the model or PARAMETERS", count, options.parameters)
+
+
+def _limits_of_match(inference: Inference) -> Iterator[Draft]:
+    """Say where the real model could only be held to its own trace."""
+    if inference.steps.open_drafts:
+        yield notes.not_compared(
+            "the waived steps and the gradients that pass through them; a real call was held only to its own trace"
+        )
+    elif inference.steps.drafts:
+        yield notes.not_compared(
+            "a real call with Keras's; it was held to its own trace, which matches once the waived fixes are in it"
+        )
+    elif inference.plan.pairing.borrowed:
+        yield notes.not_compared("a real call with Keras's, as it is random; it was held only to its own trace")
+
+
+def _evidence(inference: Inference, trained: Trained, options: Options) -> str:
+    outline, curves = inference.connection.outline, trained.curves
+    rows = f"{outline.rows:,} {'made-up ' * outline.made_up_inputs}{'row' if outline.rows == 1 else 'rows'}"
+    stages = f"outputs, gradients and {len(curves.keras)} training steps" if curves else "outputs and gradients"
+    return f"{WHOSE[options.weights]} on {rows}, and {inference.evidence.probes} seeded probes: {stages}"

@@ -1,0 +1,55 @@
+"""Turn drafts into a report's findings: give them names and source lines, put them in order, and apply the waivers."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+
+from parity.check.waivers import Waivers
+from parity.errors import CannotCheck
+from parity.layers.step import Step
+from parity.report.data import Finding
+from parity.rules.draft import Draft
+from parity.rules.order import merge_moved_activations
+from parity.torch_side.model import TorchModel
+
+
+def finished(drafts: Sequence[Draft], steps: Sequence[Step], model: TorchModel) -> list[Finding]:
+    """The findings in data-flow order, with those of the loss and the optimizer last, and each only once."""
+    ordered = sorted(merge_moved_activations(drafts, steps), key=lambda d: math.inf if d.step is None else d.step)
+    findings = (_finding(draft, steps, model) for draft in ordered)
+    return list({(f.rule, f.keras_layer, f.torch_module, f.message): f for f in findings}.values())
+
+
+def _finding(draft: Draft, steps: Sequence[Step], model: TorchModel) -> Finding:
+    layer = draft.layer if draft.step is None else steps[draft.step].layer
+    span = draft.op and model.source_of(draft.op)
+    return Finding(
+        rule=draft.rule,
+        keras_layer=layer,
+        torch_module=draft.op and (draft.op.scope or (type(model.module).__name__ if layer else None)),
+        message=draft.message,
+        fix=str(draft.fix),
+        verified=draft.is_tried,
+        keras_value=None if draft.keras is None else str(draft.keras),
+        torch_value=None if draft.torch is None else str(draft.torch),
+        measured=draft.measured,
+        file=span and span.file,
+        line=span and span.line,
+    )
+
+
+def waive(found: list[Finding], waivers: Waivers) -> tuple[list[Finding], list[Finding], list[Finding]]:
+    """The findings that stand, those that are waived, and a note for each waiver that matches nothing."""
+    waived = [finding for finding in found if waivers.matching(finding.rule, finding.keras_layer)]
+    used = {entry for finding in waived for entry in waivers.matching(finding.rule, finding.keras_layer)}
+    stale = (entry for entry in waivers.entries if entry not in used)
+    notes = [Finding("unused-waiver", None, None, f"the waiver {e!r} matches no finding", "remove it") for e in stale]
+    return [finding for finding in found if finding not in waived], waived, notes
+
+
+def uncompared(layers: Iterable[str], waivers: Waivers) -> Iterator[Finding]:
+    """A waiver excuses only what it names, so a layer that it leaves uncompared needs a waiver of its own."""
+    for layer in dict.fromkeys(layers):
+        message = f"the layer {layer!r} cannot be compared apart from a waived one"
+        if not waivers.matching("not-compared", layer):
+            raise CannotCheck(f"{message}: mend that finding, or also waive not-compared:{layer}")
+        yield Finding("not-compared", layer, None, message)

@@ -1,0 +1,189 @@
+"""Compare the probes and the user's data in evaluation mode, one pass at a time."""
+
+from collections.abc import Sequence
+from functools import cache, lru_cache, partial
+
+import numpy as np
+
+from parity.check import backward
+from parity.check.referee import Referee
+from parity.check.step_by_step import StepByStep
+from parity.check.waivers import Waivers
+from parity.errors import CannotCheck
+from parity.layers.stepped import SteppedPass
+from parity.matching.connect import Connection, weights_of
+from parity.matching.links import KerasWeights
+from parity.measure import whole_call
+from parity.measure.evidence import Evidence
+from parity.measure.floor import Distance, epsilon_of
+from parity.measure.plan import Plan
+from parity.measure.replay import Replay
+from parity.program.edits import edited
+from parity.recording import seeded
+from parity.recording.data import Array
+from parity.report.data import Weights
+from parity.rules import gradients, notes, real_run, structure, weights
+from parity.rules.draft import Draft
+from parity.torch_side.model import TorchWeights
+
+_RECENT_TENSORS = 8  # that are kept once they are made from Keras's weights
+
+
+class Inference:
+    def __init__(self, connection: Connection, first: SteppedPass, waivers: Waivers) -> None:
+        self.connection, outline = connection, connection.outline
+        # PyTorch's half precision counts only beside Keras's. Alone it is a finding, and must not raise the floor.
+        precisions = [outline.precision, connection.model.precision][: 1 + outline.precision.endswith("16")]
+        self.steps = StepByStep(Plan(connection.pairing, first, outline, epsilon_of(*precisions)), connection.model, waivers)
+        self.evidence = Evidence()
+        self.notes = [*self.steps.structure.notes, *notes.interface(connection, first), *notes.counts(connection, first)]
+        self.error: float | None = None  # of the outputs, on the user's weights and data
+        self.has_standing_in_hooks = False  # whether only a real backward() gives Keras's gradients
+        self._drafts: list[Draft] = []
+        self._apart: list[Draft] = []  # the first whole call that differs from Keras's
+        self._unreal: list[Draft] = []  # the first real call that differs from its trace
+        self._has_no_numbers = False
+
+    @property
+    def plan(self) -> Plan:
+        return self.steps.plan
+
+    @property
+    def drafts(self) -> list[Draft]:
+        is_explained = self.steps.open_drafts or self._unreal
+        return [*self.steps.drafts, *(() if is_explained else self._apart), *self._unreal, *self._drafts]
+
+    @property
+    def open_drafts(self) -> list[Draft]:
+        """The findings but those that were waived and then mended."""
+        return [*self.steps.open_drafts, *self._unreal, *self._drafts]
+
+    def weakness(self) -> str | None:
+        """Why agreement would prove nothing."""
+        if self._has_no_numbers:
+            return "Keras's outputs on these inputs are NaN or infinite, which proves nothing"
+        if not self.connection.pairing.map.links():
+            return "the models have no weights in common, so there is nothing to prove equal"
+        if self.evidence.is_constant:
+            return "the output does not change with the inputs on any probe, so agreement proves nothing"
+        if layer := self.steps.unproven():
+            return (
+                f"the layer {layer!r} could not be judged: its values are not finite, or rounding changes them too much"
+            )
+        return None
+
+    def probe(self, probe: SteppedPass) -> None:
+        """Compare a probe. The first also gets a whole call and the gradients."""
+        is_first, keras = not self.evidence.probes, weights_of(probe, self.connection.recording)
+        self.evidence.add(probe)
+        referee = Referee(self.connection, probe.input_arrays, self.connection.in_torch(keras))
+        replay = self._step_by_step(probe, keras, referee, always=is_first)
+        if is_first or replay is None:
+            self._whole_call(probe, referee)
+        if is_first and replay:
+            self._gradients(replay, referee)
+
+    def own_data(self, whose: Weights, keras: KerasWeights, converted: Sequence[Array] | None) -> None:
+        """Compare the user's rows. `converted` are Keras's weights when they come from PyTorch."""
+        connection, model = self.connection, self.connection.model
+        for index, weight in enumerate(connection.outline.weights):
+            if not np.isfinite(keras(index)).all():
+                raise CannotCheck(
+                    f"the weight {weight.path} holds NaN or infinite values, and equal NaNs prove nothing"
+                )
+        wrong = list(weights.not_copied(connection)) if whose == "own" else []
+        unsaved = list(weights.unsaved(connection)) if whose == "keras" else []
+        copied = connection.in_torch(keras)
+        # Where the weights or the structure differ, the steps are still compared on equal weights.
+        is_alike = not wrong and all(structure.is_harmless(each, model) for each in connection.pairing.differences)
+
+        def held(name: str) -> Array:
+            is_constant = name in connection.pairing.map.fills and not model.tensors[name].trainable
+            return model.own(name) if whose != "keras" and (is_alike or is_constant) else copied(name)
+
+        def loaded(name: str) -> Array:
+            return model.own(name) if whose == "keras" and name in model.unsaved and not unsaved else held(name)
+
+        for run in map(SteppedPass.of, connection.recording.runs(converted)):
+            self._has_no_numbers |= any(np.isnan(out).any() or np.isinf(out).all() for out in run.output_arrays)
+            if self._step_by_step(run, keras, Referee(connection, run.input_arrays, held)):
+                self.notes += notes.design(self.plan, run)
+            self._whole_call(run, Referee(connection, run.input_arrays, loaded))
+        self._drafts += wrong + unsaved
+        self.error = None if wrong else self.error  # then it was measured on Keras's weights
+
+    def _step_by_step(self, run: SteppedPass, keras: KerasWeights, referee: Referee, *, always: bool = False) -> Replay | None:
+        """Replay a pass, if both sides took the branches that they were paired on."""
+        fits, trace = self.plan.fits(run), None
+        if fits and self.plan.pairing.graph.follows_data:
+            fits = referee.traced.graph.path() == self.connection.path
+            trace = referee.traced.graph if fits else None
+        return self.steps.compare(run, keras, _cached(referee.weights), trace) if fits or always else None
+
+    def _whole_call(self, run: SteppedPass, referee: Referee) -> None:
+        """Compare the real model's outputs with Keras's, and with those of its trace."""
+        real, is_clean = referee.predict(), not self.steps.drafts and not self.plan.pairing.borrowed
+        distance = self._against_keras(run, referee, real, is_real=is_clean or bool(self.steps.open_drafts))
+        if distance and not distance.agrees and not self._apart:
+            source = f"the {run.name}" if run.draws else "your data"
+            message = f"no single step differs, but the outputs of a whole call do, on {source}"
+            advice = "look for code that depends on the values or the batch size"
+            self._apart = [Draft("end-to-end", message, advice, step=len(self.plan.steps) - 1, measured=str(distance))]
+        # On the later rows, the trace is needed only to tell why a call is not Keras's.
+        is_settled = run.kind == "rows" and is_clean and distance and distance.agrees
+        if not (is_settled or self._unreal or (gap := referee.distance_to_trace(real)).agrees):
+            model = self.connection.model
+            self._unreal = [real_run.outputs(self.plan, model, gap, lambda: referee.distance_to_trace(referee.predict()).agrees)]
+
+    def _against_keras(self, run: SteppedPass, referee: Referee, real: list[Array], *, is_real: bool) -> Distance | None:
+        """Unless `is_real`, the trace stands in for the real call: only it has Keras's draws and the waived fixes."""
+        pairing, feed = self.plan.pairing, self.connection.feed
+        if not pairing.has_every_output:
+            return None
+        keras = run.predicted or run.output_arrays
+        if not run.draws and not pairing.borrowed:
+            error = whole_call.against_keras(self.plan, keras, real, None, may_overflow=False).error
+            self.error = max(self.error or 0.0, error)
+
+        @cache
+        def replay() -> Replay:
+            graph = referee.traced.graph
+            is_usual = graph.path() == self.connection.path
+            return Replay(self.plan, edited(graph, pairing.edits) if is_usual else graph, run, referee.weights)
+
+        def trace(**how: object) -> list[Array]:
+            return whole_call.replayed(replay(), feed, **how)  # type: ignore[arg-type]
+
+        compare = partial(whole_call.against_keras, self.plan, may_overflow=bool(run.draws))
+        if self.steps.open_drafts:
+            return None
+        if is_real:
+            return compare(keras, real, trace)
+        if referee.traced.graph.path() != self.connection.path or (pairing.borrowed and not self.plan.fits(run)):
+            return None
+        distance = compare(run.output_arrays, trace(), trace)
+        self.error = max(self.error or 0.0, distance.error) if pairing.borrowed and not run.draws else self.error
+        return distance
+
+    def _gradients(self, replay: Replay, referee: Referee) -> None:
+        probe, plan, seeds = replay.run, self.plan, {}
+        for position, index in plan.pairing.outputs.items():
+            output, anchor = probe.output_arrays[position], plan.anchors.get(replay.graph.outputs[index])
+            if anchor and output.dtype.kind == "f":
+                seeds[index] = anchor.arrangement.to_torch(seeded.cotangent(output.shape, probe.seed, position))
+        by_value = {replay.graph.outputs[index]: seed for index, seed in seeds.items()}
+        self._drafts += gradients.frozen(plan, self.connection.model)
+        found, real = backward.step_by_step(replay, lambda _: by_value, self.steps.faulty_steps), backward.RealBackward(referee, replay, seeds)
+        self.has_standing_in_hooks = bool(found) and real.equals_keras()
+        # Where Keras's mask reaches the end, its loss leaves the padding out, and the probe's gradient does not.
+        is_masked = any(step.is_masked and probe.tensors[step.outputs[0]].ndim > 2 for step in probe.steps[-2:])
+        for draft in () if self.has_standing_in_hooks else found:
+            (self.notes if draft.rule == "padding-index" and is_masked else self._drafts).append(draft)
+        drafts, remarks = real.compare()
+        drafts = [draft for draft in drafts if not (self._unreal and draft.rule == "real-call")]
+        self._drafts += self.steps.waivers.up_to_first_standing(drafts)
+        self.notes += remarks
+
+
+def _cached(weights: TorchWeights) -> TorchWeights:
+    return lru_cache(maxsize=_RECENT_TENSORS)(weights)

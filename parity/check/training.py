@@ -1,0 +1,170 @@
+"""The training check, stage by stage: forward pass, statistics, loss, gradients and optimizer.
+
+Each stage starts from Keras's recorded values, so a fault in one does not spoil the next.
+"""
+
+from dataclasses import dataclass, field
+from functools import lru_cache
+
+import numpy as np
+
+from parity.check import backward
+from parity.check.inference import Inference
+from parity.check.options import Options
+from parity.check.referee import Referee
+from parity.check.step_by_step import StepByStep
+from parity.check.waivers import Waivers
+from parity.errors import CannotCheck
+from parity.layers.norms import BatchNorm
+from parity.layers.step import Step
+from parity.layers.stepped import SteppedPass
+from parity.matching.links import KerasWeights
+from parity.matching.pair import pair
+from parity.measure import statistics
+from parity.measure.floor import epsilon_of
+from parity.measure.loss import Loss
+from parity.measure.plan import Plan
+from parity.measure.replay import Replay
+from parity.measure.updates import Updates
+from parity.recording.data import Array, Training
+from parity.report.data import Curves
+from parity.rules import losses, notes, optimizers
+from parity.rules import statistics as statistics_rules
+from parity.rules.difference import fixes_of
+from parity.rules.draft import Draft, tried
+from parity.torch_side.model import LossError
+from parity.torch_side.optimizer_fixes import with_keras_epsilon
+from parity.torch_side.optimizing import Factory
+
+_ABOUT_GRADIENTS = ("gradient", "gradient-stopped", "gradient-hook", "padding-index")
+_ABOUT_REAL_CALLS = ("gradient-hook", "real-backward", "real-call")
+
+
+@dataclass
+class Trained:
+    steps: list[Step]  # those that the drafts refer to
+    drafts: list[Draft] = field(default_factory=list)
+    notes: list[Draft] = field(default_factory=list)
+    curves: Curves | None = None
+    hidden: list[str] = field(default_factory=list)  # layers that were only compared together with a faulty one
+    weakness: str | None = None  # why agreement would not be a match
+
+
+def compare(inference: Inference, recorded: Training | None, keras: KerasWeights, options: Options) -> Trained:
+    if recorded is None or options.torch_loss is None or options.torch_optimizer is None:
+        raise CannotCheck("the training check needs all of targets, torch_loss and torch_optimizer")
+    if not np.isfinite(recorded.loss):
+        raise CannotCheck("Keras's loss on these targets is NaN or infinite, which proves nothing")
+    run, keras = SteppedPass.of(recorded.forward), lru_cache(maxsize=8)(keras)
+    try:
+        referee = _referee(inference, run, recorded.targets, keras, options)
+    except LossError as error:
+        return Trained(run.steps, [losses.refused(error, recorded)], weakness=str(error))
+    steps, replay = _forward(inference, run, keras, referee, options)
+    result = Trained(run.steps, steps.drafts, hidden=steps.hidden())
+    if not steps.plan.pairing.has_every_output or (not steps.structure.is_whole and steps.waivers.standing(result.drafts)):
+        result.weakness = "the loss and the optimizer cannot be compared while the outputs differ in number or shape"
+        result.notes.append(notes.not_compared("the loss and the optimizer, because the layers differ"))
+        return result
+    known = {inference.plan.steps[draft.step].layer for draft in inference.open_drafts if draft.step is not None}
+    faulty = steps.faulty_steps | {index for index, step in enumerate(run.steps) if step.layer in known}
+    _statistics(result, inference, replay, recorded, keras, faulty)
+    loss = Loss(replay, recorded)
+    _loss_and_gradients(result, inference, loss, referee, faulty, options)
+    _optimizer(result, Updates(inference.connection.model, loss, keras), options.torch_optimizer, steps.waivers)
+    return result
+
+
+def _referee(inference: Inference, run: SteppedPass, given: list[Array], keras: KerasWeights, options: Options) -> Referee:
+    """A referee whose traced call has worked. The targets get the layout of the outputs."""
+    connection, targets = inference.connection, list(given)
+    for position, index in list(connection.pairing.outputs.items())[: len(targets)]:
+        anchor = connection.pairing.anchors.get(connection.pairing.graph.outputs[index])
+        if anchor and anchor.arrangement.permutes and targets[position].shape == anchor.arrangement.keras_shape:
+            targets[position] = anchor.arrangement.to_torch(targets[position])
+
+    def traced(targets: list[Array]) -> Referee:
+        referee = Referee(connection, run.input_arrays, connection.in_torch(keras), options.torch_loss, targets)
+        _ = referee.traced
+        return referee
+
+    try:
+        return traced(targets)
+    except LossError as error:  # Keras casts targets as its loss needs, so the other number type gets a try
+        try:
+            return traced([t.astype(np.float32 if t.dtype.kind != "f" or (t % 1).any() else np.int64) for t in targets])
+        except CannotCheck:
+            raise error from error.__cause__
+
+
+def _forward(
+    inference: Inference, run: SteppedPass, keras: KerasWeights, referee: Referee, options: Options
+) -> tuple[StepByStep, Replay]:
+    """Pair the training call as in evaluation mode where that is possible, and compare it."""
+    connection, outline = inference.connection, inference.connection.outline
+    before = {link.key for link in connection.pairing.map.links()}
+    pairing = pair(
+        referee.traced.graph, connection.feed, connection.model, run, outline, keras,
+        pins=options.mapping or {}, preferred=lambda binding: all(link.key in before for link in binding.links),
+    )  # fmt: skip
+    steps = StepByStep(Plan(pairing, run, outline, epsilon_of(outline.precision)), connection.model, inference.steps.waivers)
+    weights = lru_cache(maxsize=8)(lambda name: pairing.map.torch_tensor(name, keras, connection.in_torch(keras)))
+    return steps, steps.compare(run, keras, weights)
+
+
+def _statistics(
+    result: Trained, inference: Inference, replay: Replay, recorded: Training, keras: KerasWeights, faulty: set[int]
+) -> None:
+    for index, binding in replay.plan.pairing.bindings.items():
+        step, position = replay.run.steps[index], binding.sites[0].op
+        if not isinstance(step, BatchNorm) or step.is_frozen:
+            continue
+        op = replay.graph.ops[position]
+        drafts = list(filter(None, [statistics_rules.momentum(index, step, position, op)]))
+        fixed = replay.after(fixes_of(drafts)) if drafts else replay
+        moved = statistics.compare(fixed, index, inference.connection.pairing.map, recorded, keras)
+        result.drafts += tried(drafts, moved.agrees)
+        if not moved.agrees and index not in faulty:
+            result.drafts.append(statistics_rules.other_update(index, step, op))
+        elif moved.is_corrected and not drafts:
+            result.notes.append(statistics_rules.corrected_variance(index, op, moved))
+
+
+def _loss_and_gradients(
+    result: Trained, inference: Inference, loss: Loss, referee: Referee, faulty: set[int], options: Options
+) -> None:
+    """What evaluation mode has found about gradients is not looked for again."""
+    standing = {draft.rule for draft in inference.steps.waivers.standing(inference.drafts)}
+    real = backward.RealBackward(referee, loss.replay, {})
+
+    def difference() -> losses.LossDifference:
+        return losses.LossDifference(loss, referee.traced.warnings, logits=options.torch_logits)
+
+    if not loss.agrees:
+        result.drafts += losses.diagnose(difference())
+    elif standing.isdisjoint(_ABOUT_GRADIENTS):
+        found = backward.step_by_step(loss.replay, loss.seeds, faulty)
+        if found and not real.equals_keras():
+            if inference.has_standing_in_hooks:
+                result.notes.append(notes.not_compared("the gradients in training, since a hook takes part in them"))
+            else:
+                result.drafts += losses.attribute(found, difference())
+    if not inference.has_standing_in_hooks and all(draft.rule not in _ABOUT_REAL_CALLS for draft in inference.drafts):
+        drafts, remarks = real.compare()
+        result.drafts += Waivers(options.ignore, result.steps).up_to_first_standing(drafts)
+        result.notes += remarks
+
+
+def _optimizer(result: Trained, updates: Updates, factory: Factory, waivers: Waivers) -> None:
+    trial = updates.run(factory)
+    found = optimizers.explain(updates, trial, factory)
+    if any(draft.rule == "optimizer-epsilon" for draft in found) and not waivers.standing(found):
+        # A waived epsilon must hide nothing else, so the user's optimizer is tried again with Keras's.
+        factory = with_keras_epsilon(factory, updates.recorded.settings["optimizer"]["epsilon"])
+        more = optimizers.explain(updates, updates.run(factory), factory)
+        found += [draft for draft in more if draft.rule not in {known.rule for known in found}]
+    if trial.optimizer.has_constant_rate and not waivers.standing(found):
+        found += optimizers.later_rates(updates)
+    result.drafts += found
+    result.notes += () if trial.differences else optimizers.notes(updates, trial)
+    result.curves = Curves(tuple(update.loss for update in updates.recorded.updates), tuple(trial.losses))

@@ -1,1 +1,0 @@
-"""Replay a recording on the PyTorch model and measure the distances."""

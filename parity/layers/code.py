@@ -1,0 +1,57 @@
+"""Raw code: the operations inside custom layers, and between layers."""
+
+from __future__ import annotations
+
+from parity.layers.step import Step
+
+_MOVES = frozenset({"Reshape", "Transpose", "ExpandDims", "Squeeze", "Identity", "Cast", "Pack", "Pad"})
+_SUMS = frozenset({"Mean", "Sum"})
+
+
+class RawCode(Step):
+    @property
+    def is_curved(self) -> bool:
+        return True  # it may be anything
+
+
+class Code(RawCode):
+    """A stretch of operations on data alone, or on weights that the layer has used before."""
+
+    kinds = ("Ops",)
+
+    @property
+    def description(self) -> list[str]:
+        return list(self.settings["ops"])
+
+    @property
+    def only_moves(self) -> bool:
+        return _MOVES.issuperset(self.description)
+
+    @property
+    def activation(self) -> str | None:
+        last = "".join(self.description[-1:]).lower()
+        return last if last in ("softmax", "sigmoid") else None
+
+    @property
+    def saturates(self) -> bool:
+        return any(name in " ".join(self.description).lower() for name in ("softmax", "sigmoid", "tanh"))
+
+    @property
+    def averages(self) -> bool:
+        return not _SUMS.isdisjoint(self.description)
+
+    @property
+    def stops_gradient(self) -> bool:
+        return "StopGradient" in self.description
+
+
+class Custom(RawCode):
+    """The operation in which a custom layer first brings some of its weights and its data together."""
+
+    kinds = ("Custom",)
+    may_be_constant = True
+
+    @property
+    def title(self) -> str:
+        """The name of the layer's class."""
+        return str(self.settings["class"])

@@ -1,0 +1,56 @@
+"""A pass together with its steps, each as a member of its family."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
+
+import numpy as np
+
+from parity.layers import family_of_kind
+from parity.layers.step import Step
+from parity.program.walks import Flow
+from parity.recording.data import Array, Pass
+
+
+@dataclass
+class SteppedPass(Pass):
+    steps: list[Step] = field(default_factory=list)  # type: ignore[assignment, misc]
+
+    @classmethod
+    def of(cls, run: Pass) -> SteppedPass:
+        steps = [family_of_kind(s.kind)(s.layer, s.kind, s.inputs, s.outputs, s.weights, s.settings) for s in run.steps]
+        return cls(**{**{f.name: getattr(run, f.name) for f in fields(Pass)}, "steps": steps})
+
+    @property
+    def kind(self) -> str:
+        return {"own": "data"}.get(self.name, self.name.split()[0])
+
+    @cached_property
+    def flow(self) -> Flow:
+        return Flow(self.steps)
+
+    @property
+    def input_arrays(self) -> list[Array]:
+        return [self.tensors[tensor] for tensor in self.inputs]
+
+    @property
+    def output_arrays(self) -> list[Array]:
+        return [self.tensors[tensor] for tensor in self.outputs]
+
+    def used_weights(self) -> set[int]:
+        """The weights of the steps that lead to an output."""
+        return {weight for index in self.flow.upstream(self.outputs) for weight in self.steps[index].weights.values()}
+
+    def without_values(self) -> SteppedPass:
+        """The steps and the shapes alone, which take no memory to keep."""
+        return replace(self, tensors=[np.broadcast_to(np.zeros((), t.dtype), t.shape) for t in self.tensors], predicted=[])
+
+    def final_activation(self, tensor: int) -> Step | None:
+        """The softmax or sigmoid that an output comes from, with nothing after it but moves."""
+        while tensor in self.flow.producer:
+            step = self.steps[self.flow.producer[tensor]]
+            if not (step.only_moves and step.inputs):
+                return step if step.activation in ("softmax", "sigmoid") else None
+            tensor = step.inputs[0]
+        return None

@@ -1,0 +1,119 @@
+"""Bind dense layers and convolutions. Either can stand for the other where they compute the same thing."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from parity.layers.convolution import Convolution, DepthwiseConvolution
+from parity.layers.dense import Dense
+from parity.layers.kernel import Kernel, out_first
+from parity.matching.binders import loose
+from parity.matching.binders.operands import REORDERED, input_order, link_optional, ordered
+from parity.matching.binding import Binding, Scene
+from parity.matching.differences import TiedWeights
+from parity.matching.links import Link, Pick, shape_after
+from parity.matching.sites import Site
+from parity.recording.data import Array
+
+
+def bindings(step: Kernel, site: Site, scene: Scene) -> Iterator[Binding]:
+    weight = step.weights["kernel"]
+    pick = step.rearrangement(scene.shape(weight))
+    if pick is None:
+        yield from loose.bindings(step, site, scene)
+        return
+    if not issubclass(site.family, Kernel) or site.family.is_transposed != step.is_transposed:
+        return
+    shape, slot = shape_after(pick, scene.shape(weight)), site.slots["kernel"]
+    if _fits(shape, site) and scene.map.covers(slot.tensor) and not scene.map.has_weight(weight):
+        tied = TiedWeights(site=site, in_keras=False)
+        yield _with_bias(Binding([site], [], site.data, site.output, [tied]), step, site, scene)
+    elif _fits(shape, site):
+        columns = input_order(step, site, scene)
+        for rows in (None, *scene.aligner.output_orders.get(step.outputs[0], ())):
+            how = ("as is" if slot.flipped else "transposed") if len(shape) == 2 else "output channels first"
+            how += "" if rows is None and columns is None else f", {REORDERED}"
+            how += "" if rows is None else " of units"
+            link = Link(weight, _reordered(pick, rows, columns), slot, how)
+            yield _with_bias(Binding([site], [link], site.data, site.output), step, site, scene, rows)
+    elif len(shape) == 3 and slot.shape == (shape[0], 1, shape[2], shape[1]):  # a sentence, taken for an image
+        link = Link(weight, lambda kernel: np.moveaxis(kernel, -1, 0), slot, "input channels as a second axis")
+        yield _with_bias(Binding([site], [link], site.data, site.output), step, site, scene)
+    elif shape[0] == slot.shape[0] and math.prod(shape) == slot.size and 2 in (len(shape), len(slot.shape)):
+        for link in _patch_links(weight, pick, shape, site):
+            yield _with_bias(Binding([site], [link], None, site.output, speculative=True), step, site, scene)
+    elif site.family is Dense and shape[1:] == slot.shape[1:] and shape[0] > slot.shape[0]:
+        yield from _one_for_several(step, pick, shape[0], site, scene)
+
+
+def depthwise(step: DepthwiseConvolution, site: Site, scene: Scene) -> Iterator[Binding]:
+    """A separable convolution also takes the pointwise one that follows, which has the bias."""
+    weight, pick = step.weights["depthwise"], step.depthwise_out_first
+    if site.family is not Convolution or not _fits(shape_after(pick, scene.shape(weight)), site):
+        return
+    link = Link(weight, pick, site.slots["kernel"], "one group a channel")
+    if (pointwise := step.weights.get("kernel")) is None:
+        yield _with_bias(Binding([site], [link], site.data, site.output), step, site, scene)
+        return
+    for later in scene.sites.after(site):
+        if later.family in (Convolution, Dense) and _fits(shape_after(out_first, scene.shape(pointwise)), later):
+            second = Link(pointwise, out_first, later.slots["kernel"], "output channels first")
+            binding = Binding([site, later], [link, second], site.data, later.output)
+            link_optional(binding, "bias", None, site.slots.get("bias"), site, scene)
+            yield _with_bias(binding, step, later, scene)
+
+
+def _fits(shape: tuple[int, ...], site: Site) -> bool:
+    """Whether a kernel has the site's shape. Window axes of length one do not count."""
+    wanted = site.slots["kernel"].shape
+    return shape[:2] == wanted[:2] and [n for n in shape[2:] if n > 1] == [n for n in wanted[2:] if n > 1]
+
+
+def _reordered(pick: Pick, rows: Array | None, columns: Array | None) -> Pick:
+    """`pick`, and then the outputs in the order `rows` and the inputs in the order `columns`."""
+    outputs, inputs = (slice(None) if order is None else order for order in (rows, columns))
+    return lambda kernel: pick(kernel)[outputs][:, inputs]
+
+
+def _with_bias(binding: Binding, step: Kernel, site: Site, scene: Scene, rows: Array | None = None) -> Binding:
+    slot, weight = site.slots.get("bias"), step.weights.get("bias")
+    if weight is not None:
+        size = math.prod(scene.shape(weight))
+        if (slot is None or slot.size != size) and (added := scene.sites.added_bias(site, size)):
+            binding.sites.append(added[0])
+            binding.output, slot = added[0].output, added[1]
+        slot = slot if slot and slot.size == size else None
+    link_optional(binding, "bias", weight, slot, site, scene, rows)
+    return binding
+
+
+def _patch_links(weight: int, pick: Pick, shape: tuple[int, ...], site: Site) -> Iterator[Link]:
+    """A convolution whose stride is its window is a dense layer on patches, flattened channels first or last."""
+    slot = site.slots["kernel"]
+    yield Link(weight, pick, slot, "patches, channels first")
+    if len(shape) == 2:
+        yield Link(weight, pick, slot.then(lambda kernel: np.moveaxis(kernel, 1, -1)), "patches, channels last")
+    else:
+        yield Link(weight, lambda kernel: np.moveaxis(pick(kernel), 1, -1), slot, "patches, channels last")
+
+
+def _one_for_several(step: Kernel, pick: Pick, width: int, site: Site, scene: Scene) -> Iterator[Binding]:
+    """One wide Keras layer that is split afterwards, against a PyTorch layer for each part."""
+    graph, users = scene.sites.graph, scene.sites.users
+    tap = None if site.data is None else graph.producer(site.data)
+    taps = [graph.ops[index].outputs[0] for index in users.get(tap.inputs[0], ())] if tap else []
+    siblings = [other for value in taps for index in users.get(value, ()) for other in scene.sites.at.get(index, ())]
+    siblings = [s for s in siblings if s.family is Dense and not scene.map.has_tensor(s.slots["kernel"].tensor)]
+    if site not in siblings or sum(sibling.slots["kernel"].shape[0] for sibling in siblings) != width:
+        return
+    binding, start = Binding(siblings, data=site.data), 0
+    for part in [site, *(sibling for sibling in siblings if sibling is not site)]:
+        rows = np.arange(start, start := start + part.slots["kernel"].shape[0])
+        how = f"units {rows[0]} to {rows[-1]}"
+        binding.links.append(Link(step.weights["kernel"], _reordered(pick, rows, None), part.slots["kernel"], how))
+        if "bias" in step.weights and "bias" in part.slots:
+            binding.links.append(Link(step.weights["bias"], ordered(rows), part.slots["bias"], how))
+        elif ("bias" in step.weights) != ("bias" in part.slots):
+            return
+    yield binding

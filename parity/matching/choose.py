@@ -1,0 +1,181 @@
+"""Pair one Keras step: try the sites that wait for weights, and keep a binding whose result equals the step's."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+
+from parity.errors import CannotCheck
+from parity.layers.code import Custom
+from parity.layers.embedding import Embedding
+from parity.layers.norms import Norm
+from parity.layers.recurrent import Recurrent
+from parity.layers.step import Step
+from parity.matching import binders, scores, unpaired
+from parity.matching.binding import Binding, Choice
+from parity.matching.board import Board
+from parity.matching.differences import MissingLayer, OtherOrder, OtherType, StructureDifference, TiedWeights
+from parity.matching.inventory import balance, free_sites, needs, offers
+from parity.matching.lookahead import doubt
+from parity.matching.sites import Site
+
+Preference = Callable[[Binding], bool]
+
+
+class Chooser:
+    """`pins` is the user's `mapping`. `preferred` settles what the values leave open."""
+
+    def __init__(self, board: Board, pins: Mapping[str, str], preferred: Preference | None) -> None:
+        self.board, self._pins, self._preferred, run = board, pins, preferred, board.run
+        # Depth first from the outputs, like the sites, so that both follow operand order and not call order.
+        self.indices = [index for index in run.flow.upstream(run.outputs) if binders.needs_binding(run.steps[index])]
+        self.steps = [run.steps[index] for index in self.indices]
+        self._overtaken: dict[Site, int] = {}  # for a site that ran early, the step that had to wait for it
+
+    def release_unwanted(self) -> None:
+        """Release the buffers and draws that no Keras step could claim, so that they hold nothing up."""
+        board = self.board
+        wanted = {item for step in self.steps for item in needs(board, step)}
+        for site in board.sites.all:
+            if not board.has_parameters(site) and wanted.isdisjoint(offers(board, site)):
+                board.release(site)
+
+    def choose(self, position: int, pick: int | None) -> Choice:
+        """Bind `self.steps[position]`. `pick` names one of the equally likely bindings, in place of the best."""
+        board, step = self.board, self.steps[position]
+        if step.weights and all(map(board.map.has_weight, step.weights.values())):
+            return self._called_again(position)
+        while not (options := self._of_its_kind(position, self._options(step))):
+            if not self._clear_way(position):
+                return self._unpaired(position)
+        likely = [option for option in options if option.data is None or board.match(step.inputs[0], option.data)]
+        rivals = likely or [option for option in options if not option.speculative]
+        tried = rivals if pick is None or not rivals else [rivals[pick % len(rivals)]]
+        choice = (self._agreeing(step, tried) if likely else None) or self._nearest(step, tried)
+        if choice is None:
+            return self._unpaired(position)
+        taken = next(index for index, rival in enumerate(rivals) if rival is choice.binding)
+        return replace(choice, options=len(rivals), taken=taken)
+
+    def _agreeing(self, step: Step, options: list[Binding]) -> Choice | None:
+        """Of the bindings that give the step's result, take the one with the least doubt."""
+        board, found = self.board, []
+        for option in options:
+            mark = board.bind(step, option)
+            if board.has_result(step):
+                unwanted = scores.NOT_PREFERRED * (self._preferred is not None and not self._preferred(option))
+                found.append(Choice(option, _trouble(option), doubt(board, step) + unwanted))
+                if not found[-1].doubt or len(options) == 1:
+                    return found[-1]
+            board.rewind(mark)
+        # Some results need not exist in PyTorch at all. Such a binding is taken on trust, unless another agrees.
+        trusted = [option for option in options if option.output is None and not isinstance(step, Recurrent)]
+        found = found or [Choice(option, _trouble(option)) for option in trusted]
+        best = min(found, key=lambda choice: choice.doubt, default=None)
+        if best and best.binding:
+            board.bind(step, best.binding)
+        return best
+
+    def _nearest(self, step: Step, options: list[Binding]) -> Choice | None:
+        """When no binding agrees, give each Keras's input, take the nearest, and hand Keras's output on."""
+        board, options = self.board, [option for option in options if not option.speculative][: scores.FORCED_BINDINGS]
+        if not options:
+            return None
+
+        def gap(option: Binding) -> float:
+            mark = board.bind(step, option, force_input=True)
+            found = 0.0 if board.has_result(step) else board.gap(step.outputs[0], option.output)
+            board.rewind(mark)
+            return found if option is options[0] else scores.RIVAL_HANDICAP * found
+
+        option = min(options, key=gap) if len(options) > 1 else options[0]
+        site, differences = option.sites[0], list[StructureDifference]()
+        if site in self._overtaken and site.op in board.released and board.has_parameters(site):
+            differences.append(OtherOrder(site=site, overtaken=self._overtaken[site]))
+        wrong_input = scores.WRONG_INPUT * board.wrong_share(step.inputs[0], option.data)
+        board.bind(step, option, force_input=True, force_output=True)
+        return Choice(option, scores.OTHER_RESULT + _trouble(option), wrong_input, differences)
+
+    def _called_again(self, position: int) -> Choice:
+        """A shared layer's later call has run by itself, unless PyTorch gives it weights of its own."""
+        board, step = self.board, self.steps[position]
+        for option in () if board.has_result(step) else self._options(step):
+            is_free = not any(board.map.has_tensor(link.slot.tensor) for link in option.links)
+            if is_free and balance(board, self.steps[position + 1 :])[offers(board, option.sites[0])[0]] > 0:
+                board.bind(step, option, force_input=True, force_output=True)
+                tied = TiedWeights(site=option.sites[0], in_keras=True)
+                return Choice(option, scores.OTHER_RESULT, differences=[tied])
+        return Choice()
+
+    def _options(self, step: Step) -> list[Binding]:
+        """The bindings at the sites that wait, or failing those at sites that have run already."""
+        board = self.board
+        is_loose = isinstance(step, Custom | Embedding)  # such weights may meet their data late, or bit by bit
+        sites = sorted(board.open_sites(claimed=is_loose), key=lambda site: site.rank)
+        options = [option for site in sites for option in self._bindings(step, site)]
+        if not options:
+            late = (site for site in board.sites.all if site.op in board.released or (is_loose and site.is_bare))
+            free = (site for site in late if site.tensors and site not in board.claimed)
+            options = [option for site in free for option in self._bindings(step, site)]
+        if len(options) > 1:
+            options.sort(key=lambda option: (not (self._preferred and self._preferred(option)), option.speculative))
+        return options
+
+    def _bindings(self, step: Step, site: Site) -> list[Binding]:
+        return list(binders.bindings(step, site, self.board.scene)) if self._is_allowed(step, site) else []
+
+    def _of_its_kind(self, position: int, options: list[Binding]) -> list[Binding]:
+        """Let a norm of another kind stand in for this one only if no later Keras norm would go without."""
+        if options and all(any(isinstance(d, OtherType) for d in option.differences) for option in options):
+            needed = sum(isinstance(step, Norm) for step in self.steps[position:])
+            if needed > sum(issubclass(site.family, Norm) for site in free_sites(self.board)):
+                return []
+        return options
+
+    def _pinned_to(self, step: Step) -> list[str]:
+        return [module for layer, module in self._pins.items() if f"{step.layer}/".startswith(f"{layer}/")]
+
+    def _is_allowed(self, step: Step, site: Site) -> bool:
+        """Whether the user's `mapping` lets this step have this site."""
+        names = [self.board.graph.ops[site.op].scope, *site.tensors]
+
+        def is_within(module: str) -> bool:
+            return any(f"{name}.".startswith(f"{module}.") for name in names)
+
+        pinned = self._pinned_to(step)
+        return all(map(is_within, pinned)) if pinned else not any(map(is_within, self._pins.values()))
+
+    def _clear_way(self, position: int) -> bool:
+        """If the step's counterpart waits behind layers that Keras does not have here, let the first of them run."""
+        board, step = self.board, self.steps[position]
+        need = needs(board, step)[0]
+        if balance(board, self.steps[position:])[need] < 0:
+            return False
+        later = (site for site in free_sites(board) if site not in board.waiting and need in offers(board, site))
+        site = next((site for site in later if not site.tensors or self._is_counterpart(step, site)), None)
+        upstream = set(board.graph.between([site.output], board.values)[0]) if site else set()
+        blocking = next((site for site in board.blocked() if site.op in upstream), None)
+        if blocking is None or (blocking.tensors and not step.weights):
+            return False
+        self._overtaken[blocking] = self.indices[position]
+        board.release(blocking)
+        return True
+
+    def _is_counterpart(self, step: Step, site: Site) -> bool:
+        """Any bare bias further on would pass for part of a norm, so bare tensors have to fit the step whole."""
+        return any(not site.is_bare or not option.differences for option in self._bindings(step, site))
+
+    def _unpaired(self, position: int) -> Choice:
+        step = self.steps[position]
+
+        def may_be_misfit(site: Site) -> bool:
+            return self._is_allowed(step, site) and all(option.speculative for option in self._bindings(step, site))
+
+        choice = unpaired.explain(self.board, self.steps[position:], may_be_misfit)
+        if self._pinned_to(step) and any(isinstance(difference, MissingLayer) for difference in choice.differences):
+            raise CannotCheck(
+                f"mapping pins the Keras layer {step.layer!r} to a module that cannot take its weights there"
+            )
+        return choice
+
+
+def _trouble(binding: Binding) -> int:
+    return scores.OTHER_RESULT * len(binding.differences)

@@ -1,0 +1,159 @@
+"""Work out how the PyTorch model takes Keras's inputs, and pair the two models on the first probe."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+import numpy as np
+
+from parity.errors import CannotCheck
+from parity.layers.stepped import SteppedPass
+from parity.matching import scores
+from parity.matching.binding import Binding, Pairing
+from parity.matching.choose import Preference
+from parity.matching.feeds import feeds, with_final_activations
+from parity.matching.layouts import is_convolutional
+from parity.matching.links import KerasWeights
+from parity.matching.pair import pair
+from parity.recording import seeded
+from parity.recording.data import Array, Outline, Pass, Recording
+from parity.report.data import Weights
+from parity.torch_side.feeding import Feed
+from parity.torch_side.model import TorchModel, TorchWeights
+
+_CACHED_VALUES = 4_000_000  # a model with fewer keeps a probe's weights, in place of making them again
+
+
+@dataclass(frozen=True)
+class Connection:
+    """Two models, and how they correspond."""
+
+    recording: Recording
+    model: TorchModel
+    feed: Feed
+    pairing: Pairing
+    path: list[tuple[str, list[int]]]  # that of the trace which was paired, before any edit
+    unsettled: Sequence[int] = ()  # Keras weights that equal their tensors only at the values that they now have
+
+    @property
+    def outline(self) -> Outline:
+        return self.recording.outline
+
+    def in_torch(self, keras: KerasWeights) -> TorchWeights:
+        """PyTorch's tensors when they hold these Keras weights."""
+        return lambda name: self.pairing.map.torch_tensor(name, keras, self.model.own)
+
+    def in_keras(self) -> list[Array]:
+        """Keras's weights when they hold PyTorch's. One that is not paired keeps its own values."""
+        weights = self.pairing.map
+
+        def own(name: str) -> Array:
+            if name in self.model.tensors:
+                return self.model.own(name)
+            return np.zeros(weights.by_tensor[name][0].slot.tensor_shape, np.float32)  # a bias that PyTorch lacks
+
+        return [
+            weights.keras_weight(index, weight.shape, own) if weights.has_weight(index) else self.recording.weight(index)
+            for index, weight in enumerate(self.outline.weights)
+        ]
+
+
+def weights_of(run: Pass, recording: Recording) -> KerasWeights:
+    """A probe's weights, made again from its seed."""
+    weights = recording.outline.weights
+    is_small = sum(int(np.prod(weight.shape)) for weight in weights) < _CACHED_VALUES
+
+    @lru_cache(maxsize=None if is_small else 4)
+    def weight(index: int) -> Array:
+        if (draw := run.draws[index]) is None:
+            return recording.weight(index)
+        return seeded.probe_weight(draw, weights[index].shape, run.seed, index)
+
+    return weight
+
+
+def connect(
+    recording: Recording, model: TorchModel, whose: Weights, pins: Mapping[str, str], *, logits: bool = False
+) -> tuple[Connection, Iterator[SteppedPass]]:
+    """Pair the models. Also returns the probes, of which the first is the one that they were paired on.
+
+    Probes leave some weights alone, such as a `Normalization`'s. Its fresh variance of one could as well be
+    a deviation. So where PyTorch's values are to go into such weights, they are drawn too, and paired again.
+    """
+    probes = map(SteppedPass.of, recording.probes())
+    first = next(probes)
+    _require_known_pins(pins, first, model)
+    _require_followed_weights(first, recording.outline)
+    connection = _best(recording, model, first, whose, pins, logits)
+    kept = [index for index, draw in enumerate(first.draws) if not draw and connection.pairing.map.has_weight(index)]
+    if kept and whose == "torch":
+        probes, trouble = map(SteppedPass.of, recording.probes(kept)), connection.pairing.trouble
+        connection = _best(recording, model, first := next(probes), whose, pins, logits)
+        connection = replace(connection, unsettled=kept if connection.pairing.trouble > trouble else ())
+    return connection, _starting_with([first], probes)
+
+
+def _starting_with(first: list[SteppedPass], rest: Iterator[SteppedPass]) -> Iterator[SteppedPass]:
+    yield first.pop()  # so that it is not kept in memory while the rest are read
+    yield from rest
+
+
+def _best(
+    recording: Recording, model: TorchModel, probe: SteppedPass, whose: Weights, pins: Mapping[str, str], logits: bool
+) -> Connection:
+    """Try each way to feed the model, and keep the one whose pairing has the least trouble."""
+    outline, keras, inputs = recording.outline, weights_of(probe, recording), probe.input_arrays
+    best: Connection | None = None
+    errors: list[str] = []
+    for feed in feeds(probe, outline):
+        try:
+            built = model.built(inputs, feed)
+            graph = built.call(inputs, feed).graph
+        except CannotCheck as error:
+            errors.append(str(error))
+            continue
+        if feed.moved and not is_convolutional(graph):
+            continue
+        if logits:
+            feed = with_final_activations(feed, probe, outline, graph)
+            graph = built.call(inputs, feed).graph
+        preferred = _copied_already(recording, built) if whose == "own" else None
+        pairing = pair(graph, feed, built, probe, outline, keras, pins=pins, preferred=preferred)
+        if best is None or pairing.trouble < best.pairing.trouble:
+            best = Connection(recording, built, feed, pairing, graph.path())
+        if not pairing.trouble:
+            break
+    if best is None:
+        raise CannotCheck("\nWith channels first, ".join(errors[:2]))
+    return best
+
+
+def _copied_already(recording: Recording, model: TorchModel) -> Preference:
+    """Where branches could be paired either way, weights that were copied by hand say which way was meant."""
+
+    def holds_the_weights(binding: Binding) -> bool:
+        links = [link for link in binding.links if not link.only and link.slot.tensor in model.tensors]
+        pairs = ((k.to_torch(recording.weight(k.weight)), k.slot.pick(model.own(k.slot.tensor))) for k in links[:2])
+        return all(np.allclose(keras, torch, scores.COPIED, 0) for keras, torch in pairs)
+
+    return holds_the_weights
+
+
+def _require_followed_weights(probe: SteppedPass, outline: Outline) -> None:
+    """A weight that has a gradient takes part, even if no step showed how."""
+    used = probe.used_weights()
+    for index, gradient in enumerate(probe.weight_gradients):
+        if index not in used and gradient is not None and gradient.samples.any():
+            raise CannotCheck(
+                f"the Keras layer {outline.weights[index].layer!r} uses its weights where they cannot be followed, "
+                "so it cannot be paired: write it with stock layers, or check the parts before and after it"
+            )
+
+
+def _require_known_pins(pins: Mapping[str, str], probe: SteppedPass, model: TorchModel) -> None:
+    modules = {name for name, _ in model.module.named_modules()} | set(model.tensors)
+    for layer, module in pins.items():
+        if not any(f"{step.layer}/".startswith(f"{layer}/") for step in probe.steps):
+            raise CannotCheck(f"mapping names the Keras layer {layer!r}, which the model never calls")
+        if module not in modules:
+            raise CannotCheck(f"mapping names the PyTorch module {module!r}, which the model does not have")

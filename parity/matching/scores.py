@@ -1,0 +1,42 @@
+"""Every number that decides between pairings, and every limit on the search for one.
+
+A pairing has *trouble* for each thing that does not fit, and the pairing with the least is kept. *Doubt* is
+less than one unit of trouble, and decides between pairings that fit equally well. None of these numbers
+decides a verdict: whether paired values agree is for the rounding floor to say.
+"""
+
+# Trouble, for one Keras step.
+OTHER_RESULT = 1  # it has a counterpart that computes something else; also for each bias or scale that one side lacks
+OTHER_LAYER = 2  # its counterpart has other sizes, or weights that another layer uses too
+NO_COUNTERPART = 3
+
+# Doubt, for one Keras step.
+OTHER_ACTIVATION = 0.25  # what follows the step on the two sides is plainly different
+NEAR_ACTIVATION = 0.1  # it is alike but not equal, as the two GELUs are
+NOT_PREFERRED = 0.3  # the caller prefers another binding, which counts for more than what follows
+WRONG_INPUT = 0.1  # times the share of the step's input channels that the counterpart does not get
+NO_DOUBT = 1e-6  # sums of doubt that are closer than this are equal
+
+# Relative distances.
+SAME = 1e-3  # below this, a PyTorch value is recognised as a Keras tensor
+SAME_IN_HALF_PRECISION = 0.03
+SAME_IN_SAMPLES = 10  # times `SAME`: a few samples only have to rule a value out
+EXACT = 1e-5  # below this, two activations are the same function
+COPIED = 1e-2  # below this, a PyTorch tensor counts as holding a Keras weight already
+RIVAL_HANDICAP = 2  # among bindings that all fail, the likeliest yields only to one that is this much nearer
+
+# A wrong value is given another layout than the usual one only if that correlates better by chance's margin.
+LEAST_LIKENESS = 0.25
+CHANCE_LIKENESS = 4  # over the root of the number of values
+
+# Limits on the work.
+SAMPLES = 96  # values that are compared before a whole array is
+FEEDS = 8  # ways to lay the inputs out
+FLATTEN_ORDERS = 8  # orders of a flattened axis
+LOOSE_BINDINGS = 24  # ways to link the weights of one custom layer
+NORM_LAYOUTS = 4  # axis orders of a norm's weights, where it has several axes
+FORCED_BINDINGS = 24  # bindings that are tried on Keras's input when none agrees
+TIES = 8  # earlier choices that are reconsidered after a failure
+RETRIES = 48  # changes to those choices, for one failure
+STEPS_TAKEN_AGAIN = 2000  # in one whole search, and as many again for each step:
+STEPS_TAKEN_AGAIN_EACH = 8

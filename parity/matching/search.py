@@ -1,0 +1,81 @@
+"""Pair every weighted Keras step in turn, and go back on ties.
+
+Branches of equal shape agree step by step either way round. So when a later step finds nothing
+that agrees, the latest such ties are tried the other way, and the pairing with least trouble stays.
+"""
+
+import itertools
+from collections.abc import Callable
+
+from parity.matching import scores
+from parity.matching.binding import Choice
+from parity.matching.choose import Chooser
+
+
+
+class Search:
+    """`wrong_outputs` counts the outputs that differ once every step is paired."""
+
+    def __init__(self, chooser: Chooser, wrong_outputs: Callable[[], int]) -> None:
+        self._chooser, self._board, self._wrong_outputs = chooser, chooser.board, wrong_outputs
+        self._end = len(chooser.indices)  # the position after the steps, where the outputs are compared
+        self._choices: list[Choice] = []
+        self._marks: list[int] = []  # the board before each choice
+        self._picks: dict[int, int] = {}  # for some positions, which of the tied bindings to take
+        self._budget = scores.STEPS_TAKEN_AGAIN + scores.STEPS_TAKEN_AGAIN_EACH * self._end
+
+    def run(self) -> list[Choice]:
+        """Return a choice for each step, and a last one for the outputs. The board is left as they made it."""
+        while len(self._choices) <= self._end:
+            self._advance()
+            if self._choices[-1].trouble:
+                self._reconsider()
+        return self._choices
+
+    def _advance(self) -> None:
+        position = len(self._choices)
+        self._marks.append(self._board.mark())
+        if position < self._end:
+            self._choices.append(self._chooser.choose(position, self._picks.get(position)))
+            return
+        while sites := self._board.blocked():
+            self._board.release(sites[0])
+        self._choices.append(Choice(trouble=self._wrong_outputs()))
+
+    def _reconsider(self) -> None:
+        """Change one earlier tie, or two, until the latest trouble is gone. Keep whatever costs least."""
+        choices = self._choices
+        singles = [{p: n} for p in self._ties() for n in range(choices[p].options) if n != choices[p].taken]
+        doubles = (a | b for a, b in itertools.combinations(singles, 2) if a.keys() != b.keys())
+        original = best = self._picks
+        least = self._cost()
+        mended = least - choices[-1].trouble + scores.NO_DOUBT
+        for change in itertools.islice(itertools.chain(singles, doubles), scores.RETRIES):
+            if self._budget < 0 or least <= mended:
+                break
+            self._retake({position: pick for position, pick in original.items() if position < min(change)} | change)
+            if self._cost() < least - scores.NO_DOUBT:
+                best, least = self._picks, self._cost()
+        self._retake(best)
+
+    def _ties(self) -> list[int]:
+        """The latest positions that had a choice, those that feed the failing step first."""
+        last, indices = len(self._choices) - 1, self._chooser.indices
+        ties = [position for position, choice in enumerate(self._choices) if choice.options > 1]
+        ends = self._board.run.outputs if last == self._end else self._chooser.steps[last].outputs
+        upstream = set(self._board.run.flow.upstream(ends)) if ties else set()
+        return sorted(ties, key=lambda position: (indices[position] not in upstream, -position))[:scores.TIES]
+
+    def _cost(self) -> float:
+        return sum(choice.trouble + choice.doubt for choice in self._choices)
+
+    def _retake(self, picks: dict[int, int]) -> None:
+        """Go back to the first position whose pick changes, and pair the steps from there again."""
+        count = len(self._choices)
+        first = min((p for p in self._picks | picks if self._picks.get(p) != picks.get(p)), default=count)
+        self._picks, self._budget = picks, self._budget - (count - first)
+        if first < count:
+            self._board.rewind(self._marks[first])
+            del self._choices[first:], self._marks[first:]
+        for _ in range(first, count):
+            self._advance()

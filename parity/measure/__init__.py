@@ -1,0 +1,1 @@
+"""Replay a pass on the PyTorch graph, and measure how far values, gradients and updates are from Keras's."""

@@ -1,0 +1,212 @@
+"""The one place that decides what counts as rounding.
+
+PyTorch runs a step in float32 and in float64. Their distance, plus half an epsilon of the result's
+size, is the floor. Keras's distance from the float64 result is judged as a multiple of it, for the
+whole tensor and for each channel. Gradients, losses, updates and weights have floors of their own, below.
+ docs/method.md has the measurements behind the constants.
+
+>>> exact = np.linspace(1, 2, 50)
+>>> judge(exact.astype("float32"), [exact.astype("float32")], exact, Rounding()).agrees
+True
+>>> judge(exact + 1e-4, [exact.astype("float32")], exact, Rounding()).agrees
+False
+"""
+
+import math
+from collections.abc import Container, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from parity.recording.data import Array
+from parity.recording.seeded import rms
+from parity.torch_side.evaluate import Jitter
+
+LIMIT = 10.0  # the multiple of a floor above which two results differ
+EPSILON = float(np.finfo(np.float32).eps)
+_HALF_EPSILONS = {"bfloat16": 2.0**-7, "float16": 2.0**-10}
+_CAP = 1e-3  # of a result's size; a floor above it is no evidence of anything
+_MAGNIFIED = 100  # a step whose floor has this many epsilons magnifies rounding
+_POOL = 32  # values in a channel; fewer give too uncertain a floor
+_UNDERFLOW = 1e-30  # TensorFlow flushes tiny values to zero
+_SETTLED = 3  # up to this multiple, measuring the floor more closely would change nothing
+_JITTERS = 3  # the runs that measure it more closely
+_TABLE_EPSILONS = 16  # a table that is computed ahead in float32, such as sines of positions, is off by several
+_WHOLE_CALL = 4  # errors that pile up over many layers spread this much wider than those of one step
+_FORMULA_EPSILONS = 4  # a formula in float64 starts from values that were recorded in float32
+_GRADIENT_EPSILONS = 32  # a gradient passes through every later layer, and a sum over the batch
+_LOSS_EPSILONS = 8
+_OF_AN_UPDATE = 1e-5  # Keras rounds its optimizers' constants, and a norm's momentum, to float32
+LIFTED_EPSILON = 0.01  # between a half-precision gradient and its replay in float32, in which other ReLUs flip
+
+
+def epsilon_of(*precisions: str) -> float:
+    """The rounding unit of the coarsest of these types. float64 is judged as float32 is."""
+    return max(_HALF_EPSILONS.get(precision, EPSILON) for precision in precisions)
+
+
+def jitters(absolute: Container[int] = ()) -> list[Jitter]:
+    """The runs that measure a floor more closely, by moving every value by about one rounding error."""
+    return [Jitter(seed, absolute, _TABLE_EPSILONS) for seed in range(_JITTERS)]
+
+
+@dataclass(frozen=True)
+class Rounding:
+    """How Keras may round worse than PyTorch does."""
+
+    epsilon: float = EPSILON
+    absolute: bool = False  # as in exp(x) - 1, whose error does not shrink with x
+    length: int = 1  # of the longest sum
+    pooled: int = 1  # values in an average, which TensorFlow adds up one after another
+
+    @property
+    def growth(self) -> float:
+        """Errors of either sign grow with the root of the length. Equal terms all round one way."""
+        return 1 + math.sqrt(self.length) / 32 + self.length / 8192
+
+
+@dataclass(frozen=True)
+class Distance:
+    """How far apart two results are, and the two values where that is worst."""
+
+    error: float  # the largest absolute one
+    multiple: float  # of the floor
+    conclusive: bool = True  # whether the floor is low enough for agreement to mean anything
+    where: tuple[int, ...] | None = ()  # None for a projection
+    keras: float = 0.0
+    torch: float = 0.0
+    magnified: bool = False  # the step magnifies rounding so much that Keras's rougher sums may explain the gap
+
+    @property
+    def agrees(self) -> bool:
+        return self.multiple <= LIMIT
+
+    @property
+    def is_close_call(self) -> bool:
+        """Whether a better measure of the floor could change the verdict. One float32 run can be lucky."""
+        return _SETTLED < self.multiple < 1e3 * LIMIT
+
+    def over_whole_call(self) -> "Distance":
+        """The same distance, for results that every layer of a model has added its rounding to."""
+        return replace(self, multiple=self.multiple / _WHOLE_CALL)
+
+    def between(self, first: str, second: str) -> str:
+        """The distance in words, with these names for the two sides."""
+        size = f"{self.multiple:,.0f}x the rounding floor" if self.multiple < 1e6 else "far beyond rounding"
+        place = "in a signed sum of its values" if self.where is None else f"worst at {list(self.where)}"
+        return f"{place}: {first} {self.keras:.7g}, {second} {self.torch:.7g}, {size}"
+
+    def __str__(self) -> str:
+        return self.between("keras", "torch")
+
+
+def judge(keras: Array, rounded: Sequence[Array], exact: Array, rounding: Rounding) -> Distance:
+    """Judge Keras's result against PyTorch's `exact` one, whose distance from the `rounded` ones is the floor.
+
+    All are in Keras's layout. With no rounded runs the floor is the least that it can be.
+    """
+    if not keras.size:
+        return Distance(0.0, 0.0)
+    if keras.dtype.kind != "f":
+        keras, exact = keras.astype(np.float64), exact.astype(np.float64)
+    shape = keras.shape
+    keras, exact, *rounded = (array.reshape(-1, shape[-1] if shape else 1) for array in (keras, exact, *rounded))
+    gap, magnitude = np.abs(keras - exact), np.abs(exact)
+    noises = [np.abs(run - exact) for run in rounded]
+    usable = True
+    if not (np.isfinite(gap.max()) and all(np.isfinite(noise.max()) for noise in noises)):
+        # Where Keras has no number there is nothing to compare. Where only PyTorch has none, they differ.
+        known = np.isfinite(keras)
+        usable = bool(known.any())
+        gap = np.where(known, np.nan_to_num(gap, nan=np.inf, posinf=np.inf), 0)
+        magnitude, *noises = (np.where(known, np.nan_to_num(a, nan=0, posinf=0), 0) for a in (magnitude, *noises))
+    least, size = rounding.epsilon * rounding.absolute + _UNDERFLOW, rms(magnitude)
+    floor = max(map(rms, noises), default=0) * rounding.growth + _ideal(size, rounding) + least
+    gaps, magnitudes, *channel_noises = _by_channel(gap, magnitude, *noises)
+    floors = (
+        np.max([np.zeros_like(gaps), *channel_noises], axis=0) * rounding.growth + _ideal(magnitudes, rounding) + least
+    )
+    multiple = max(rms(gap) / floor, float((gaps / floors).max()))
+    worst = int(gap.argmax()) if multiple > LIMIT else 0
+    conclusive = usable and floor <= max(_CAP, 4 * rounding.epsilon) * size + _UNDERFLOW
+    where = tuple(map(int, np.unravel_index(worst, shape)))
+    channel = int((gaps / floors).argmax())
+    magnified = multiple < LIMIT**2 and floors[channel] - least > _MAGNIFIED * rounding.epsilon * magnitudes[channel]
+    values = float(keras.flat[worst]), float(exact.flat[worst])
+    return Distance(float(gaps.max()), multiple, conclusive, where, *values, bool(magnified))
+
+
+def _ideal(size: "float | Array", rounding: Rounding) -> "float | Array":
+    """The error that even the best computation of values of this size has."""
+    # A running sum of n equal terms can be off by n/4 epsilons, which has to stay within the limit.
+    drift = min(rounding.pooled / 4 / LIMIT, _CAP / 4 / EPSILON) if rounding.pooled > 1 else 0.0
+    return size * (rounding.epsilon / 2 + EPSILON * ((rounding.growth - 1) / 2 + drift))
+
+
+def _by_channel(gap: Array, magnitude: Array, *noises: Array) -> list[Array]:
+    """The largest of each in each channel. Channels with few values pool with those of a like size."""
+    columns = [array.max(axis=0).astype(np.float64) for array in (gap, magnitude, *noises)]
+    width, count = math.ceil(_POOL / len(gap)), gap.shape[1]
+    if width == 1:
+        return columns
+    order, starts = np.argsort(columns[1]), np.arange(max(count // width, 1)) * width
+    return [np.maximum.reduceat(column[order], starts) for column in columns]
+
+
+def equals_formula(recorded: Array, formula: Array, epsilon: float) -> bool:
+    """Whether a result is what a formula gives that was worked out in float64 from recorded values."""
+    rounding = Rounding(_FORMULA_EPSILONS * epsilon, absolute=True)
+    return recorded.shape == formula.shape and judge(recorded, [], formula, rounding).agrees
+
+
+def spares_some_positions(gaps: Array, size: float, epsilon: float) -> bool:
+    """Whether some positions agree within rounding while others differ grossly, as real and padded ones do."""
+    return bool(gaps.min() < 100 * epsilon * size and gaps.max() > 1e4 * gaps.min())
+
+
+def is_copy(weight: Array, copy: Array, epsilon: float) -> bool:
+    """Whether a tensor holds a weight's values, up to a change of type."""
+    slack = epsilon * float(np.abs(weight).mean())
+    return weight.size == copy.size and np.allclose(weight.ravel(), copy.ravel(), 4 * epsilon, slack)
+
+
+def is_same_table(first: Array, second: Array, epsilon: float) -> bool:
+    """Whether two tables that each side computed for itself differ only by their rounding."""
+    return rms(first - second) <= LIMIT * _TABLE_EPSILONS * epsilon * rms(first)
+
+
+def gradient_floor(size: float, layer_size: float, noise: float, rows: int, epsilon: float) -> float:
+    """The floor of a gradient of this RMS size, which sums over `rows` and has the measured `noise`.
+
+    A gradient that is zero in mathematics is all noise, of the size that the others in its layer round at.
+    """
+    summing = _GRADIENT_EPSILONS + math.sqrt(rows) / 4 + rows / 256  # Keras adds a bias's gradient up in one run
+    return noise + (EPSILON * summing + 2 * (epsilon - EPSILON)) * (size + layer_size / 4) + _UNDERFLOW
+
+
+def is_zero_gradient(size: float, largest: float) -> bool:
+    """Whether a gradient in float64 is zero in mathematics, beside the largest in the model."""
+    return size < 1e-12 * largest
+
+
+def loss_floor(size: float, classes: int, noise: float, value: float, epsilon: float) -> float:
+    """The floor of a loss whose terms add up to `size`, and whose `value` jitter moves by `noise`.
+
+    Keras clips probabilities at about one epsilon, which moves a loss by that much for each class. Noise above
+    the cap does not count: such a loss is itself at fault, as the log of a saturated probability is.
+    """
+    return (noise if noise <= _CAP * abs(value) else 0.0) + epsilon * (_LOSS_EPSILONS * size + 2 * classes)
+
+
+def update_floor(update: float, weight: float, slowest_decay: float, epsilon: float) -> float:
+    """The floor of an optimizer's update, from its RMS size and that of the weight.
+
+    The rounding of a decay such as 0.999 grows by its distance from one.
+    """
+    relative = max(_OF_AN_UPDATE, epsilon, EPSILON / 8 / max(1 - slowest_decay, EPSILON))
+    return relative * update + epsilon / 2 * weight + _UNDERFLOW
+
+
+def statistic_floor(update: float, statistic: float, epsilon: float) -> float:
+    """The floor of a step's change to a running statistic, from the RMS sizes of its terms and of the statistic."""
+    return _OF_AN_UPDATE * update + 2 * epsilon * statistic

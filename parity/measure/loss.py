@@ -1,0 +1,45 @@
+"""Compute PyTorch's loss on Keras's recorded outputs, and keep weight penalties apart from it."""
+
+from typing import Any
+
+import numpy as np
+
+from parity.measure.floor import LIMIT, jitters, loss_floor
+from parity.measure.replay import Replay
+from parity.recording.data import Array, Training
+from parity.torch_side.evaluate import Given, Segment
+
+
+class Loss:
+    """`value` is PyTorch's loss without weight penalties, and `penalty` is what those add."""
+
+    def __init__(self, replay: Replay, recorded: Training) -> None:
+        assert replay.graph.loss is not None
+        self.replay, self.recorded = replay, recorded
+        self.segment = Segment.of(replay.graph, [replay.graph.loss], replay.cuts)
+        self.value = self._value(self._without_weights, precise=True)
+        self.penalty = self._value(replay.given, precise=True) - self.value
+        noise = max(abs(self._value(self._without_weights, jitter=jitter) - self.value) for jitter in jitters()[:2])
+        classes = max(output.shape[-1] if output.ndim else 1 for output in replay.run.output_arrays)
+        size = abs(recorded.loss) + abs(recorded.penalty)
+        self._floor = loss_floor(size, classes, noise, self.value, replay.plan.epsilon)
+
+    @property
+    def agrees(self) -> bool:
+        return self.equals_keras(self.value)
+
+    def equals_keras(self, value: float | None) -> bool:
+        return value is not None and abs(value - self.recorded.loss) <= LIMIT * self._floor
+
+    def seeds(self, precise: bool) -> dict[int, Array]:
+        """The gradient of the loss at the anchors that it is computed from."""
+        return self.segment.backward(self.replay.given, [np.ones(())], self.replay.plan.anchors, precise=precise)
+
+    def _without_weights(self, value: int) -> Array:
+        """A penalty vanishes when the weights are zero, and the rest of the loss does not read them."""
+        given = self.replay.given(value)
+        is_paired = self.replay.plan.pairing.map.has_tensor(self.replay.graph.values[value].tensor or "")
+        return np.zeros_like(given) if is_paired else given
+
+    def _value(self, given: Given, **how: Any) -> float:
+        return float(self.segment.forward(given, **how)[0].sum())

@@ -1,0 +1,80 @@
+"""Compare the outputs of whole calls, in which nothing is replaced by Keras's values."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from parity.matching.outputs import input_anchors
+from parity.measure.floor import Distance, Rounding, jitters, judge
+from parity.measure.plan import Plan
+from parity.measure.replay import Replay
+from parity.recording.data import Array
+from parity.torch_side.evaluate import CannotRun, Jitter, Segment
+from parity.torch_side.feeding import Feed
+
+Outputs = Sequence[Array]
+
+_OTHER_SHAPES = Distance(math.inf, math.inf)
+
+
+def replayed(replay: Replay, feed: Feed, *, precise: bool = False, jitter: Jitter | None = None) -> list[Array]:
+    """The outputs of the whole graph, from Keras's inputs and random draws."""
+    given = partial(replay.start, anchors=input_anchors(replay.graph, feed, replay.run))
+    return Segment.of(replay.graph, replay.graph.outputs).forward(given, precise=precise, jitter=jitter)
+
+
+def against_keras(
+    plan: Plan, keras: Outputs, torch: Outputs, trace: Callable[..., Outputs] | None, *, may_overflow: bool
+) -> Distance:
+    """The distance between the outputs of two whole calls.
+
+    `trace` runs the traced graph as `replayed` does, to measure the floor. Without it, only the error counts.
+    Code that overflows in float32 is at fault on the user's data, but it `may_overflow` on a probe.
+    """
+    roundings = plan.roundings.values()
+    longest = (max((getattr(step, name) for step in roundings), default=1) for name in ("length", "pooled"))
+    rounding = Rounding(plan.epsilon, False, *longest)
+
+    def worst(runs: list[Outputs], exact: Outputs) -> Distance:
+        distances = []
+        for position, index in plan.pairing.outputs.items():
+            expected, value = keras[position], plan.pairing.graph.outputs[index]
+            if index >= min(len(torch), len(exact)) or {torch[index].size, exact[index].size} != {expected.size}:
+                return _OTHER_SHAPES
+            back = replace(plan.anchors[value].arrangement, keras_shape=expected.shape).to_keras
+            result = np.where(np.isfinite(torch[index]), torch[index], exact[index]) if may_overflow else torch[index]
+            # Only the trace's rounding makes the floor. The error of the call that is judged must not raise it.
+            moved = [back(result + (run[index] * 1.0 - exact[index])) for run in runs]
+            distances.append(judge(expected, moved, back(result), rounding).over_whole_call())
+        return replace(max(distances, key=lambda d: d.multiple), error=max(d.error for d in distances))
+
+    if (distance := worst([], torch)).agrees or trace is None:  # the measured floor could only be higher
+        return distance
+    runs = [trace()]
+    try:
+        exact = trace(precise=True)
+    except CannotRun:
+        exact = runs[0]
+    if (distance := worst(runs, exact)).agrees:
+        return distance
+    absolute = {value for value, step in plan.roundings.items() if step.absolute}
+    return worst([*runs, *(trace(jitter=jitter) for jitter in jitters(absolute))], exact)
+
+
+def against_trace(real: Outputs, traced: Outputs, trace: Callable[[Jitter], Outputs], epsilon: float) -> Distance:
+    """The distance between two PyTorch calls. In the result, the traced values stand where Keras's usually do."""
+    if [output.shape for output in real] != [output.shape for output in traced]:
+        return _OTHER_SHAPES
+
+    def worst(runs: list[Outputs]) -> Distance:
+        found = (
+            judge(expected, [output + (run[index] * 1.0 - expected) for run in runs], output, Rounding(epsilon))
+            for index, (output, expected) in enumerate(zip(real, traced, strict=True))
+        )
+        return max(found, key=lambda distance: distance.multiple)
+
+    distance = worst([])
+    return distance if distance.agrees else worst(list(map(trace, jitters())))

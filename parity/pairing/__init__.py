@@ -1,1 +1,0 @@
-"""Which PyTorch tensor holds which Keras weight, and which value stands for which."""

@@ -1,0 +1,133 @@
+"""One anchor at which the two sides differ, with what a rule needs to look at it and to try a fix."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any, TypeVar
+
+from parity.layers import family_of_operation
+from parity.layers.moves import MOVES
+from parity.layers.step import Step
+from parity.matching.arrangement import Anchor
+from parity.matching.links import KerasWeights
+from parity.measure.floor import Distance, equals_formula
+from parity.measure.replay import Replay
+from parity.program.edits import Expression, Fix, Redefine, Rewire
+from parity.program.graph import Op
+from parity.program.nodes import leaves
+from parity.recording.data import Array
+from parity.rules.draft import Draft, tried
+from parity.torch_side.evaluate import Segment
+
+Family = TypeVar("Family", bound=Step)
+
+_MOST_NUMBERS = 16
+
+
+class StepDifference:
+    """PyTorch's `value` should equal Keras's `tensor`. Without a `distance`, even their shapes differ.
+
+    The value is computed by a `segment` of operations from its `starts`, and the tensor by a `region` of steps.
+    """
+
+    def __init__(self, replay: Replay, value: int, tensor: int, distance: Distance | None, keras: KerasWeights) -> None:
+        self.replay, self.value, self.tensor, self.distance, self.keras_weight = replay, value, tensor, distance, keras
+        self.plan, self.graph, self.tensors = replay.plan, replay.graph, replay.run.tensors
+        self.segment = replay.segment(value)
+        self.region = self.plan.region(tensor, self.segment)
+        self.ops = {index: self.graph.ops[index] for index in self.segment.ops}
+        anchored = (start for start in self.segment.starts if start in self.plan.anchors)
+        self.starts = [start for start in anchored if self.graph.values[start].floating]
+
+    # What the two sides run.
+
+    def steps(self, family: type[Family]) -> list[tuple[int, Family]]:
+        """The Keras steps of one family, each with its position."""
+        return [(index, step) for index in self.region if isinstance(step := self.plan.steps[index], family)]
+
+    def ops_of(self, family: type[Step]) -> list[tuple[int, Op]]:
+        """The PyTorch operations of one family, each with its position."""
+        return [(index, op) for index, op in self.ops.items() if issubclass(family_of_operation(op.kind), family)]
+
+    def ops_named(self, *kinds: str) -> list[tuple[int, Op]]:
+        """The raw PyTorch operations whose names start with one of these, each with its position."""
+        return [(index, op) for index, op in self.ops.items() if op.kind.startswith(kinds)]
+
+    def paired(self, family: type[Family]) -> Iterator[tuple[int, Family, int, Op]]:
+        """The steps of one family that are bound to an operation: each position and step, and the same for that."""
+        for index, step in self.steps(family):
+            if binding := self.plan.pairing.bindings.get(index):
+                yield index, step, binding.sites[0].op, self.graph.ops[binding.sites[0].op]
+
+    @cached_property
+    def step(self) -> int | None:
+        """The first Keras step whose output PyTorch does not have."""
+        flow, working = self.plan.flow, [index for index in self.region if not self.plan.steps[index].only_moves]
+        if self.tensor not in flow.producer:  # it is an input
+            return next(iter(flow.users[self.tensor]), None)
+        return (working or self.region or [flow.producer[self.tensor]])[0]
+
+    @cached_property
+    def op(self) -> Op:
+        """The first PyTorch operation that computes anything here, or else the one before."""
+        working = [op for op in self.ops.values() if op.kind not in MOVES]
+        return (working or list(filter(None, map(self.graph.producer, self.starts))) or list(self.ops.values()))[0]
+
+    @cached_property
+    def numbers(self) -> list[float]:
+        """The constants in the PyTorch code."""
+        arguments = [(op.args, op.kwargs) for op in self.ops.values()]
+        found = [float(n) for n in leaves(arguments, (int, float)) if not isinstance(n, bool)]
+        held = [self.graph.values[start] for start in self.segment.starts]
+        found += [float(value.constant) for value in held if value.constant is not None and value.size == 1]
+        return list(dict.fromkeys(found))[:_MOST_NUMBERS]
+
+    # What they compute.
+
+    @property
+    def anchor(self) -> Anchor:
+        return self.plan.anchors[self.value]
+
+    @property
+    def expected(self) -> Array:
+        return self.tensors[self.tensor]
+
+    @cached_property
+    def result(self) -> Array:
+        """What PyTorch computes, in Keras's layout."""
+        return self.anchor.arrangement.to_keras(self.replay.attempt(self.value).exact)
+
+    def compute(self, values: list[int], instead: Mapping[int, Array] | None = None) -> list[Array]:
+        """Values inside the segment, in float64, with some starts replaced."""
+        given = dict(instead or {})
+        segment = Segment.of(self.graph, values, self.plan.anchors.keys() | given.keys())
+        return segment.forward(lambda start: given[start] if start in given else self.replay.given(start), precise=True)
+
+    def equal(self, recorded: Array, formula: Array) -> bool:
+        return equals_formula(recorded, formula, self.plan.epsilon)
+
+    # Fixes and findings.
+
+    def replacing(self, value: int, expression: Expression, wording: str = "use {}") -> Fix:
+        """The fix that puts an expression in the place of one of the segment's values, or of a start."""
+        if value not in self.segment.starts:
+            return Redefine(value, expression, wording)
+        return Rewire(value, tuple(index for index, op in self.ops.items() if value in op.inputs), expression, wording)
+
+    def trying(self, *drafts: Draft) -> list[Draft]:
+        """Apply the drafts' fixes together, and mark them as tried if the step then agrees."""
+        fixes = fixes_of(drafts)
+        return tried(drafts, bool(fixes and self.distance) and self.replay.after(fixes).agrees(self.value))
+
+    def mended_by(self, draft: Draft) -> list[Draft]:
+        """The draft if its fix works, and otherwise nothing."""
+        return [found for found in self.trying(draft) if found.is_tried]
+
+    def draft(self, rule: str, message: str, fix: object = "", *values: object, **rest: Any) -> Draft:
+        """A finding here, with Keras's and PyTorch's `values`. It is at `self.step` and `self.op` unless told."""
+        source = "your data" if self.replay.run.kind in ("data", "training") else f"the {self.replay.run.name}"
+        rest = {"step": self.step, "op": self.op} | {key: value for key, value in rest.items() if value is not None}
+        return Draft(rule, message, fix, *values, measured=self.distance and f"on {source}, {self.distance}", **rest)
+
+
+def fixes_of(drafts: Sequence[Draft]) -> list[Fix]:
+    return [draft.fix for draft in drafts if isinstance(draft.fix, Fix)]

@@ -1,0 +1,58 @@
+"""Put back whatever a call, or a change of mode, does to the user's module."""
+
+from collections import OrderedDict
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+
+import torch
+from torch import Tensor, nn
+
+
+@contextmanager
+def in_mode(module: nn.Module, *, training: bool) -> Iterator[None]:
+    """Set the mode for a while. A `train()` of the user's may also freeze weights or merge them, which is undone."""
+    modules = list(module.modules())
+    modes = [each.training for each in modules]
+    acts = any(not type(each).train.__module__.startswith("torch.") for each in modules)
+    with tensors_kept([*module.parameters(), *module.buffers()] if acts else ()):
+        try:
+            module.train(training)
+            yield
+        finally:
+            for each, mode in zip(modules, modes, strict=True):
+                each.training = mode
+
+
+@contextmanager
+def attributes_kept(module: nn.Module) -> Iterator[None]:
+    """Undo what is stored on the modules: attributes, the contents of caches, plain tensors and generators."""
+    holders: list[dict | list] = [vars(each) for each in module.modules()]
+    values = [value for holder in holders for value in holder.values()]  # type: ignore[union-attr]
+    holders += [value for value in values if type(value) in (dict, list, OrderedDict)]
+    saved = [(holder, holder.copy()) for holder in holders]
+    with ExitStack() as stack:
+        stack.enter_context(tensors_kept(value for value in values if isinstance(value, Tensor) and value.is_leaf))
+        for generator in (value for value in values if isinstance(value, torch.Generator)):
+            stack.callback(generator.set_state, generator.get_state())
+        try:
+            yield
+        finally:
+            for holder, contents in saved:
+                if holder or contents:
+                    holder.clear()
+                    holder.extend(contents) if isinstance(holder, list) else holder.update(contents)
+
+
+@contextmanager
+def tensors_kept(tensors: Iterable[Tensor]) -> Iterator[None]:
+    """Put back the values of these tensors, their gradients, and whether they are trained."""
+    shaped = (tensor for tensor in tensors if not nn.parameter.is_lazy(tensor) and tensor.layout == torch.strided)
+    saved = [(tensor, tensor.detach().clone(), tensor.grad, tensor.requires_grad) for tensor in shaped]
+    try:
+        yield
+    finally:
+        for tensor, values, gradient, is_trained in saved:
+            with torch.inference_mode(tensor.is_inference()):
+                tensor.requires_grad_(is_trained).grad = gradient
+                if not torch.equal(tensor, values):
+                    tensor.data.copy_(values)
