@@ -23,7 +23,7 @@ _LIBRARIES = [Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "
 
 
 class UserCode(ExitStack):
-    """One pair's code. Each file runs once for the pair, and its folder is importable until this is closed.
+    """One pair's code. Each file runs once for the pair, and can import from its folder.
 
     Run it, and the models that it makes, inside `surroundings`.
     """
@@ -32,7 +32,7 @@ class UserCode(ExitStack):
         super().__init__()
         self.surroundings = Surroundings(root)
         self._modules: dict[Path | str, ModuleType] = {}
-        self._search(root)
+        importlib.invalidate_caches()
 
     def get(self, code: Code) -> Any:
         value: Any = self._module(code.source)
@@ -81,28 +81,22 @@ class UserCode(ExitStack):
         top, name = file.parent, file.stem.replace(".", "_")
         while (top / "__init__.py").is_file() and top != top.parent:  # inside a package, relative imports work
             top, name = top.parent, f"{top.name}.{name}"
-        self._search(top)
-        self._search(file.parent)
+        self.surroundings.search(top)
+        self.surroundings.search(file.parent)
         while name in sys.modules:
             name += "_"
         spec = spec_from_file_location(name, file.with_suffix(".py"))
         assert spec is not None  # it is None only for other suffixes
         module = sys.modules[name] = module_from_spec(spec)
-        self.callback(sys.modules.pop, name, None)
+        self.callback(_unload, name, module)
         # Cached bytecode would miss an edit that keeps the file's size and second, such as 1e-5 to 1e-3.
         exec(compile(file.read_bytes(), file, "exec", dont_inherit=True), vars(module))
         return module
 
-    def _search(self, folder: Path) -> None:
-        importlib.invalidate_caches()
-        self.surroundings.folders.append(folder)
-        sys.path.insert(0, str(folder))
-        self.callback(_stop_searching, str(folder))
 
-
-def _stop_searching(folder: str) -> None:
-    if folder in sys.path:  # the user's code may have rewritten the path
-        sys.path.remove(folder)
+def _unload(name: str, module: ModuleType) -> None:
+    if sys.modules.get(name) is module:  # and not a namesake that it stood in for
+        del sys.modules[name]
 
 
 def required_arguments(function: Callable[..., Any]) -> list[str]:

@@ -1,6 +1,7 @@
 """SPECs name code as people lay it out, and its failures are located."""
 
 import sys
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -97,3 +98,38 @@ def test_failures_name_the_cause(tmp_path, source, message):
     write(tmp_path, {"net.py": source})
     with pytest.raises(CannotCheck, match=message):
         make(tmp_path, "net.py:build")
+
+
+@pytest.mark.parametrize("entry", ["'src'", "os.path.abspath('src')", "os.path.abspath(f'{os.getcwd()}-shared')"])
+def test_a_folder_that_one_project_adds_to_the_import_path_is_not_searched_for_the_next(tmp_path, entry):
+    for number in (1, 2):
+        write(tmp_path, {f"{number}/net.py": f"import os, sys\nsys.path.append({entry})\nfrom sizes_ import model"})
+        write(tmp_path, {f"{number}{folder}/sizes_.py": f"model = [{number}]" for folder in ("/src", "-shared")})
+    path = list(sys.path)
+
+    assert [make(tmp_path / str(number), "net.py:model") for number in (1, 2)] == [[1], [2]]
+    assert sys.path == path
+
+
+@pytest.mark.parametrize(
+    ("module", "spec"),
+    [
+        ("net_", "net_:model"),
+        ("net_", "net_.py:model"),
+        ("net_", "port.py:model"),
+        ("lib_.net", "lib_.net:model"),
+        ("lib_.net", "port.py:model"),
+    ],
+)
+def test_a_module_that_a_test_imported_from_another_project_does_not_stand_in(tmp_path, monkeypatch, module, spec):
+    for number in (1, 2):
+        files = {f"{module.replace('.', '/')}.py": f"model = [{number}]", "port.py": f"from {module} import model"}
+        write(tmp_path / str(number), files)
+    monkeypatch.syspath_prepend(tmp_path / "1")
+    imported = import_module(module)
+    try:
+        assert make(tmp_path / "2", spec) == [2]
+        assert sys.modules[module] is imported
+    finally:
+        for name in {module, module.partition(".")[0]}:
+            del sys.modules[name]
