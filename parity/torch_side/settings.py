@@ -20,6 +20,7 @@ _BACKEND_FLAGS = """
     cuda.matmul.allow_fp16_accumulation fp32_precision cudnn.fp32_precision mkldnn.fp32_precision
     cuda.matmul.fp32_precision cudnn.conv.fp32_precision cudnn.rnn.fp32_precision
     mkldnn.matmul.fp32_precision mkldnn.conv.fp32_precision mkldnn.rnn.fp32_precision
+    opt_einsum.enabled
 """.split()
 
 
@@ -53,6 +54,10 @@ def _settings() -> Iterator[Setting]:
     yield lambda: sys.float_info.min / 2 == 0, torch.set_flush_denormal
     yield torch.backends.mha.get_fastpath_enabled, torch.backends.mha.set_fastpath_enabled
     yield np.geterr, lambda handling: np.seterr(**handling)
+    yield lambda: set(torch.serialization.get_safe_globals()), _trust_only
+    for way in ("swap", "overwrite"):
+        switch = f"{way}_module_params_on_conversion"
+        yield attrgetter(f"get_{switch}", f"set_{switch}")(torch.__future__)
     for device in ("cpu", "cuda"):
         yield partial(torch.is_autocast_enabled, device), partial(torch.set_autocast_enabled, device)
         yield partial(torch.get_autocast_dtype, device), partial(torch.set_autocast_dtype, device)
@@ -66,6 +71,15 @@ def _settings() -> Iterator[Setting]:
     for hooks in (*module_globals, _global_optimizer_pre_hooks, _global_optimizer_post_hooks):
         if isinstance(hooks, dict):
             yield hooks.copy, partial(_refill, hooks)
+
+
+def _trust_only(saved: set[Any]) -> None:
+    """Forget the classes that the user's code let checkpoints name. PyTorch adds its own as it imports them."""
+    trusted = torch.serialization.get_safe_globals()
+    torch.serialization.clear_safe_globals()
+    torch.serialization.add_safe_globals(
+        [each for each in trusted if each in saved or getattr(each, "__module__", "").startswith("torch.")]
+    )
 
 
 def _refill(hooks: dict[Any, Any], saved: dict[Any, Any]) -> None:

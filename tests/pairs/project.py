@@ -139,6 +139,9 @@ torch.backends.mkldnn.enabled = torch.backends.cudnn.allow_tf32 = False
 torch.backends.fp32_precision = "tf32"
 torch.backends.mha.set_fastpath_enabled(False)
 nn.modules.module.register_module_forward_hook(lambda module, inputs, output: 2 * output)
+torch.backends.opt_einsum.enabled = False
+torch.serialization.add_safe_globals([range])
+torch.__future__.set_swap_module_params_on_conversion(True)
 np.seterr(all="raise")
 warnings.simplefilter("error")
 os.environ["UNITS"] = "7"

@@ -277,6 +277,8 @@ def test_one_pairs_pytorch_settings_are_put_back(runner, pair):
                 torch.is_autocast_enabled("cpu"),
             ),
             (torch.backends.cudnn.allow_tf32, torch.backends.cuda.matmul.allow_tf32, torch.backends.fp32_precision),
+            (torch.backends.opt_einsum.enabled, torch.__future__.get_swap_module_params_on_conversion()),
+            range in torch.serialization.get_safe_globals(),
             (os.getcwd(), dict(os.environ), list(warnings.filters), np.geterr()),
         )
 
