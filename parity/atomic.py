@@ -25,14 +25,14 @@ def why_not_replaceable(path: Path) -> str | None:
 def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
     """Give a temporary sibling of `path` to write to, which replaces `path` only if the block succeeds.
 
-    The temporary name ends in the real one, because Keras picks a format by suffixes such as `.weights.h5`.
+    The temporary name ends in the given one, because writers pick a format by suffixes such as `.weights.h5`.
     A failure of the file system is raised as `CannotCheck`.
     """
     target = Path(os.path.realpath(path))  # write through a symbolic link, as open() does
     try:
         if reason := why_not_replaceable(target):
             raise CannotCheck(f"cannot write {path}: {reason}")
-        temporary = target.with_name(f".{os.urandom(4).hex()}.{target.name}")
+        temporary = target.with_name(f".{os.urandom(4).hex()}.{Path(path).name}")
         temporary.touch(exist_ok=False)
         try:
             mode = stat.S_IMODE((target if target.exists() else temporary).stat().st_mode)

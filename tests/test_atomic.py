@@ -58,10 +58,11 @@ def test_a_write_protected_file_is_not_replaced_even_by_the_superuser(tmp_path):
         pytest.fail("the block ran")
 
 
-def test_a_link_is_written_through(tmp_path):
+def test_a_link_is_written_through_in_the_format_of_its_own_name(tmp_path):
     (tmp_path / "link").symlink_to("real")
 
     with atomic_path(tmp_path / "link") as temporary:
+        assert temporary.name.endswith(".link")
         temporary.write_text("new")
 
     assert (tmp_path / "link").is_symlink()

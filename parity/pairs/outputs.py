@@ -1,5 +1,6 @@
 """The files that a run writes: what a name stands for, and whether it is safe to write there."""
 
+import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -27,12 +28,13 @@ def converted_from(path: Path) -> Weights:
 def require_writable(outputs: Sequence[Path], inputs: Iterable[Path]) -> None:
     """Find out before the work, not after it, that its result has nowhere to go."""
     existing = [path for path in inputs if path.exists()]
-    for position, output in enumerate(outputs):
-        if not output.parent.is_dir():
-            raise CannotCheck(f"Cannot write {shown(output)}: the folder {shown(output.parent)} does not exist.")
+    targets = [Path(os.path.realpath(output)) for output in outputs]
+    for output, target in zip(outputs, targets, strict=True):
+        if not target.parent.is_dir():
+            raise CannotCheck(f"Cannot write {shown(output)}: the folder {shown(target.parent)} does not exist.")
         if reason := why_not_replaceable(output):
             raise CannotCheck(f"Cannot write {shown(output)}: {reason}.")
         if output.exists() and any(output.samefile(path) for path in existing):
             raise CannotCheck(f"{shown(output)} is one of the inputs, and would be overwritten. Choose another name.")
-        if output.resolve() in [earlier.resolve() for earlier in outputs[:position]]:
+        if targets.count(target) > 1:
             raise CannotCheck(f"{shown(output)} is named for two outputs. Give each its own file.")

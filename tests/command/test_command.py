@@ -247,3 +247,11 @@ def is_alive(process):
         return process.status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
+
+
+def test_an_output_that_links_into_no_folder_is_refused_before_the_check(folder, tmp_path):
+    (tmp_path / "w.pt").symlink_to("unmounted/w.pt")
+
+    result = run(folder, "convert", *RECORDED, "-o", tmp_path / "w.pt")
+
+    assert result.returncode == 2 and "unmounted does not exist" in result.stderr
