@@ -12,7 +12,7 @@ from parity.command.explain import explain
 from parity.command.progress import progress
 from parity.command.selection import select
 from parity.errors import CannotCheck
-from parity.pairs.outputs import converted_from, require_writable
+from parity.pairs.outputs import converted_from, require_expendable, require_writable
 from parity.pairs.pair import Pair
 from parity.pairs.projects import SETTINGS_FILE
 from parity.pairs.runner import Runner
@@ -91,6 +91,8 @@ def _require_outputs(arguments: Namespace, pairs: Sequence[Pair]) -> None:
     outputs = [path for path in destinations if isinstance(path, Path)]
     inputs = [path for pair in pairs for path in (*pair.files(), pair.recording, pair.root / SETTINGS_FILE) if path]
     require_writable([*outputs, arguments.output] if "output" in arguments else outputs, inputs)
+    for report in outputs:
+        require_expendable(report)
 
 
 def _publish(reports: Sequence[Report], arguments: Namespace, out: TextIO) -> int:

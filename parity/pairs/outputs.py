@@ -6,6 +6,7 @@ from pathlib import Path
 
 from parity.atomic import why_not_replaceable
 from parity.errors import CannotCheck
+from parity.file_kinds import MODEL_LIMIT, Kind, kind_of
 from parity.pairs.specs import shown
 from parity.report.data import Weights
 
@@ -38,3 +39,9 @@ def require_writable(outputs: Sequence[Path], inputs: Iterable[Path]) -> None:
             raise CannotCheck(f"{shown(output)} is one of the inputs, and would be overwritten. Choose another name.")
         if targets.count(target) > 1:
             raise CannotCheck(f"{shown(output)} is named for two outputs. Give each its own file.")
+
+
+def require_expendable(report: Path) -> None:
+    """A slip such as `--json model.keras` must not cost a model, data or code, whichever pair it belongs to."""
+    if report.exists() and kind_of(report, MODEL_LIMIT) not in (Kind.EMPTY, Kind.JSON, Kind.MARKUP):
+        raise CannotCheck(f"{shown(report)} exists and is not a report. Choose another name, or delete it first.")

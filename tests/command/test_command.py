@@ -255,3 +255,22 @@ def test_an_output_that_links_into_no_folder_is_refused_before_the_check(folder,
     result = run(folder, "convert", *RECORDED, "-o", tmp_path / "w.pt")
 
     assert result.returncode == 2 and "unmounted does not exist" in result.stderr
+
+
+@pytest.mark.parametrize("content", [b"PK\x03\x04", b"\x89HDF\r\n\x1a\n", b"\x93NUMPY", b"import keras"])
+def test_a_report_replaces_no_model_data_or_code(folder, tmp_path, content):
+    (path := tmp_path / "precious").write_bytes(content)
+
+    result = run(folder, "check", *RECORDED, "--json", path)
+
+    assert result.returncode == 2 and "is not a report" in result.stderr
+    assert path.read_bytes() == content
+
+
+def test_a_report_replaces_an_earlier_one(folder, tmp_path):
+    flags = [word for kind in ("json", "junit", "html") for word in (f"--{kind}", tmp_path / kind)]
+    for _ in range(2):
+        assert (
+            "absent.keras does not exist" in run(folder, "check", "--keras", "absent.keras", *LIVE[2:], *flags).stderr
+        )
+    assert len(list(tmp_path.iterdir())) == 3
