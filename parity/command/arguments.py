@@ -42,7 +42,7 @@ def parser() -> argparse.ArgumentParser:
     _add_output(
         convert, "FILE", ".safetensors, .pt or .pth for PyTorch; .keras or .weights.h5 for Keras", required=True
     )
-    convert.add_argument("--force", action="store_true", help="let weights that change with the seed replace a file")
+    convert.add_argument("--force", action="store_true", help="let weights that may be untrained replace a file")
     _add_output(record, "FILE.parity", "it will hold the model's weights and inputs (default: the pair's recording)")
     for each in (check, convert, record):
         _add_keras_side(each)

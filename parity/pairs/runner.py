@@ -28,7 +28,7 @@ from parity.report.wording import WHOSE, relative
 if TYPE_CHECKING:
     from parity.checks.engine import Outcome
     from parity.pairs.torch_job import TorchJob
-    from parity.recording.data import Recording
+    from parity.recording.file import FileRecording
 
 T = TypeVar("T")
 
@@ -66,20 +66,16 @@ class Runner:
     def convert(self, pair: Pair, path: Path, *, force: bool = False) -> Report:
         """Check with the weights going towards the side that `path` is for, and write them only after a match.
 
-        Weights that change with the seed replace an existing file only with `force`.
+        Weights that may be untrained replace an existing file only with `force`.
         """
         path = path.absolute()
         pair = replace(pair, weights=converted_from(path), recording=None if pair.has_keras_model else pair.recording)
         try:
             require_ready(pair)
-            must_keep = path.exists() and not force and self._changes_with_seed(pair)
-            report = self._retried(self._judge, pair, None if must_keep else path)
-            if must_keep and report.ok:
-                raise CannotCheck(
-                    f"{WHOSE[pair.whose_weights]} change with the seed, so they are not trained ones, and "
-                    f"{shown(path)} exists. Give the trained weights with --{pair.weights}-weights, "
-                    "or add --force to replace the file."
-                )
+            doubt = self._why_untrained(pair) if path.exists() and not force else None
+            report = self._retried(self._judge, pair, None if doubt else path)
+            if doubt and report.ok:
+                raise CannotCheck(f"{shown(path)} exists, and {doubt}, or add --force to replace the file.")
             return report
         except CannotCheck as error:
             return unchecked(pair, error)
@@ -130,13 +126,29 @@ class Runner:
         progress("loading the Keras model")
         return job.compare(remote, remote.opening.parameters, progress)
 
+    def _why_untrained(self, pair: Pair) -> str | None:
+        """The reason to take the weights to be converted for fresh ones, with the remedy, if there is one."""
+        if pair.recorded:
+            from parity.pairs.sources import has_weights_from_code
+
+            if has_weights_from_code(_read(pair).sources):
+                return (
+                    f"{pair.recorded.name} was recorded from code with no weights file, so its weights may be "
+                    "untrained. Record it with --keras-weights"
+                )
+        elif self._changes_with_seed(pair):
+            return (
+                f"{WHOSE[pair.whose_weights]} change with the seed, so they are not trained ones. "
+                f"Give the trained weights with --{pair.weights}-weights"
+            )
+        return None
+
     def _changes_with_seed(self, pair: Pair) -> bool:
-        """Whether the weights to be converted are fresh ones. Code may load its own, so it is run to find out."""
+        """Code may load its own weights, so it is run to find out."""
         if pair.weights == "torch":
             from_file = bool(pair.torch_weights)
         else:
-            is_code = isinstance(resolve(pair.keras or "", pair.root), Code)
-            from_file = bool(pair.recorded or pair.keras_weights or not is_code)
+            from_file = bool(pair.keras_weights) or not isinstance(resolve(pair.keras or "", pair.root), Code)
         if from_file:
             return False
         self._progress(f"{pair.name}: building with two seeds")
@@ -187,7 +199,7 @@ def _torch_job(pair: Pair, scope: ExitStack) -> TorchJob:
     return TorchJob(pair, scope)
 
 
-def _read(pair: Pair) -> Recording:
+def _read(pair: Pair) -> FileRecording:
     from parity.pairs.sources import require_fresh
     from parity.recording.file import read
 

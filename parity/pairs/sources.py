@@ -30,6 +30,11 @@ def require_fresh(pair: Pair, recorded: dict[str, Source]) -> None:
         )
 
 
+def has_weights_from_code(recorded: dict[str, Source]) -> bool:
+    """Whether the recorded model was built by code, and was given no file of weights."""
+    return "keras" in recorded and ":" in recorded["keras"].name and "keras_weights" not in recorded
+
+
 def _change(setting: str, then: Source | None, now: Source | None) -> str | None:
     before, after = (source.name if source else "not set" for source in (then, now))
     if before != after:

@@ -169,6 +169,20 @@ def test_weights_that_change_with_the_seed_replace_a_file_only_by_force(runner, 
     assert path.read_bytes() != b"trained"
 
 
+def test_a_recording_of_fresh_weights_replaces_a_file_only_by_force(runner, pair):
+    path, recorded = pair.root / "net.pt", replace(pair, keras="net.parity")
+    path.write_text("trained")
+    runner.record(pair, pair.root / "net.parity")
+
+    assert "--force" in runner.convert(recorded, path).reason
+    assert path.read_text() == "trained"
+    assert runner.convert(recorded, path, force=True).ok
+
+    made(pair, "model.py:build").save_weights(pair.root / "w.weights.h5")
+    runner.record(replace(pair, keras_weights="w.weights.h5"), pair.root / "net.parity")
+    assert runner.convert(recorded, path).ok
+
+
 @pytest.mark.parametrize("name", ["net.pt", "net.keras"])
 def test_code_that_loads_its_own_weights_needs_no_force(runner, pair, name):
     made(pair, "model.py:build").save_weights(pair.root / "w.weights.h5")
