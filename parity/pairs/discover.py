@@ -1,14 +1,16 @@
 """List a project's pairs: its twins, and those under `[tool.parity]`. No model is imported."""
 
+import os
 from collections.abc import Sequence
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
 from parity.errors import CannotCheck
 from parity.pairs import projects
-from parity.pairs.pair import Pair
+from parity.pairs.pair import KERAS_SETTINGS, Pair
 from parity.pairs.settings import read_settings
-from parity.pairs.specs import suggestion
+from parity.pairs.specs import shown, suggestion
 
 SIDES = ("keras", "torch")
 
@@ -42,7 +44,23 @@ def pairs_in(root: Path, top: Path | None = None) -> list[Pair]:
     """
     twins, listed = _twins(root), read_settings(root)
     prefix = f"{root.relative_to(top).as_posix()}/" if top and top in root.parents else ""
-    return [Pair(prefix + name, root, **twins.get(name, {}) | listed.get(name, {})) for name in sorted(twins | listed)]
+    pairs = [Pair(prefix + name, root, **twins.get(name, {}) | listed.get(name, {})) for name in sorted(twins | listed)]
+    _require_own_recordings(pairs)
+    return pairs
+
+
+def _require_own_recordings(pairs: list[Pair]) -> None:
+    """Two ports may share a recording. Two Keras models would each overwrite the other's."""
+    keras_side = attrgetter(*KERAS_SETTINGS, "seed")
+    writers: dict[str, Pair] = {}
+    for pair in pairs:
+        if pair.recording and pair.keras:
+            first = writers.setdefault(os.path.realpath(pair.recording), pair)
+            if keras_side(first) != keras_side(pair):
+                raise CannotCheck(
+                    f"The pairs {first.name!r} and {pair.name!r} differ on the Keras side, and both name the "
+                    f"recording {shown(pair.recording)}. Give each its own."
+                )
 
 
 def _project(start: Path) -> Path | None:

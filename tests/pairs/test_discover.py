@@ -159,3 +159,15 @@ def test_mistakes_that_need_no_model_are_found_without_one(tmp_path, settings, m
         report = runner.check(Pair("net", tmp_path, **{"keras": "model.py:a", "torch": "model.py:b"} | settings))
 
     assert message in report.reason
+
+
+@pytest.mark.parametrize("difference", ['keras = "b.keras"', 'keras = "a.keras"\nseed = 1'])
+def test_pairs_share_a_recording_only_if_they_would_write_the_same_one(tmp_path, difference):
+    def listed(*keras_sides):
+        tables = (f'[tool.parity.pairs.p{i}]\nrecording = "r.parity"\n{side}\n' for i, side in enumerate(keras_sides))
+        (tmp_path / "pyproject.toml").write_text("".join(tables))
+        return names(tmp_path)
+
+    assert listed('keras = "a.keras"', 'keras = "a.keras"', "") == ["p0", "p1", "p2"]
+    with pytest.raises(CannotCheck, match="Give each its own"):
+        listed('keras = "a.keras"', difference)
