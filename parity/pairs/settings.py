@@ -60,6 +60,9 @@ def _pairs(document: dict[str, Any], root: Path) -> dict[str, dict[str, Any]]:
     section = _table(_table(document.get("tool", {}), "tool").get("parity", {}), "tool.parity")
     _refuse_unknown(section, ["pairs"], "tool.parity", " Each pair has its own table, [tool.parity.pairs.NAME].")
     pairs = _table(section.get("pairs", {}), "tool.parity.pairs")
+    for name in pairs:
+        if "/" in name:
+            raise ValueError(f"the pair {name!r} needs a name with no slash, which marks a nested project's pair.")
     return {name: _fields(table, f"tool.parity.pairs.{name}", root) for name, table in pairs.items()}
 
 

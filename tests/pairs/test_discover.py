@@ -117,6 +117,7 @@ def test_settings_under_a_twins_name_are_added_to_it(tmp_path):
         ('[tool.parity.pairs.net]\nweights = "net.pt"', 'weights must be "keras", "torch" or "own"'),
         ("[tool.parity.pairs.net]\nseed = true", "seed must be a whole number"),
         ("[tool.parity.pairs.net]\ntorch-logits = true\ntorch_logits = false", "sets torch_logits twice"),
+        ('[tool.parity.pairs."vision/net"]', "needs a name with no slash"),
         ("[tool.parity.pairs.net", "pyproject.toml cannot be read"),
     ],
 )
