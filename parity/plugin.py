@@ -9,6 +9,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack
+from fnmatch import fnmatch
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -46,9 +47,11 @@ def pytest_configure(config: pytest.Config) -> None:
 
 def _outside_testpaths(config: pytest.Config) -> Iterator[str]:
     covered = [Path(os.path.abspath(path)) for path in (*config.args, *(config.getoption("ignore") or ()))]
+    globs = [os.path.abspath(glob) for glob in config.getoption("ignore_glob") or ()]
     for root in downwards(config.rootpath, config.getini("norecursedirs")):
         for home in homes_of_pairs(root):
-            if not any(map(home.is_relative_to, covered)):
+            ignored = any(fnmatch(str(path), glob) for path in (home, *home.parents) for glob in globs)
+            if not (ignored or any(map(home.is_relative_to, covered))):
                 yield str(home.relative_to(config.rootpath))
 
 

@@ -107,9 +107,12 @@ def test_each_twin_and_each_listed_pair_is_one_item(project, run, testpaths):
     project(dict.fromkeys(files, "raise SystemExit('imported')") | {"tests/test_other.py": "def test_other(): ..."})
     project({"pyproject.toml": f"[tool.pytest.ini_options]\n{testpaths}\n{settings}"})
     project({"a/b/models_torch/net.py": "", "a/pyproject.toml": RECORDED.format(name="nested")})
-    project({f"{folder}/models_torch/net.py": "" for folder in (".cache", "env", "ignored")} | {"env/pyvenv.cfg": ""})
+    project(
+        {f"{folder}/models_torch/net.py": "" for folder in (".cache", "env", "ignored", "old1")}
+        | {"env/pyvenv.cfg": ""}
+    )
 
-    assert sorted(collected(run("--collect-only", "-q", "--ignore=ignored"))) == [
+    assert sorted(collected(run("--collect-only", "-q", "--ignore=ignored", "--ignore-glob=old?"))) == [
         "a/b/models_torch/net.py::net",
         "a/pyproject.toml::nested",
         "models_keras/half.py::half",
