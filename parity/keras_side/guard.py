@@ -17,6 +17,8 @@ BUILD_IT_IN_CODE = (
     "with --keras-weights FILE if it does not load the weights itself."
 )
 
+# A model's own output may be called "class_name". Without one of these beside it, a loader has nothing to act on.
+_OBJECT_KEYS = {"config", "module", "registered_name", "type_spec"}
 # These entries are plain values, and not objects.
 _ARRAYS = ("__numpy__", "__tensor__", "__tuple__")
 _VALUES = (*_ARRAYS, "__bytes__", "__ellipsis__", "__keras_tensor__", "__slice__", "CompositeTensor", "TensorShape")
@@ -53,7 +55,7 @@ def _refusal(path: Path, reason: str) -> CannotCheck:
 def _entries(value: object) -> Iterator[dict[str, Any]]:
     """Every dict that stands for an object, outermost first."""
     if isinstance(value, dict):
-        if "class_name" in value:
+        if "class_name" in value and value.keys() & _OBJECT_KEYS:
             yield value
         value = list(value.values())
     if isinstance(value, list):

@@ -11,6 +11,8 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.python.util import tf_export
 
+from parity.keras_side.stock import LOADERS
+
 _FUNCTION_GROUPS = """__operators__ bitwise dtypes image linalg math math.special nn quantization ragged sets signal
 sparse strings""".split()
 _FUNCTIONS = """argsort batch_gather batch_to_space batch_to_space_nd bitcast boolean_mask broadcast_dynamic_shape
@@ -23,6 +25,12 @@ reverse_sequence roll scatter_nd searchsorted sequence_mask shape shape_n size s
 space_to_batch_nd split squeeze stack stop_gradient strided_slice tensor_scatter_nd_add tensor_scatter_nd_max
 tensor_scatter_nd_min tensor_scatter_nd_sub tensor_scatter_nd_update tensordot tile transpose truncatediv truncatemod
 unique unique_with_counts unravel_index unstack where zeros zeros_like""".split()
+
+# Keras 2's own formulas become layers too, when a model calls one for `add_loss`.
+_KERAS_GROUPS = ("keras.activations", "keras.losses", "keras.metrics")
+_KERAS_BACKEND = """binary_crossentropy binary_focal_crossentropy categorical_crossentropy
+categorical_focal_crossentropy ctc_batch_cost ctc_decode ctc_label_dense_to_sparse sparse_categorical_crossentropy
+switch""".split()
 
 _NODE_GROUPS = [f"tensorflow.python.ops.gen_{x}_ops" for x in "bitwise image linalg math nn random spectral".split()]
 _NODES = """BatchToSpace BatchToSpaceND Bitcast BroadcastArgs BroadcastTo CheckNumerics ConcatV2 DepthToSpace Diag
@@ -64,6 +72,11 @@ def _is_pure_function(name: str) -> bool:
     function = tf_export.get_symbol_from_name(name)
     if not inspect.isfunction(function):
         return False
+    group, _, last = name.rpartition(".")
+    if group in _KERAS_GROUPS:
+        return last not in LOADERS
+    if group == "keras.backend":
+        return last in _KERAS_BACKEND
     main = tf_export.get_canonical_name_for_symbol(function, add_prefix_to_v1_names=True) or ""
     main = main.removeprefix("compat.v1.")
     return main in _FUNCTIONS or main.rpartition(".")[0] in _FUNCTION_GROUPS

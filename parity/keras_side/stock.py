@@ -17,11 +17,14 @@ _STOCK_CLASS = re.compile(
         (activations|applications|constraints|dtype_policies|initializers|layers|losses|metrics|mixed_precision|ops
             |optimizers|premade_models|quantizers|random|regularizers|utils\.feature_space)\..*
       | (engine|models)\.\w+\.(Functional|Model|Sequential|InputLayer|Layer|AddLoss|AddMetric|TensorFlowOpLayer)
-    )""",
+    )
+    | tensorflow\.python\.ops\.init_ops(_v2)?\.\w+""",
     re.VERBOSE,
 )
+# Keras 2 takes TensorFlow's own, such as `tf.random_normal_initializer`.
+_INITIALIZER_MODULES = ("tensorflow.python.ops.init_ops", "tensorflow.python.ops.init_ops_v2")
 _FUNCTION_NAMESPACES = ("activations", "losses", "metrics", "ops")
-_LOADERS = ("get", "serialize", "deserialize")  # each namespace has these beside its formulas
+LOADERS = ("get", "serialize", "deserialize")  # each namespace has these beside its formulas
 
 
 def is_stock_class(library: Any, name: str, module: object) -> bool:
@@ -38,7 +41,7 @@ def is_stock_function(library: Any, name: str, module: object) -> bool:
         return any(is_stock_function(library, name, f"keras.{each}") for each in ("activations", "losses", "metrics"))
     found = _member(library, module, name)
     public = (vars(getattr(library, each)).values() for each in _FUNCTION_NAMESPACES if hasattr(library, each))
-    return inspect.isfunction(found) and name not in _LOADERS and any(found is f for each in public for f in each)
+    return inspect.isfunction(found) and name not in LOADERS and any(found is f for each in public for f in each)
 
 
 @cache
@@ -58,6 +61,8 @@ def _is_stock(item: Any) -> bool:
 
 def _member(library: Any, module: object, name: str) -> object:
     package, dot, rest = str(module).partition(".")
-    # Keras 2's files call it "keras" as well.
-    found = sys.modules.get(library.__name__ + dot + rest) if package in ("keras", library.__name__) else None
+    if package in ("keras", library.__name__):  # Keras 2's files call it "keras" as well
+        found = sys.modules.get(library.__name__ + dot + rest)
+    else:
+        found = sys.modules.get(str(module)) if module in _INITIALIZER_MODULES else None
     return vars(found).get(name) if found else None

@@ -55,6 +55,7 @@ FOREIGN = {
     "a utility": ({"class_name": "function", "module": "keras.utils", "config": "get_file"}, "get_file"),
     "a function as a class": ({"class_name": "get_file", "module": "keras.utils"}, "get_file"),
     "an attribute of a class": ({"class_name": "Model.save", "module": "keras"}, "Model.save"),
+    "a neighbour of an initializer": ({"class_name": "math_ops", "module": "tensorflow.python.ops.init_ops"}, "math"),
     "a callback": ({"class_name": "CSVLogger", "module": "keras.callbacks"}, "CSVLogger"),
     **{
         name: ({"class_name": name}, name)
@@ -73,6 +74,13 @@ def test_only_stock_names_load(tmp_path, library, name, marker, entry, named):
 
 
 @LIBRARIES
+def test_an_object_with_no_settings_is_judged_too(tmp_path, library, marker):
+    entry = {"class_name": "function", "module": "planted_", "registered_name": "relu"}
+    with pytest.raises(CannotCheck, match="custom object"):
+        load(with_layer(library, tmp_path / "a.keras", entry))
+
+
+@LIBRARIES
 def test_a_json_architecture_cannot_act_through_its_unused_loss(tmp_path, library, marker):
     loss = {"class_name": "Loss", "module": "planted_", "config": {}, "registered_name": None}
     path = edited(net(library), tmp_path / "a.json", lambda config: config.update(compile_config={"loss": loss}))
@@ -87,6 +95,7 @@ OPERATIONS = [
     ("TFOpLambda", {"function": "nn.fixed_unigram_candidate_sampler"}),
     ("TFOpLambda", {"function": "debugging.experimental.enable_dump_debug_info"}),
     ("TFOpLambda", {"function": "keras.utils.plot_model"}),
+    *(("TFOpLambda", {"function": f"keras.{name}"}) for name in ["backend.print_tensor", "losses.deserialize"]),
     ("SlicingOpLambda", {"function": "io.read_file"}),
     *(("TensorFlowOpLayer", {"node_def": {"op": name}}) for name in ["ReadFile", "ImmutableConst", "DebugIdentity"]),
     ("TensorFlowOpLayer", {"node_def": tf.compat.v1.NodeDef(op="WriteFile").SerializeToString().decode()}),

@@ -38,7 +38,7 @@ def test_every_public_part_is_stock_unless_it_holds_code_or_a_path(library):
     for namespace in NAMESPACES.split():
         for name, item in vars(importlib.import_module(f"{library.__name__}.{namespace}")).items():
             if inspect.isclass(item) and hasattr(item, "from_config"):
-                entries = [{"class_name": name}, {"class_name": name, "module": f"keras.{namespace}"}]
+                entries = [{"class_name": name, "config": {}}, {"class_name": name, "module": f"keras.{namespace}"}]
             elif inspect.isfunction(item) and namespace in ("activations", "losses", "metrics"):
                 entries = json.loads(json.dumps(library.saving.serialize_keras_object(item)))
             else:
@@ -154,3 +154,26 @@ def test_stock_training_parts_load(tmp_path, library, optimizers, name):
         metrics=[library.metrics.RootMeanSquaredError(), library.metrics.mean_absolute_error, "mse"],
     )
     assert type(load(saved(model, tmp_path / name), compiled=True).loss) is library.losses.Huber
+
+
+@LIBRARIES
+@FORMATS
+def test_an_output_may_be_called_class_name(tmp_path, library, name):
+    x = library.Input((3,))
+    model = library.Model(x, {"class_name": library.layers.Dense(2)(x), "box": library.layers.Dense(4)(x)})
+    assert set(load(saved(model, tmp_path / name))(X)) == {"class_name", "box"}
+
+
+@FORMATS
+@pytest.mark.filterwarnings("ignore:The `keras.initializers.serialize")
+@pytest.mark.parametrize("initializer", [tf.random_normal_initializer, tf.compat.v1.truncated_normal_initializer])
+def test_tensorflows_initializers_load_in_keras_2(tmp_path, name, initializer):
+    assert_comes_back(net(tf_keras, tf_keras.layers.Dense(2, kernel_initializer=initializer())), tmp_path / name)
+
+
+@FORMATS
+@pytest.mark.parametrize("loss", ["binary_crossentropy", "binary_focal_crossentropy", "categorical_crossentropy"])
+def test_a_keras_2_loss_inside_the_model_loads(tmp_path, name, loss):
+    x = tf_keras.Input((3,))
+    y = tf_keras.layers.Dense(3, activation="sigmoid")(x)
+    assert_comes_back(tf_keras.Model(x, getattr(tf_keras.losses, loss)(tf.sigmoid(x), y)), tmp_path / name)
