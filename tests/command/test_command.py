@@ -69,7 +69,7 @@ def test_a_mismatch_is_status_1_in_every_report_and_a_recording_needs_no_worker(
     reports = [f"--{name}={tmp_path / name}" for name in ("json", "junit", "html")]
     arguments = ["check", "--keras", "net.parity", "--torch", "port.py:Wrong", *reports]
 
-    result = run(folder, *arguments, env=os.environ | {"PYTHONPATH": str(tmp_path)})
+    result = run(folder, *arguments, env=os.environ | {"PYTHONPATH": os.pathsep.join([str(tmp_path), *sys.path])})
 
     assert result.returncode == 1, result.stderr
     (finding,) = json.loads((tmp_path / "json").read_text())["pairs"][0]["findings"]
