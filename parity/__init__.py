@@ -7,14 +7,15 @@ if TYPE_CHECKING:
     from parity.api import assert_parity, check, copy_weights, record
     from parity.errors import CannotCheck
     from parity.matching.registry import register_layout
-    from parity.report.data import Finding, Report
+    from parity.report.data import Finding
+    from parity.report.report import Report
 
 __all__ = ["CannotCheck", "Finding", "Report", "assert_parity", "check", "copy_weights", "record", "register_layout"]
 
 _HOMES = {
     "CannotCheck": "errors",
     "Finding": "report.data",
-    "Report": "report.data",
+    "Report": "report.report",
     "register_layout": "matching.registry",
 }
 

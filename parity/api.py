@@ -10,7 +10,8 @@ from parity import frameworks
 from parity.checks.options import Options
 from parity.errors import CannotCheck
 from parity.recording.data import Recording
-from parity.report.data import Report, Weights
+from parity.report.data import Weights
+from parity.report.report import Report
 from parity.report.wording import relative
 
 if TYPE_CHECKING:
@@ -80,12 +81,11 @@ def copy_weights(source: Any, target: Any, inputs: Any = None, *, mapping: Mappi
     from parity.checks import copying
     from parity.torch_side.model import is_module
 
-    options = Options(mapping=mapping)
     if not is_module(source):
-        copying.to_torch(_recording(source, inputs), target, options)
+        copying.to_torch(_recording(source, inputs), target, mapping or {})
         return
     recording = _live(target, inputs)
-    recording.assign(copying.for_keras(recording, source, options))
+    recording.assign(copying.for_keras(recording, source, mapping or {}))
 
 
 def record(

@@ -17,12 +17,12 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from parity.errors import CannotCheck
-from parity.pairs.projects import SETTINGS_FILE, TWIN_FOLDERS, downwards, homes_of_pairs, may_list_pairs
+from parity.project.projects import SETTINGS_FILE, TWIN_FOLDERS, downwards, homes_of_pairs, may_list_pairs
 
 if TYPE_CHECKING:
-    from parity.pairs.pair import Pair
-    from parity.pairs.runner import Runner
-    from parity.report.data import Report
+    from parity.project.pair import Pair
+    from parity.project.runner import Runner
+    from parity.report.report import Report
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -33,7 +33,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 def pytest_configure(config: pytest.Config) -> None:
     if not hasattr(pytest, "version_tuple"):  # it came with pytest 7, as did the collection hook below
-        from parity.pairs.discover import pairs_in
+        from parity.project.discover import pairs_in
 
         if any(map(pairs_in, downwards(config.rootpath))):
             raise pytest.UsageError("Checking parity's pairs needs pytest 7. Upgrade it, or pass `-p no:parity`.")
@@ -66,7 +66,7 @@ class Checks:
     @cached_property
     def runner(self) -> Runner:
         """One for the whole run, so that TensorFlow is loaded once."""
-        from parity.pairs.runner import Runner
+        from parity.project.runner import Runner
 
         scope = ExitStack()
         self.config.add_cleanup(scope.close)
@@ -96,7 +96,7 @@ class Checks:
             import msgspec
 
             from parity.report import github
-            from parity.report.data import Report
+            from parity.report.report import Report
 
             terminalreporter.ensure_newline()  # an annotation counts only at the start of a line
             terminalreporter.flush()
@@ -112,7 +112,7 @@ class PairFile(pytest.File):
         self.root, self.checks = root, checks
 
     def collect(self) -> Iterator[PairItem]:
-        from parity.pairs.discover import pairs_in
+        from parity.project.discover import pairs_in
 
         found = self.checks.pairs
         if self.root not in found:
@@ -147,7 +147,7 @@ class PairItem(pytest.Item):
         return self.path, 0, f"parity: {self.pair.name}"
 
     def _check(self) -> Report:
-        from parity.pairs.runner import unchecked
+        from parity.project.runner import unchecked
         from parity.report.wording import relative
 
         pair, runner = self.pair, self.checks.runner

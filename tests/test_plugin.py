@@ -97,7 +97,7 @@ def test_an_unused_plugin_imports_nothing_more(project, pytester):
 
     done = subprocess.run([sys.executable, "-c", script, *PLUGIN], capture_output=True, text=True, cwd=pytester.path)
 
-    assert done.stdout.splitlines()[-1] == "0 parity parity.errors parity.pairs parity.pairs.projects parity.plugin"
+    assert done.stdout.splitlines()[-1] == "0 parity parity.errors parity.plugin parity.project parity.project.projects"
 
 
 @pytest.mark.parametrize("testpaths", ["", "testpaths = ['tests']", "testpaths = ['.']"])

@@ -12,12 +12,12 @@ from parity.command.explain import explain
 from parity.command.progress import progress
 from parity.command.selection import select
 from parity.errors import CannotCheck
-from parity.pairs.outputs import converted_from, require_expendable, require_writable
-from parity.pairs.pair import Pair
-from parity.pairs.projects import SETTINGS_FILE
-from parity.pairs.runner import Runner
-from parity.pairs.specs import shown
-from parity.report.data import Report
+from parity.project.outputs import converted_from, require_expendable, require_writable
+from parity.project.pair import Pair
+from parity.project.projects import SETTINGS_FILE
+from parity.project.runner import Runner
+from parity.project.specs import shown
+from parity.report.report import Report
 
 FORMATS = ("json", "junit", "html")
 STATUS = {"match": 0, "mismatch": 1, "error": 2}

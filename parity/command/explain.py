@@ -3,7 +3,7 @@
 from textwrap import fill, indent
 
 from parity.errors import CannotCheck
-from parity.pairs.specs import suggestion
+from parity.project.specs import suggestion
 
 
 def explain(name: str | None) -> str:

@@ -24,7 +24,7 @@ def main() -> NoReturn:
     try:
         _prepare_process()
         from parity.command.actions import perform
-        from parity.pairs.user_code import blaming
+        from parity.project.user_code import blaming
 
         with blaming("parity"), _take_stdout() as out:
             status = perform(arguments, out)

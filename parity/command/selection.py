@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from parity.errors import CannotCheck
-from parity.pairs.discover import bundled, discover
-from parity.pairs.pair import Pair
-from parity.pairs.specs import file_of, resolve
+from parity.project.discover import bundled, discover
+from parity.project.pair import Pair
+from parity.project.specs import file_of, resolve
 
 _SPECS = ("inputs", "targets", "keras_weights", "torch_weights", "torch_loss", "torch_optimizer")
 

@@ -15,7 +15,7 @@ from parity.recording.data import Array, Pass
 
 @dataclass
 class SteppedPass(Pass):
-    steps: list[Step] = field(default_factory=list)  # type: ignore[assignment, misc]
+    steps: list[Step] = field(default_factory=list)  # type: ignore[assignment]
 
     @classmethod
     def of(cls, run: Pass) -> SteppedPass:
@@ -44,7 +44,9 @@ class SteppedPass(Pass):
 
     def without_values(self) -> SteppedPass:
         """The steps and the shapes alone, which take no memory to keep."""
-        return replace(self, tensors=[np.broadcast_to(np.zeros((), t.dtype), t.shape) for t in self.tensors], predicted=[])
+        return replace(
+            self, tensors=[np.broadcast_to(np.zeros((), t.dtype), t.shape) for t in self.tensors], predicted=[]
+        )
 
     def final_activation(self, tensor: int) -> Step | None:
         """The softmax or sigmoid that an output comes from, with nothing after it but moves."""

@@ -34,7 +34,7 @@ _ABSENT = object()
 
 class Board:
     values: Mapping[int, Array]  # the PyTorch values that are known
-    anchors: Mapping[int, Anchor]
+    anchors: dict[int, Anchor]
     found: Mapping[int, int]  # for each Keras tensor that has been met, a value that equals it
     computed: Mapping[int, tuple[int, Arrangement, Array]]  # and that value, its layout and PyTorch's own result
     waiting: Mapping[Site, None]  # the sites whose data is known
@@ -230,7 +230,7 @@ class Board:
         near = [self.graph.producer(value), *(self.graph.ops[index] for index in self.sites.users.get(value, ()))]
         if any(map(takes_channels_first, near)):
             return channels_at(1, len(shape))
-        last = self.anchors[next(reversed(self.anchors))].arrangement  # type: ignore[call-overload]
+        last = next(reversed(self.anchors.values())).arrangement
         return (1, 0) if last.axes[:2] == (1, 0) and last.keras_shape[:2] == shape[:2] else (0,)
 
     def _run(self, op: Op) -> list[Array]:

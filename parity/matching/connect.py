@@ -53,7 +53,9 @@ class Connection:
             return np.zeros(weights.by_tensor[name][0].slot.tensor_shape, np.float32)  # a bias that PyTorch lacks
 
         return [
-            weights.keras_weight(index, weight.shape, own) if weights.has_weight(index) else self.recording.weight(index)
+            weights.keras_weight(index, weight.shape, own)
+            if weights.has_weight(index)
+            else self.recording.weight(index)
             for index, weight in enumerate(self.outline.weights)
         ]
 

@@ -60,7 +60,9 @@ class Split(Edit):
         op = graph.ops[self.index]
         result = graph.values[op.outputs[0]]
 
-        def add(kind: str, call: Callable[..., object] | None, shape: tuple[int, ...], *args: object, **named: object) -> Ref:
+        def add(
+            kind: str, call: Callable[..., object] | None, shape: tuple[int, ...], *args: object, **named: object
+        ) -> Ref:
             output = graph.add_value(TracedValue(shape, result.dtype))
             graph.add_op(op.beside(kind, args, named, [output], call))
             return Ref(output)

@@ -4,9 +4,9 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from parity.layers.step import Step
 from parity.matching.board import Board
 from parity.matching.sites import Site
-from parity.layers.step import Step
 
 Item = tuple[str, int]  # a weight or a random draw, and its size
 

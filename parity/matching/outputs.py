@@ -55,4 +55,6 @@ def _layouts(keras: tuple[int, ...], torch: tuple[int, ...], *, may_move: bool) 
     rank, squeezed = len(keras), [n for n in torch if n != 1]
     moved = [channels_at(position, rank) for position in channel_positions(rank) if may_move]
     options = dict.fromkeys([tuple(range(rank)), *moved])
-    return [Arrangement(keras, axes, torch) for axes in options if [keras[a] for a in axes if keras[a] != 1] == squeezed]
+    return [
+        Arrangement(keras, axes, torch) for axes in options if [keras[a] for a in axes if keras[a] != 1] == squeezed
+    ]

@@ -67,7 +67,9 @@ def _unclaimed(board: Board, model: TorchModel) -> Iterator[StructureDifference]
     """The layers and draws that only PyTorch has. Each parameter is named once."""
     named = set(board.map.fills)
     for site in (site for site in board.sites.all if site not in board.claimed):
-        unpaired = [name for name in site.tensors if model.tensors[name].is_parameter and not board.map.has_tensor(name)]
+        unpaired = [
+            name for name in site.tensors if model.tensors[name].is_parameter and not board.map.has_tensor(name)
+        ]
         if not site.tensors:
             yield ExtraDraw(site=site, is_dropout=site.family is Dropout)
         elif not named.issuperset(unpaired):

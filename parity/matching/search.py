@@ -12,7 +12,6 @@ from parity.matching.binding import Choice
 from parity.matching.choose import Chooser
 
 
-
 class Search:
     """`wrong_outputs` counts the outputs that differ once every step is paired."""
 
@@ -64,7 +63,7 @@ class Search:
         ties = [position for position, choice in enumerate(self._choices) if choice.options > 1]
         ends = self._board.run.outputs if last == self._end else self._chooser.steps[last].outputs
         upstream = set(self._board.run.flow.upstream(ends)) if ties else set()
-        return sorted(ties, key=lambda position: (indices[position] not in upstream, -position))[:scores.TIES]
+        return sorted(ties, key=lambda position: (indices[position] not in upstream, -position))[: scores.TIES]
 
     def _cost(self) -> float:
         return sum(choice.trouble + choice.doubt for choice in self._choices)

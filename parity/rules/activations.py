@@ -22,6 +22,7 @@ from parity.torch_side.activations import IDENTITY, Function, identify
 _ENOUGH = 32  # values, to tell a function by
 _MOST_STARTS = 4
 _MOST_OPERATIONS = 40
+_LOGITS_WORDING = "pass torch_logits=True (--torch-logits) to check it so, or end the PyTorch model with {}"
 
 
 def activation(difference: StepDifference) -> Iterator[Draft]:
@@ -30,13 +31,15 @@ def activation(difference: StepDifference) -> Iterator[Draft]:
         (step, keras), (value, torch) = _in_keras(difference, start), _in_torch(difference, start)
         if keras is None or torch is None or keras.code == torch.code:
             continue
-        wording = "add {}" if torch is IDENTITY else f"use {{}} in place of {torch.code}" if keras is IDENTITY else "use {}"
+        is_logits = _returns_logits(difference, keras, torch)
+        wording = _LOGITS_WORDING if is_logits else "add {}" if torch is IDENTITY else "use {}"
+        wording = f"remove {torch.code}, and use {{}} as it is" if keras is IDENTITY else wording
         fix = difference.replacing(value, Expression(keras.code, {"x": start}), wording)
         op = None if torch is IDENTITY else difference.graph.producer(value)
         (draft,) = difference.trying(_draft(difference, keras, torch, fix, step, op))
         # If that does not work, Keras's activation may just be elsewhere in the segment, or hidden in raw code.
         if draft.is_tried or (keras is not IDENTITY and (torch is not IDENTITY or not _computes(difference))):
-            yield _as_logits(difference, draft, keras, torch)
+            yield _as_logits(draft, keras, torch) if is_logits else draft
             return
 
 
@@ -104,14 +107,15 @@ def _draft(
     return difference.draft(rule, message, fix, keras, torch, step=step, op=op)
 
 
-def _as_logits(difference: StepDifference, draft: Draft, keras: Function, torch: Function) -> Draft:
-    """A port that leaves the last softmax or sigmoid to its loss usually means to."""
+def _returns_logits(difference: StepDifference, keras: Function, torch: Function) -> bool:
+    """Whether the port leaves the last softmax or sigmoid to its loss, which it usually means to."""
     is_output = difference.value in difference.graph.outputs
-    if not (is_output and keras.family in ("softmax", "sigmoid") and torch.family in ("linear", "log_softmax")):
-        return draft
+    return is_output and keras.family in ("softmax", "sigmoid") and torch.family in ("linear", "log_softmax")
+
+
+def _as_logits(draft: Draft, keras: Function, torch: Function) -> Draft:
     message = f"Keras ends in {keras.family}, and PyTorch returns logits, as its losses expect"
     message += "" if torch is IDENTITY else ": log-probabilities, from log_softmax"
-    message += ". To check it as it is, pass torch_logits=True (--torch-logits)"
     return replace(draft, rule="output-logits", message=message)
 
 

@@ -26,7 +26,10 @@ def factor(difference: StepDifference) -> Iterator[Draft]:
         return
     for start in difference.starts[:_MOST_STARTS]:
         without = difference.compute([difference.value], {start: np.zeros_like(difference.replay.given(start))})[0]
-        rest, name = difference.anchor.arrangement.to_keras(without), name_of(difference, difference.plan.anchors[start].tensor)
+        rest, name = (
+            difference.anchor.arrangement.to_keras(without),
+            name_of(difference, difference.plan.anchors[start].tensor),
+        )
         if found := _scaled(difference, start, name, _line(result - rest, expected - rest)[0], 0.0):
             yield from found
             return

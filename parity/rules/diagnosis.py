@@ -4,8 +4,20 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from parity.layers.code import Custom
-from parity.rules import activations, attention, axes, constants, convolutions, merges, norm_formulas, norms
-from parity.rules import pooling, recurrent, resizing, structure
+from parity.rules import (
+    activations,
+    attention,
+    axes,
+    constants,
+    convolutions,
+    merges,
+    norm_formulas,
+    norms,
+    pooling,
+    recurrent,
+    resizing,
+    structure,
+)
 from parity.rules.difference import StepDifference
 from parity.rules.draft import Draft
 from parity.rules.guard import attempted

@@ -1,6 +1,7 @@
 """One anchor at which the two sides differ, with what a rule needs to look at it and to try a fix."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -122,11 +123,14 @@ class StepDifference:
         """The draft if its fix works, and otherwise nothing."""
         return [found for found in self.trying(draft) if found.is_tried]
 
-    def draft(self, rule: str, message: str, fix: object = "", *values: object, **rest: Any) -> Draft:
-        """A finding here, with Keras's and PyTorch's `values`. It is at `self.step` and `self.op` unless told."""
+    def draft(
+        self, rule: str, message: str, fix: object = "", keras: object = None, torch: object = None, **rest: Any
+    ) -> Draft:
+        """A finding here. It is at `self.step` and `self.op`, unless `rest` has others."""
         source = "your data" if self.replay.run.kind in ("data", "training") else f"the {self.replay.run.name}"
-        rest = {"step": self.step, "op": self.op} | {key: value for key, value in rest.items() if value is not None}
-        return Draft(rule, message, fix, *values, measured=self.distance and f"on {source}, {self.distance}", **rest)
+        measured = f"on {source}, {self.distance}" if self.distance else None
+        draft = Draft(rule, message, fix, keras, torch, self.step, self.op, measured=measured)
+        return replace(draft, **{key: value for key, value in rest.items() if value is not None})
 
 
 def fixes_of(drafts: Sequence[Draft]) -> list[Fix]:

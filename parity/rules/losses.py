@@ -35,7 +35,11 @@ class LossDifference:
 
     def __init__(self, loss: Loss, warnings: list[str], *, logits: bool) -> None:
         self.loss, self.warnings, self.logits, run = loss, warnings, logits, loss.replay.run
-        self.settings, self.output, self.target = loss.recorded.settings["loss"], run.output_arrays[0], loss.recorded.targets[0]
+        self.settings, self.output, self.target = (
+            loss.recorded.settings["loss"],
+            run.output_arrays[0],
+            loss.recorded.targets[0],
+        )
         self.ops = {index: op for index in loss.segment.ops if (op := loss.replay.graph.ops[index]).kind != "tap"}
         is_stock = (i for i, op in self.ops.items() if op.kind.endswith(("_loss", "entropy", "logits", "kl_div")))
         self.stock = next(is_stock, None)  # the position of PyTorch's stock loss, if it has one
@@ -126,7 +130,9 @@ def _activity(difference: LossDifference) -> Iterator[Draft]:
 
 def _other_argument(difference: LossDifference, name: str, keras: object, message: str) -> Draft:
     is_settable = difference.stock is not None and name in difference.arguments
-    return difference.draft("loss-setting", message, SetArguments(difference.stock or 0, {name: keras}) if is_settable else None)
+    return difference.draft(
+        "loss-setting", message, SetArguments(difference.stock or 0, {name: keras}) if is_settable else None
+    )
 
 
 def _smoothing_or_delta(difference: LossDifference) -> Iterator[Draft]:

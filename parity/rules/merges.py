@@ -39,7 +39,9 @@ def shortcut(difference: StepDifference) -> Iterator[Draft]:
         message = (
             f"Keras adds {name_of(difference, tensor)} here as a shortcut (a residual addition), and PyTorch does not"
         )
-        fix = difference.replacing(start, Expression("out + x", {"out": start, "x": other}), "add the shortcut: out = {}")
+        fix = difference.replacing(
+            start, Expression("out + x", {"out": start, "x": other}), "add the shortcut: out = {}"
+        )
         draft = difference.draft("missing-shortcut", message, fix, "out + x", "out", step=step)
         if tensor != difference.tensor and (found := difference.mended_by(draft)):
             yield from found
@@ -57,7 +59,9 @@ def operands(difference: StepDifference) -> Iterator[Draft]:
     """The right values, concatenated in another order or merged by another operation."""
     step = next((index for index, _ in difference.steps(Concatenation)), None)
     for index, op in difference.ops_of(Concatenation):
-        for order in itertools.islice(itertools.permutations(range(len(op.args[0]) if op.args else 0)), 1, _MOST_ORDERS):
+        for order in itertools.islice(
+            itertools.permutations(range(len(op.args[0]) if op.args else 0)), 1, _MOST_ORDERS
+        ):
             message, values = "the same parts are concatenated in another order", (list(order), sorted(order))
             draft = difference.draft("concatenation-order", message, _Reorder(index, order), *values, step=step, op=op)
             if found := difference.mended_by(draft):

@@ -86,7 +86,10 @@ def hand_written(difference: StepDifference) -> Iterator[Draft]:
         keras = _Formula(step.epsilon, centred=step.is_centred)
         weights = {role: difference.keras_weight(weight).astype(np.float64) for role, weight in step.weights.items()}
         rows, result = (array.reshape(-1, x.shape[-1])[:_ROWS] for array in (x, difference.result))
-        errors = {f: np.nan_to_num(np.abs(f.apply(rows, weights) - result).max(), nan=np.inf) for f in _variants(difference, keras)}
+        errors = {
+            f: np.nan_to_num(np.abs(f.apply(rows, weights) - result).max(), nan=np.inf)
+            for f in _variants(difference, keras)
+        }
         torch = min(errors, key=errors.__getitem__)
         if torch != keras and difference.equal(torch.apply(rows, weights), result):
             yield from difference.trying(*_drafts(difference, index, keras, torch))

@@ -36,7 +36,10 @@ def stock(difference: StepDifference) -> Iterator[Draft]:
             drafts.append(other_epsilon(difference, step.epsilon, op.kwargs["eps"], fix, index, op))
         if isinstance(step, GroupNorm) and op.kwargs.get("num_groups", step.groups(shape)) != step.groups(shape):
             keras, torch = step.groups(shape), op.kwargs["num_groups"]
-            message, fix = f"Keras normalises in {keras} groups, and PyTorch in {torch}", SetArguments(position, {"num_groups": keras})
+            message, fix = (
+                f"Keras normalises in {keras} groups, and PyTorch in {torch}",
+                SetArguments(position, {"num_groups": keras}),
+            )
             drafts.append(difference.draft("norm-groups", message, fix, keras, torch, step=index, op=op))
         uses_batch = difference.graph.is_training and isinstance(step, BatchNorm) and not step.is_frozen
         if op.kind in BatchNorm.operations and op.kwargs["training"] != uses_batch:
@@ -68,7 +71,9 @@ def _other_mode(difference: StepDifference, step: int, position: int, op: Op) ->
     keras, torch = (moving, batch) if uses_batch else (batch, moving)
     kind = _StayInEvaluation if difference.graph.is_training and uses_batch else _FollowMode
     message = f"Keras's batch norm uses {keras} here, and PyTorch's uses {torch}"
-    return difference.draft("norm-mode", message, kind(position, {"training": not uses_batch}), keras, torch, step=step, op=op)
+    return difference.draft(
+        "norm-mode", message, kind(position, {"training": not uses_batch}), keras, torch, step=step, op=op
+    )
 
 
 def _other_axis(difference: StepDifference, index: int, step: Norm, op: Op) -> Iterator[Draft]:

@@ -109,7 +109,9 @@ def _decay(
             is_right = not decay and _same(2 * l2, torch)
         if not is_right:
             parts = [f"a decoupled weight_decay={decay:g}"] * bool(decay)
-            parts += [f"an L2 regulariser of {l2:g}, a penalty that equals twice that, weight_decay={2 * l2:g}"] * bool(l2)
+            parts += [f"an L2 regulariser of {l2:g}, a penalty that equals twice that, weight_decay={2 * l2:g}"] * bool(
+                l2
+            )
             how = "" if not torch else ", decoupled" if is_decoupled else ", added to the gradient as an L2 penalty"
             message = (
                 f"on {tensor} Keras has {' and '.join(parts) or 'no weight decay and no regulariser'}; PyTorch has"

@@ -96,7 +96,9 @@ def _penalty(updates: Updates, trial: Trial, factory: Factory) -> Iterator[Draft
     fix = AddPenalty(penalties := _penalties(updates))
     if penalties and not updates.run(fix.applied(factory, updates.model)).differences:
         name, factors = next(iter(penalties.items()))
-        message = f"Keras's regulariser adds a penalty on {name} to the loss, and PyTorch has neither it nor a weight decay"
+        message = (
+            f"Keras's regulariser adds a penalty on {name} to the loss, and PyTorch has neither it nor a weight decay"
+        )
         if set(factors) == {"l2"}:
             message += f" (weight_decay={2 * factors['l2']:g} on those tensors is the same, except in AdamW)"
         yield from tried([Draft("penalty", message, fix, factors, "none")], True)
@@ -106,8 +108,12 @@ def _constraint(updates: Updates, trial: Trial, factory: Factory) -> Iterator[Dr
     names = {entry["weight"]: entry["name"] for entry in updates.recorded.settings["constraints"]}
     if _failing(trial) <= names.keys():
         weight = min(_failing(trial))
-        message = f"Keras applies the constraint {names[weight]} to {updates.outline.weights[weight].path} after each step"
-        yield Draft("weight-constraint", message, "apply it in optimizer.register_step_post_hook", names[weight], "none")
+        message = (
+            f"Keras applies the constraint {names[weight]} to {updates.outline.weights[weight].path} after each step"
+        )
+        yield Draft(
+            "weight-constraint", message, "apply it in optimizer.register_step_post_hook", names[weight], "none"
+        )
         yield from _among_the_rest(updates, trial, factory, set(names))
 
 

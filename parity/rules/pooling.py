@@ -55,7 +55,9 @@ def _other_statistic(pair: WindowPair, step: WindowPooling) -> list[Draft]:
     assert issubclass(family, WindowPooling)
     is_padded_average = step.averages and np.any(pair.step_pads)
     fix = _UseFunction(pair.position, step.operation, {"count_include_pad": False} if is_padded_average else {})
-    draft = pair.draft("pooling-type", _other_type(step.statistic, family.statistic), fix, step.statistic, family.statistic)
+    draft = pair.draft(
+        "pooling-type", _other_type(step.statistic, family.statistic), fix, step.statistic, family.statistic
+    )
     return [] if family is type(step) else [draft]
 
 
@@ -104,7 +106,9 @@ def over_all_positions(difference: StepDifference) -> Iterator[Draft]:
         has_mask = any(values[start].varies and not values[start].floating for start in difference.segment.starts)
         pooled = [op.outputs[0] for op in difference.ops.values() if values[op.outputs[0]].size == size]
         for value, result in zip(pooled, difference.compute(pooled), strict=True):
-            fitting = (name for name, a in formulas.items() if a.size == size and difference.equal(a, result.reshape(a.shape)))
+            fitting = (
+                name for name, a in formulas.items() if a.size == size and difference.equal(a, result.reshape(a.shape))
+            )
             torch, where = next(fitting, None), {"step": index, "op": difference.graph.producer(value)}
             if torch == step.statistic and step.is_masked:
                 message = "Keras leaves masked positions out of the average, and PyTorch averages over the padding too"
@@ -116,7 +120,9 @@ def over_all_positions(difference: StepDifference) -> Iterator[Draft]:
                 yield difference.draft("mask", message, fix, "not masked", "masked", **where)
             elif torch not in (None, step.statistic):
                 message, repooled = _other_type(step.statistic, str(torch)), _repooled(difference, step, value)
-                yield from difference.trying(difference.draft("pooling-type", message, repooled, step.statistic, torch, **where))
+                yield from difference.trying(
+                    difference.draft("pooling-type", message, repooled, step.statistic, torch, **where)
+                )
             else:
                 continue
             return

@@ -21,10 +21,15 @@ def outputs(plan: Plan, model: TorchModel, distance: Distance, now_agrees: Calla
         with path.turned_off(model.module):
             if not (now_agrees and now_agrees()):
                 continue
-        op = next((op for op in plan.pairing.graph.ops if not path.module or f"{op.scope}.".startswith(f"{path.module}.")), None)
+        op = next(
+            (op for op in plan.pairing.graph.ops if not path.module or f"{op.scope}.".startswith(f"{path.module}.")),
+            None,
+        )
         step = step_before(plan.pairing, plan.run, op.outputs[0]) if op else last
         message = f"under eval() and no_grad(), {path.effect}"
-        return Draft("fast-path", message, Tried(path), step=step, op=op and replace(op, scope=path.module), measured=measured)
+        return Draft(
+            "fast-path", message, Tried(path), step=step, op=op and replace(op, scope=path.module), measured=measured
+        )
     mode = "under eval() and no_grad()" if now_agrees else "with gradients on"
     advice = "look for code that depends on torch.is_grad_enabled(), requires_grad or earlier calls"
     message = f"{mode} the model computes something else than it does step by step"
@@ -32,7 +37,7 @@ def outputs(plan: Plan, model: TorchModel, distance: Distance, now_agrees: Calla
 
 
 def gradients(plan: Plan, model: TorchModel, traced: Graph, differences: list[GradientDifference]) -> Iterator[Draft]:
-    """A draft for each layer whose real gradient is not the traced one. The last is nearest the cause, and comes first."""
+    """A draft for each layer whose real gradient is not the traced one, from the last, which is nearest the cause."""
     by_step = {step_of(plan, difference): difference for difference in differences}
     for step, difference in sorted(by_step.items(), reverse=True):
         name, op = plan.pairing.map.by_weight[difference.key][0].slot.tensor, plan.pairing.op_of(step)
@@ -44,20 +49,28 @@ def gradients(plan: Plan, model: TorchModel, traced: Graph, differences: list[Gr
             yield Draft("gradient-hook", message, "remove the hook", step=step, op=op, measured=measured)
         else:
             advice = "pass use_reentrant=False to checkpoint(), and look for code that depends on requires_grad"
-            yield Draft("real-backward", f"{message}, though each step's agrees", advice, step=step, op=op, measured=measured)
+            yield Draft(
+                "real-backward", f"{message}, though each step's agrees", advice, step=step, op=op, measured=measured
+            )
 
 
 def backward_error(plan: Plan, error: Exception) -> Draft:
     advice = "make the model differentiable"
     if "inplace" in str(error).replace("-", ""):
-        advice = "replace in-place operations on values that the gradient needs: x = x + y for x += y, and inplace=False"
+        advice = (
+            "replace in-place operations on values that the gradient needs: x = x + y for x += y, and inplace=False"
+        )
     return Draft("real-backward", f"the model cannot be trained: {error}", advice, step=len(plan.steps) - 1)
 
 
 def buffer(plan: Plan, name: str) -> Draft:
     """A buffer that a real training step moves otherwise than the traced call does."""
     module = name.rpartition(".")[0]
-    step = next((step for step in plan.pairing.bindings if (op := plan.pairing.op_of(step)) and op.scope == module), None)
+    step = next(
+        (step for step in plan.pairing.bindings if (op := plan.pairing.op_of(step)) and op.scope == module), None
+    )
     message = f"a real backward() moves {name} again, as when checkpoint() runs a batch norm a second time"
     advice = "keep the norm out of checkpoint()"
-    return Draft("running-statistics", message, advice, step=step, op=None if step is None else plan.pairing.op_of(step))
+    return Draft(
+        "running-statistics", message, advice, step=step, op=None if step is None else plan.pairing.op_of(step)
+    )

@@ -60,7 +60,9 @@ def _other_cell(step: Recurrent, op: Op) -> Iterator[Contrast]:
         yield "gru-reset-gate", keras, "applies it after", advice
     if step.activations != step.torch_activations(op):
         keras = "has the activation {} and the gate activation {}".format(*step.activations)
-        advice = f'pass nonlinearity="{step.torch_nonlinearity}"' if step.torch_nonlinearity else "write the cell by hand"
+        advice = (
+            f'pass nonlinearity="{step.torch_nonlinearity}"' if step.torch_nonlinearity else "write the cell by hand"
+        )
         yield "recurrent-activation", keras, "has {} and {}".format(*step.torch_activations(op)), advice
 
 

@@ -17,4 +17,6 @@ def mode(difference: StepDifference) -> Iterator[Draft]:
         if step.mode == "bicubic":
             message, fix = f"{message}; their bicubic interpolations differ", "use bilinear on both sides"
         if keras != torch or step.mode == "bicubic":
-            yield from difference.trying(difference.draft("interpolation", message, fix, keras, torch, step=index, op=op))
+            yield from difference.trying(
+                difference.draft("interpolation", message, fix, keras, torch, step=index, op=op)
+            )

@@ -18,7 +18,9 @@ def momentum(index: int, step: BatchNorm, position: int, op: Op) -> Draft | None
         f"Keras's momentum={step.momentum:g} weighs the old statistics, so PyTorch needs {wanted:g}, the weight of the"
         f" new ones; it has {torch:g}"
     )
-    return Draft("norm-momentum", message, SetArguments(position, {"momentum": wanted}), step.momentum, torch, index, op)
+    return Draft(
+        "norm-momentum", message, SetArguments(position, {"momentum": wanted}), step.momentum, torch, index, op
+    )
 
 
 def other_update(index: int, step: BatchNorm, op: Op) -> Draft:

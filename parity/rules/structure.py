@@ -175,7 +175,9 @@ class _LeaveOut(Fix):
     def apply(self, graph: Graph) -> None:
         for value in (graph.tensors[slot.tensor] for slot in self.difference.slots):
             users = tuple(index for index, op in enumerate(graph.ops) if value in op.inputs)
-            Rewire(value, users, Expression(f"torch.full_like(x, {self.difference.neutral})", {"x": value})).apply(graph)
+            Rewire(value, users, Expression(f"torch.full_like(x, {self.difference.neutral})", {"x": value})).apply(
+                graph
+            )
 
     def __str__(self) -> str:
         family = family_of_operation(self.op.kind)

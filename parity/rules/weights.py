@@ -1,4 +1,4 @@
-"""PyTorch tensors that keep their own values, and do not hold Keras's: which they are, and how they came to be wrong."""
+"""PyTorch tensors that keep their own values, and do not hold Keras's: which they are, and why."""
 
 from collections.abc import Iterator
 
@@ -16,11 +16,15 @@ def not_copied(connection: Connection) -> Iterator[Draft]:
     """For `weights="own"`: every paired tensor must be Keras's weight already."""
     pairing, model = connection.pairing, connection.model
     links = [(step, link) for step, binding in sorted(pairing.bindings.items()) for link in binding.links]
-    wrong = [(step, k) for step, k in links if not k.only and k.slot.tensor in model.tensors and not _holds(connection, k)]
+    wrong = [
+        (step, k) for step, k in links if not k.only and k.slot.tensor in model.tensors and not _holds(connection, k)
+    ]
     for step, link in wrong:
         name, path = link.slot.tensor, connection.outline.weights[link.weight].path
         rule, what = _reason(connection, link, [other for _, other in wrong if other is not link])
-        values, measured = _worst(link.to_torch(connection.recording.weight(link.weight)), link.slot.pick(model.own(name)))
+        values, measured = _worst(
+            link.to_torch(connection.recording.weight(link.weight)), link.slot.pick(model.own(name))
+        )
         advice = f"copy {path} into {name} ({link.how}), or use parity convert"
         yield Draft(rule, f"{name} {what}", advice, *values, step, pairing.op_of(step), measured=measured)
 
@@ -32,7 +36,9 @@ def unsaved(connection: Connection) -> Iterator[Draft]:
         for name in dict.fromkeys([*(link.slot.tensor for link in binding.links), *binding.fills]):
             if name in model.unsaved and not is_same_table(copied(name), model.own(name), epsilon_of(model.precision)):
                 values, measured = _worst(copied(name), model.own(name))
-                message = f"the buffer {name} differs from Keras's weight, and with persistent=False no state dict holds it"
+                message = (
+                    f"the buffer {name} differs from Keras's weight, and with persistent=False no state dict holds it"
+                )
                 advice = "compute it as Keras does, or remove persistent=False so that it is copied"
                 yield Draft("unsaved-buffer", message, advice, *values, step, pairing.op_of(step), measured=measured)
 

@@ -169,14 +169,14 @@ def _apply(op: Op, held: Mapping[int, Tensor], dtype: torch.dtype) -> list[Tenso
     def resolve(item: Any) -> Any:
         return operands[item.value] if isinstance(item, Ref) else dtype if item.is_floating_point else item
 
-    args, kwargs = substitute((op.args, op.kwargs), (Ref, torch.dtype), resolve)  # type: ignore[arg-type]
+    args, kwargs = substitute((op.args, op.kwargs), (Ref, torch.dtype), resolve)
     with blaming(op.kind, CannotRun), torch.set_grad_enabled(op.tracks_gradient and torch.is_grad_enabled()):
         made = results_of(_callable(op)(*args, **kwargs), args, bool(op.mutates))
     return [tensor.to(dtype) if tensor.is_floating_point() else tensor for tensor in made]
 
 
 def _callable(op: Op) -> Callable[..., Any]:
-    return op.call or {"tap": _tap, "code": _expression}[op.kind]
+    return op.call or (_tap if op.kind == "tap" else _expression)
 
 
 def _tap(tensor: Tensor) -> Tensor:

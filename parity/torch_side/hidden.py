@@ -76,4 +76,6 @@ def gradient_hooks(model: nn.Module, parameter: str, graph: Graph) -> list[str]:
         if module._backward_hooks or module._backward_pre_hooks
     ]
     found += ["every module"] if everywhere._global_backward_hooks or everywhere._global_backward_pre_hooks else []
-    return found + [f"a value in {op.scope or 'forward'}" + (f", line {op.span.line}" if op.span else "") for op in graph.hooks]
+    return found + [
+        f"a value in {op.scope or 'forward'}" + (f", line {op.span.line}" if op.span else "") for op in graph.hooks
+    ]

@@ -56,11 +56,16 @@ class AddPenalty:
         return _before_each_step(factory, add_gradients)
 
     def __str__(self) -> str:
-        return "; ".join(f"add {_penalty(factors)} to the loss for {names}" for factors, names in _grouped(self.factors))
+        return "; ".join(
+            f"add {_penalty(factors)} to the loss for {names}" for factors, names in _grouped(self.factors)
+        )
 
 
 def _penalty(factors: Mapping[str, float]) -> str:
-    return " + ".join(f"{float(factors[key])!r} * {code}" for key, code in _PENALTIES.items() if key in factors) or "0 * p.sum()"
+    return (
+        " + ".join(f"{float(factors[key])!r} * {code}" for key, code in _PENALTIES.items() if key in factors)
+        or "0 * p.sum()"
+    )
 
 
 @dataclass(frozen=True)
@@ -93,7 +98,9 @@ class UseOptimizer:
         if name in _FORMULAS:
             wanted = (*_FORMULAS[name], "weight_decay", *CLIPPING)
             settings = {key: keras[key] for key in wanted if keras.get(key) or key == "epsilon"}
-            return cls(f"parity.optim.{name}", {"lr": Schedule(rates) if len(set(rates)) > 1 else rate, **settings}, groups)
+            return cls(
+                f"parity.optim.{name}", {"lr": Schedule(rates) if len(set(rates)) > 1 else rate, **settings}, groups
+            )
         if name == "Adagrad":
             settings = {"initial_accumulator_value": keras["initial_accumulator_value"] + keras["epsilon"], "eps": 0.0}
         elif name == "Adadelta":
@@ -109,11 +116,15 @@ class UseOptimizer:
         package, _, name = self.name.rpartition(".")
         make = getattr(optim if package == "parity.optim" else torch.optim, name)
         groups = model.parameters().items()
-        return lambda _: make([{"params": [weight], **self.groups.get(key, {})} for key, weight in groups], **self.arguments)
+        return lambda _: make(
+            [{"params": [weight], **self.groups.get(key, {})} for key, weight in groups], **self.arguments
+        )
 
     def __str__(self) -> str:
         text = f"use {self.name}(parameters, {', '.join(f'{key}={value!r}' for key, value in self.arguments.items())})"
-        return text + "".join(f", with {group} in a parameter group for {names}" for group, names in _grouped(self.groups))
+        return text + "".join(
+            f", with {group} in a parameter group for {names}" for group, names in _grouped(self.groups)
+        )
 
 
 def _grouped(settings: Mapping[str, Mapping[str, float]]) -> Iterator[tuple[Mapping[str, float], str]]:

@@ -34,13 +34,19 @@ class Stepper:
         with blaming("torch_optimizer"):
             made = factory(iter(self._parameters.values()))
         self._optimizers = optimizers_in(made)
-        self._schedulers = [part for part in (made if isinstance(made, tuple | list) else [made]) if hasattr(part, "optimizer")]
+        self._schedulers = [
+            part for part in (made if isinstance(made, tuple | list) else [made]) if hasattr(part, "optimizer")
+        ]
         kind = type(self._optimizers[0])
-        base = next(cls for cls in kind.__mro__ if cls.__module__.startswith(("torch.optim", "parity.optim", "builtins")))
+        base = next(
+            cls for cls in kind.__mro__ if cls.__module__.startswith(("torch.optim", "parity.optim", "builtins"))
+        )
         self.name = kind.__name__ if base.__name__ in ("Optimizer", "object") else base.__name__
         self.is_stock, self.is_parity = kind.__module__.startswith("torch.optim"), kind.__module__ == "parity.optim"
         self.is_known = self.is_stock or self.is_parity  # so that its settings mean what they say
-        self.has_constant_rate = self.is_stock and not (self._schedulers or self._optimizers[0]._optimizer_step_pre_hooks)
+        self.has_constant_rate = self.is_stock and not (
+            self._schedulers or self._optimizers[0]._optimizer_step_pre_hooks
+        )
 
     def settings(self) -> dict[str, dict[str, Any]]:
         """For each parameter that an optimizer holds, its group's settings as they are now."""

@@ -11,8 +11,6 @@ from tests.docs.snippets import check
 
 FINDINGS = [rule for rule in RULES.values() if rule.keras and not rule.is_note]
 NOTES = [rule for rule in RULES.values() if rule.keras and rule.is_note]
-# Problems of the pairing, which rules/structure.py reports under other names.
-RENAMED = {"layer-shape", "missing-draw", "extra-draw"}
 # PyTorch's norms cannot lose their scale and keep their shift.
 ALSO = {"missing-scale": {"missing-bias"}}
 
@@ -45,21 +43,19 @@ def names_in(node):
     match node:
         case ast.Constant(str(text)) if re.fullmatch(r"[a-z]+(-[a-z]+)+", text):
             yield text
-        case ast.Call(func, [ast.Constant(str(text)), *_]) if re.search(
-            r"([cC]ause|Finding|Problem)$", ast.unparse(func)
-        ):
+        case ast.Call(func, [ast.Constant(str(text)), *_]) if re.search(r"([dD]raft|Finding)$", ast.unparse(func)):
             yield text
         case ast.Tuple([ast.Constant(str(text)), ast.Name("message") | ast.JoinedStr(), _, *_]) if text.isalpha():
             yield text
 
 
 def test_every_name_in_the_source_is_in_the_catalog():
-    sources = [path for folder in ("rules", "checks", "pairing") for path in (ROOT / "parity" / folder).rglob("*.py")]
+    sources = [path for folder in ("rules", "checks") for path in (ROOT / "parity" / folder).rglob("*.py")]
     trees = [ast.parse(path.read_text()) for path in sources if "catalog" not in path.parts]
     found = {name for tree in trees for node in ast.walk(tree) for name in names_in(node) if name}
 
     assert {"norm-epsilon", "frozen", "penalty"} <= found
-    assert found - RENAMED - RULES.keys() == set()
+    assert found - RULES.keys() == set()
 
 
 def test_no_name_is_used_twice():

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import parity
-from parity.pairing.registry import REGISTERED
+from parity.matching.registry import REGISTERED
 from tests.docs import pages
 from tests.docs.pages import ROOT
 from tests.docs.snippets import seed

@@ -9,7 +9,7 @@ from keras import layers as L
 from torch import nn
 
 import parity
-from parity.checks.floor import Rounding, judge
+from parity.measure.floor import Rounding, judge
 from tests.engine.building import Net, chain, data, found
 from tests.property import trial
 

@@ -9,7 +9,8 @@ from torch import nn
 
 import parity
 from parity import optim
-from parity.checks.engine import Options, compare
+from parity.checks.engine import compare
+from parity.checks.options import Options
 from parity.keras_side.live import LiveRecording
 from tests.engine.building import Net, chain, data, found, graph
 

@@ -7,7 +7,7 @@ import pytest
 
 from parity.errors import CannotCheck
 from parity.file_kinds import DATA_LIMIT, kind_of
-from parity.pairs.arrays import read_arrays
+from parity.project.arrays import read_arrays
 
 X = np.arange(600.0).reshape(200, 3)
 

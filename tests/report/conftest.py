@@ -1,6 +1,7 @@
 import pytest
 
-from parity.report.data import Copy, Count, Curves, Finding, Layer, Report
+from parity.report.data import Copy, Count, Curves, Finding, Layer
+from parity.report.report import Report
 
 EVIDENCE = "Checked Keras's weights on 8 rows."
 COUNTS = {"keras": Count(109_386, 0), "torch": Count(109_386, 0)}

@@ -71,7 +71,9 @@ def _other_directions(site: Site, scene: Scene) -> list[Site]:
 
 
 def _fits(weights: dict[str, int], cell: Cell, scene: Scene) -> bool:
-    return all(role in cell and cell[role].shape == shape_after(out_first, scene.shape(weights[role])) for role in KERNELS)
+    return all(
+        role in cell and cell[role].shape == shape_after(out_first, scene.shape(weights[role])) for role in KERNELS
+    )
 
 
 def _link_cell(
@@ -143,7 +145,9 @@ def _gate_by_gate(weights: dict[str, int], sizes: _Sizes, site: Site, scene: Sce
     count = sizes.width // sizes.units
     later = (s for s in reversed(scene.sites.all) if s.rank >= site.rank and sizes.is_part(s))
     free = (s for s in later if s.slots["kernel"].shape[0] == sizes.units and not scene.map.has_tensor(s.tensors[0]))
-    layers = sorted({s.slots["kernel"].tensor: s for s in free}.values(), key=lambda s: s.rank)  # each at its first call
+    layers = sorted(
+        {s.slots["kernel"].tensor: s for s in free}.values(), key=lambda s: s.rank
+    )  # each at its first call
     if count == 1 or site not in layers:
         return
 
@@ -158,7 +162,9 @@ def _gate_by_gate(weights: dict[str, int], sizes: _Sizes, site: Site, scene: Sce
         for layer in layers[: 2 * count]:
             added.setdefault(scene.sites.users[layer.output][0], []).append(layer)
         pairs = [pair for pair in added.values() if len(pair) == 2]
-        ways = [[cell(a.slots["kernel"], b.slots["kernel"], a, b) for a, b in (p[::way] for p in pairs)] for way in (1, -1)]
+        ways = [
+            [cell(a.slots["kernel"], b.slots["kernel"], a, b) for a, b in (p[::way] for p in pairs)] for way in (1, -1)
+        ]
     wanted = [[(size, *sizes.window) for size in (sizes.features, sizes.units)]] * count
     for cells, gates in itertools.product(ways, itertools.permutations(range(count))):
         if [[each[role].shape[1:] for role in KERNELS] for each in cells] == wanted:

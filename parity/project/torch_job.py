@@ -5,13 +5,14 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from typing import Any
 
-from parity.checks.engine import Options, Outcome, compare
+from parity.checks.engine import Outcome, compare
+from parity.checks.options import Options
 from parity.errors import CannotCheck
-from parity.pairs.imports import collector_paused
-from parity.pairs.pair import Pair
-from parity.pairs.remote import is_small
-from parity.pairs.specs import Code, locate_code, locate_file
-from parity.pairs.user_code import UserCode, required_arguments
+from parity.project.imports import collector_paused
+from parity.project.pair import Pair
+from parity.project.remote import is_small
+from parity.project.specs import Code, locate_code, locate_file
+from parity.project.user_code import UserCode, required_arguments
 from parity.recording.data import Recording
 from parity.torch_side import building, files
 from parity.torch_side.origins import noting_origins

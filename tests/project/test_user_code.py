@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from parity.errors import CannotCheck
-from parity.pairs.specs import Code, locate, resolve
-from parity.pairs.user_code import UserCode
+from parity.project.specs import Code, locate, resolve
+from parity.project.user_code import UserCode
 
 
 def write(root, files):

@@ -18,7 +18,9 @@ class Waivers:
         """The entries that excuse a finding."""
         parts = ((entry, *entry.partition(":")) for entry in self.entries)
         return [
-            entry for entry, name, _, scope in parts if name == rule and (not scope or f"{layer}/".startswith(f"{scope}/"))
+            entry
+            for entry, name, _, scope in parts
+            if name == rule and (not scope or f"{layer}/".startswith(f"{scope}/"))
         ]
 
     def excuse(self, draft: Draft) -> bool:

@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from parity.check import copying, findings, table, training
-from parity.check.inference import Inference
-from parity.check.options import Options
-from parity.check.training import Trained
-from parity.check.waivers import Waivers
+from parity.checks import copying, findings, table, training
+from parity.checks.inference import Inference
+from parity.checks.options import Options
+from parity.checks.training import Trained
+from parity.checks.waivers import Waivers
 from parity.errors import CannotCheck
 from parity.layers.stepped import SteppedPass
 from parity.matching.connect import Connection, connect
@@ -84,7 +84,9 @@ def _report(inference: Inference, trained: Trained, options: Options) -> Report:
     model, counts = connection.model, table.parameters(connection)
     found = findings.finished([*inference.drafts, *_pinned_count(options, counts["keras"].total)], steps, model)
     named = {(finding.rule, finding.keras_layer) for finding in found}
-    found += [f for f in findings.finished(trained.drafts, trained.steps, model) if (f.rule, f.keras_layer) not in named]
+    found += [
+        f for f in findings.finished(trained.drafts, trained.steps, model) if (f.rule, f.keras_layer) not in named
+    ]
     remarks = list(inference.notes)
     if not findings.waive(found, waivers)[0]:
         if weakness := inference.weakness() or trained.weakness:
@@ -100,7 +102,11 @@ def _report(inference: Inference, trained: Trained, options: Options) -> Report:
         evidence=_evidence(inference, trained, options),
         parameters=counts,
         findings=tuple(standing),
-        notes=(*findings.finished(remarks, steps, model), *findings.finished(trained.notes, trained.steps, model), *stale),
+        notes=(
+            *findings.finished(remarks, steps, model),
+            *findings.finished(trained.notes, trained.steps, model),
+            *stale,
+        ),
         waived=tuple(waived),
         layers=tuple(table.layers(connection, inference.steps, failing)),
         error=inference.error,

@@ -8,12 +8,12 @@ from functools import lru_cache
 
 import numpy as np
 
-from parity.check import backward
-from parity.check.inference import Inference
-from parity.check.options import Options
-from parity.check.referee import Referee
-from parity.check.step_by_step import StepByStep
-from parity.check.waivers import Waivers
+from parity.checks import backward
+from parity.checks.inference import Inference
+from parity.checks.options import Options
+from parity.checks.referee import Referee
+from parity.checks.step_by_step import StepByStep
+from parity.checks.waivers import Waivers
 from parity.errors import CannotCheck
 from parity.layers.norms import BatchNorm
 from parity.layers.step import Step
@@ -62,7 +62,9 @@ def compare(inference: Inference, recorded: Training | None, keras: KerasWeights
         return Trained(run.steps, [losses.refused(error, recorded)], weakness=str(error))
     steps, replay = _forward(inference, run, keras, referee, options)
     result = Trained(run.steps, steps.drafts, hidden=steps.hidden())
-    if not steps.plan.pairing.has_every_output or (not steps.structure.is_whole and steps.waivers.standing(result.drafts)):
+    if not steps.plan.pairing.has_every_output or (
+        not steps.structure.is_whole and steps.waivers.standing(result.drafts)
+    ):
         result.weakness = "the loss and the optimizer cannot be compared while the outputs differ in number or shape"
         result.notes.append(notes.not_compared("the loss and the optimizer, because the layers differ"))
         return result
@@ -75,7 +77,9 @@ def compare(inference: Inference, recorded: Training | None, keras: KerasWeights
     return result
 
 
-def _referee(inference: Inference, run: SteppedPass, given: list[Array], keras: KerasWeights, options: Options) -> Referee:
+def _referee(
+    inference: Inference, run: SteppedPass, given: list[Array], keras: KerasWeights, options: Options
+) -> Referee:
     """A referee whose traced call has worked. The targets get the layout of the outputs."""
     connection, targets = inference.connection, list(given)
     for position, index in list(connection.pairing.outputs.items())[: len(targets)]:
@@ -107,7 +111,9 @@ def _forward(
         referee.traced.graph, connection.feed, connection.model, run, outline, keras,
         pins=options.mapping or {}, preferred=lambda binding: all(link.key in before for link in binding.links),
     )  # fmt: skip
-    steps = StepByStep(Plan(pairing, run, outline, epsilon_of(outline.precision)), connection.model, inference.steps.waivers)
+    steps = StepByStep(
+        Plan(pairing, run, outline, epsilon_of(outline.precision)), connection.model, inference.steps.waivers
+    )
     weights = lru_cache(maxsize=8)(lambda name: pairing.map.torch_tensor(name, keras, connection.in_torch(keras)))
     return steps, steps.compare(run, keras, weights)
 

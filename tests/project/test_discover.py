@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 
 from parity.errors import CannotCheck
-from parity.pairs.discover import bundled, discover
-from parity.pairs.pair import Pair
-from parity.pairs.runner import Runner
+from parity.project.discover import bundled, discover
+from parity.project.pair import Pair
+from parity.project.runner import Runner
 
 LISTED = """\
 [tool.parity.pairs.net]

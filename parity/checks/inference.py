@@ -5,10 +5,10 @@ from functools import cache, lru_cache, partial
 
 import numpy as np
 
-from parity.check import backward
-from parity.check.referee import Referee
-from parity.check.step_by_step import StepByStep
-from parity.check.waivers import Waivers
+from parity.checks import backward
+from parity.checks.referee import Referee
+from parity.checks.step_by_step import StepByStep
+from parity.checks.waivers import Waivers
 from parity.errors import CannotCheck
 from parity.layers.stepped import SteppedPass
 from parity.matching.connect import Connection, weights_of
@@ -34,9 +34,15 @@ class Inference:
         self.connection, outline = connection, connection.outline
         # PyTorch's half precision counts only beside Keras's. Alone it is a finding, and must not raise the floor.
         precisions = [outline.precision, connection.model.precision][: 1 + outline.precision.endswith("16")]
-        self.steps = StepByStep(Plan(connection.pairing, first, outline, epsilon_of(*precisions)), connection.model, waivers)
+        self.steps = StepByStep(
+            Plan(connection.pairing, first, outline, epsilon_of(*precisions)), connection.model, waivers
+        )
         self.evidence = Evidence()
-        self.notes = [*self.steps.structure.notes, *notes.interface(connection, first), *notes.counts(connection, first)]
+        self.notes = [
+            *self.steps.structure.notes,
+            *notes.interface(connection, first),
+            *notes.counts(connection, first),
+        ]
         self.error: float | None = None  # of the outputs, on the user's weights and data
         self.has_standing_in_hooks = False  # whether only a real backward() gives Keras's gradients
         self._drafts: list[Draft] = []
@@ -112,7 +118,9 @@ class Inference:
         self._drafts += wrong + unsaved
         self.error = None if wrong else self.error  # then it was measured on Keras's weights
 
-    def _step_by_step(self, run: SteppedPass, keras: KerasWeights, referee: Referee, *, always: bool = False) -> Replay | None:
+    def _step_by_step(
+        self, run: SteppedPass, keras: KerasWeights, referee: Referee, *, always: bool = False
+    ) -> Replay | None:
         """Replay a pass, if both sides took the branches that they were paired on."""
         fits, trace = self.plan.fits(run), None
         if fits and self.plan.pairing.graph.follows_data:
@@ -133,9 +141,13 @@ class Inference:
         is_settled = run.kind == "rows" and is_clean and distance and distance.agrees
         if not (is_settled or self._unreal or (gap := referee.distance_to_trace(real)).agrees):
             model = self.connection.model
-            self._unreal = [real_run.outputs(self.plan, model, gap, lambda: referee.distance_to_trace(referee.predict()).agrees)]
+            self._unreal = [
+                real_run.outputs(self.plan, model, gap, lambda: referee.distance_to_trace(referee.predict()).agrees)
+            ]
 
-    def _against_keras(self, run: SteppedPass, referee: Referee, real: list[Array], *, is_real: bool) -> Distance | None:
+    def _against_keras(
+        self, run: SteppedPass, referee: Referee, real: list[Array], *, is_real: bool
+    ) -> Distance | None:
         """Unless `is_real`, the trace stands in for the real call: only it has Keras's draws and the waived fixes."""
         pairing, feed = self.plan.pairing, self.connection.feed
         if not pairing.has_every_output:
@@ -173,7 +185,10 @@ class Inference:
                 seeds[index] = anchor.arrangement.to_torch(seeded.cotangent(output.shape, probe.seed, position))
         by_value = {replay.graph.outputs[index]: seed for index, seed in seeds.items()}
         self._drafts += gradients.frozen(plan, self.connection.model)
-        found, real = backward.step_by_step(replay, lambda _: by_value, self.steps.faulty_steps), backward.RealBackward(referee, replay, seeds)
+        found, real = (
+            backward.step_by_step(replay, lambda _: by_value, self.steps.faulty_steps),
+            backward.RealBackward(referee, replay, seeds),
+        )
         self.has_standing_in_hooks = bool(found) and real.equals_keras()
         # Where Keras's mask reaches the end, its loss leaves the padding out, and the probe's gradient does not.
         is_masked = any(step.is_masked and probe.tensors[step.outputs[0]].ndim > 2 for step in probe.steps[-2:])

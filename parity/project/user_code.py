@@ -15,8 +15,8 @@ from typing import Any
 
 from parity.errors import CannotCheck, summary
 from parity.frameworks import import_failure
-from parity.pairs.specs import Code, shown, suggestion
-from parity.pairs.surroundings import Surroundings
+from parity.project.specs import Code, shown, suggestion
+from parity.project.surroundings import Surroundings
 
 _PACKAGE = Path(__file__).parents[1]
 _LIBRARIES = [Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "platlib")]

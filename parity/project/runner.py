@@ -14,20 +14,20 @@ from typing import TYPE_CHECKING, TypeVar
 from parity import frameworks
 from parity.atomic import atomic_path
 from parity.errors import CannotCheck
-from parity.pairs.imports import collector_paused
-from parity.pairs.outputs import converted_from, require_writable
-from parity.pairs.pair import Pair
-from parity.pairs.readiness import require_keras, require_ready
-from parity.pairs.remote import RemoteRecording
-from parity.pairs.specs import Code, resolve, shown
-from parity.pairs.user_code import blaming
-from parity.pairs.worker import Worker
-from parity.report.data import Report
+from parity.project.imports import collector_paused
+from parity.project.outputs import converted_from, require_writable
+from parity.project.pair import Pair
+from parity.project.readiness import require_keras, require_ready
+from parity.project.remote import RemoteRecording
+from parity.project.specs import Code, resolve, shown
+from parity.project.user_code import blaming
+from parity.project.worker import Worker
+from parity.report.report import Report
 from parity.report.wording import WHOSE, relative
 
 if TYPE_CHECKING:
     from parity.checks.engine import Outcome
-    from parity.pairs.torch_job import TorchJob
+    from parity.project.torch_job import TorchJob
     from parity.recording.file import FileRecording
 
 T = TypeVar("T")
@@ -99,7 +99,7 @@ class Runner:
     def _record(self, pair: Pair, path: Path) -> None:
         with blaming("Recording"), self._remote(pair) as recording:
             self._progress(f"{pair.name}: recording")
-            from parity.pairs.sources import sources_of
+            from parity.project.sources import sources_of
             from parity.recording.file import write
 
             write(recording, path, sources_of(pair))
@@ -129,7 +129,7 @@ class Runner:
     def _why_untrained(self, pair: Pair) -> str | None:
         """The reason to take the weights to be converted for fresh ones, with the remedy, if there is one."""
         if pair.recorded:
-            from parity.pairs.sources import has_weights_from_code
+            from parity.project.sources import has_weights_from_code
 
             if has_weights_from_code(_read(pair).sources):
                 return (
@@ -195,12 +195,12 @@ def unchecked(pair: Pair, error: Exception) -> Report:
 def _torch_job(pair: Pair, scope: ExitStack) -> TorchJob:
     with collector_paused():
         frameworks.require("torch")
-        from parity.pairs.torch_job import TorchJob
+        from parity.project.torch_job import TorchJob
     return TorchJob(pair, scope)
 
 
 def _read(pair: Pair) -> FileRecording:
-    from parity.pairs.sources import require_fresh
+    from parity.project.sources import require_fresh
     from parity.recording.file import read
 
     assert pair.recorded is not None

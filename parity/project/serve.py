@@ -21,10 +21,10 @@ from types import SimpleNamespace
 from typing import Any, BinaryIO
 
 from parity.errors import CannotCheck
-from parity.pairs.keras_job import KerasJob, import_keras
-from parity.pairs.pair import Pair
-from parity.pairs.user_code import blaming
-from parity.pairs.worker import SECONDS_TO_EXIT, Spoiled
+from parity.project.keras_job import KerasJob, import_keras
+from parity.project.pair import Pair
+from parity.project.user_code import blaming
+from parity.project.worker import SECONDS_TO_EXIT, Spoiled
 
 AHEAD_BYTES = 128 * 2**20  # work that nobody has asked for yet stops once this much is waiting
 

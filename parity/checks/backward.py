@@ -8,7 +8,7 @@ is something that the trace lacks, such as a hook.
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from parity.check.referee import Referee
+from parity.checks.referee import Referee
 from parity.measure import gradients
 from parity.measure.floor import EPSILON, LIFTED_EPSILON, is_same_table
 from parity.measure.gradients import GradientDifference, Reference, Seeds

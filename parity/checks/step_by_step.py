@@ -7,8 +7,8 @@ is compared again. All later stages then work on the mended graph.
 from collections import Counter
 from dataclasses import replace
 
-from parity.check.structure import Structure
-from parity.check.waivers import Waivers
+from parity.checks.structure import Structure
+from parity.checks.waivers import Waivers
 from parity.errors import CannotCheck
 from parity.layers.moves import MOVES
 from parity.layers.stepped import SteppedPass
@@ -54,7 +54,12 @@ class StepByStep:
     def open_drafts(self) -> list[Draft]:
         """The findings that still make the graph differ from Keras, or that the user has yet to mend."""
         structure = self.structure
-        return [*self.waivers.standing(structure.made_up_for), *structure.breaking, *structure.following, *self._numeric]
+        return [
+            *self.waivers.standing(structure.made_up_for),
+            *structure.breaking,
+            *structure.following,
+            *self._numeric,
+        ]
 
     @property
     def faulty_steps(self) -> set[int]:
@@ -80,7 +85,9 @@ class StepByStep:
         steps = (plan.steps[index] for value in self._excused | unsure for index in plan.regions.get(value, ()))
         return list(dict.fromkeys(step.layer for step in steps if step.layer not in named and not step.only_moves))
 
-    def compare(self, run: SteppedPass, keras: KerasWeights, weights: TorchWeights, trace: Graph | None = None) -> Replay:
+    def compare(
+        self, run: SteppedPass, keras: KerasWeights, weights: TorchWeights, trace: Graph | None = None
+    ) -> Replay:
         """Compare one pass, on the paired graph or on a new `trace` that took the same path."""
         while True:
             graph = self.plan.pairing.graph if trace is None else edited(trace, self.plan.pairing.edits)
@@ -124,7 +131,7 @@ class StepByStep:
                     self.errors[step] = max(self.errors.get(step, 0.0), distance.error)
 
     def _explain(self, difference: StepDifference) -> None:
-        """A later pass may explain what an earlier one could not. Near zero most functions look alike, so not the small."""
+        """A later pass may explain what an earlier one could not, unless it is so small that all curves look alike."""
         known = self._found.get(difference.value)
         if known is None:
             self._found[difference.value] = diagnosis.diagnose(difference)
@@ -186,4 +193,6 @@ class StepByStep:
             elif (value := replay.graph.outputs[index]) not in self.plan.anchors and value not in self._found:
                 difference = StepDifference(replay, value, tensor, None, keras)
                 is_reported = self.structure.steps.intersection(difference.region)
-                self._found[value] = diagnosis.geometry(difference) or ([] if is_reported else [outputs.other_shape(difference)])
+                self._found[value] = diagnosis.geometry(difference) or (
+                    [] if is_reported else [outputs.other_shape(difference)]
+                )

@@ -3,8 +3,8 @@
 from shlex import quote
 
 from parity.errors import CannotCheck
-from parity.pairs.pair import Pair
-from parity.pairs.specs import locate, locate_code, shown
+from parity.project.pair import Pair
+from parity.project.specs import locate, locate_code, shown
 
 
 def require_ready(pair: Pair) -> None:

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from parity.errors import CannotCheck
 from parity.file_kinds import MODEL_LIMIT, Kind, kind_of
-from parity.pairs.pair import KERAS_SETTINGS, Pair
-from parity.pairs.readiness import recording_commands
-from parity.pairs.specs import Code, file_of, resolve, shown
+from parity.project.pair import KERAS_SETTINGS, Pair
+from parity.project.readiness import recording_commands
+from parity.project.specs import Code, file_of, resolve, shown
 from parity.recording.contents import Source
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from parity.atomic import why_not_replaceable
 from parity.errors import CannotCheck
 from parity.file_kinds import MODEL_LIMIT, Kind, kind_of
-from parity.pairs.specs import shown
+from parity.project.specs import shown
 from parity.report.data import Weights
 
 TORCH_FORMATS = (".safetensors", ".pt", ".pth")

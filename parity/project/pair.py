@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from parity.pairs.specs import file_of
+from parity.project.specs import file_of
 from parity.report.data import Weights
 
 KERAS_SETTINGS = ("keras", "keras_weights", "inputs", "targets")

@@ -15,8 +15,8 @@ from pathlib import Path
 from typing import Any, get_args
 
 from parity.errors import CannotCheck
-from parity.pairs.projects import SETTINGS_FILE
-from parity.pairs.specs import shown, suggestion
+from parity.project.projects import SETTINGS_FILE
+from parity.project.specs import shown, suggestion
 from parity.report.data import Weights
 
 SEEDS = range(2**32)  # what NumPy's global generator takes

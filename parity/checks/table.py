@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 
-from parity.check.step_by_step import StepByStep
+from parity.checks.step_by_step import StepByStep
 from parity.layers.attention import heads_of
 from parity.layers.code import Custom
 from parity.layers.step import Step

@@ -10,8 +10,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from parity.pairs.pair import Pair
-from parity.pairs.worker import Worker
+from parity.project.pair import Pair
+from parity.project.worker import Worker
 
 if TYPE_CHECKING:  # NumPy is not imported until the worker is on its way
     from parity.recording.data import Array, Outline, Pass, Training

@@ -14,11 +14,11 @@ import psutil
 import pytest
 import safetensors.torch
 import torch
+from tests.pairs import project
 
 from parity.errors import CannotCheck
-from parity.pairs.pair import Pair
-from parity.pairs.runner import Runner
-from tests.pairs import project
+from parity.project.pair import Pair
+from parity.project.runner import Runner
 
 X = np.random.default_rng(0).normal(size=(6, 50)).astype("float32")
 TRAINING = {"inputs": "model.py:inputs", "targets": "model.py:targets", "torch_optimizer": "port.py:optimizer"}
@@ -331,7 +331,7 @@ def test_a_dead_worker_fails_only_the_pair_that_killed_it(runner, pair):
 
 def test_ctrl_c_ends_the_worker(runner, pair):
     assert runner.check(pair).ok
-    workers = [child for child in psutil.Process().children() if "parity.pairs.serve" in " ".join(child.cmdline())]
+    workers = [child for child in psutil.Process().children() if "parity.project.serve" in " ".join(child.cmdline())]
 
     with pytest.raises(KeyboardInterrupt):
         runner.check(replace(pair, torch="port.py:Interrupted"))

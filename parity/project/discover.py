@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from parity.errors import CannotCheck
-from parity.pairs import projects
-from parity.pairs.pair import KERAS_SETTINGS, Pair
-from parity.pairs.settings import read_settings
-from parity.pairs.specs import shown, suggestion
+from parity.project import projects
+from parity.project.pair import KERAS_SETTINGS, Pair
+from parity.project.settings import read_settings
+from parity.project.specs import shown, suggestion
 
 SIDES = ("keras", "torch")
 

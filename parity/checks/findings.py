@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 
-from parity.check.waivers import Waivers
+from parity.checks.waivers import Waivers
 from parity.errors import CannotCheck
 from parity.layers.step import Step
 from parity.report.data import Finding
@@ -21,19 +21,20 @@ def finished(drafts: Sequence[Draft], steps: Sequence[Step], model: TorchModel) 
 
 def _finding(draft: Draft, steps: Sequence[Step], model: TorchModel) -> Finding:
     layer = draft.layer if draft.step is None else steps[draft.step].layer
-    span = draft.op and model.source_of(draft.op)
+    op, root = draft.op, type(model.module).__name__ if layer else None
+    span = model.source_of(op) if op else None
     return Finding(
         rule=draft.rule,
         keras_layer=layer,
-        torch_module=draft.op and (draft.op.scope or (type(model.module).__name__ if layer else None)),
+        torch_module=(op.scope or root) if op else None,
         message=draft.message,
         fix=str(draft.fix),
         verified=draft.is_tried,
         keras_value=None if draft.keras is None else str(draft.keras),
         torch_value=None if draft.torch is None else str(draft.torch),
         measured=draft.measured,
-        file=span and span.file,
-        line=span and span.line,
+        file=span.file if span else None,
+        line=span.line if span else None,
     )
 
 

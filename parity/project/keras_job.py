@@ -14,12 +14,12 @@ from typing import TYPE_CHECKING, Any
 
 from parity import frameworks
 from parity.errors import CannotCheck
-from parity.pairs.imports import collector_paused, hidden, silenced
-from parity.pairs.pair import Pair
-from parity.pairs.remote import Opening, is_small
-from parity.pairs.specs import Code, locate, locate_file
-from parity.pairs.user_code import UserCode
-from parity.pairs.worker import Spoiled
+from parity.project.imports import collector_paused, hidden, silenced
+from parity.project.pair import Pair
+from parity.project.remote import Opening, is_small
+from parity.project.specs import Code, locate, locate_file
+from parity.project.user_code import UserCode
+from parity.project.worker import Spoiled
 
 if TYPE_CHECKING:
     from parity.keras_side.live import LiveRecording
@@ -114,7 +114,7 @@ def _load(pair: Pair, code: UserCode) -> tuple[LiveRecording, int | None]:
     from parity.keras_side import building, files
     from parity.keras_side.inputs import declared
     from parity.keras_side.live import LiveRecording
-    from parity.pairs.arrays import read_arrays
+    from parity.project.arrays import read_arrays
 
     assert pair.keras is not None
     source = locate(pair.keras, pair.root)

@@ -28,7 +28,10 @@ class Structure:
         found.ops.update(rounding.hidden_draws(pairing.graph))
         narrow = set()  # attention layers whose heads have another width, so that none of their projections can pair
         for difference in pairing.differences:
-            draft, site = structure.describe(difference, structure.Sides(pairing, run, plan.outline, model)), difference.site
+            draft, site = (
+                structure.describe(difference, structure.Sides(pairing, run, plan.outline, model)),
+                difference.site,
+            )
             if structure.is_harmless(difference, model):
                 found.notes.append(draft)
             elif difference.is_comparable:

@@ -16,9 +16,9 @@ from itertools import count
 from typing import Any
 
 from parity.errors import CannotCheck
-from parity.pairs.pair import Pair
+from parity.project.pair import Pair
 
-_START = "import sys; sys.path[:] = sys.argv[1:]; from parity.pairs.serve import main; main()"
+_START = "import sys; sys.path[:] = sys.argv[1:]; from parity.project.serve import main; main()"
 SECONDS_TO_EXIT = 2
 _DEFAULTS = {
     "TF_CPP_MIN_LOG_LEVEL": "3",
