@@ -155,7 +155,7 @@ def _loss_and_gradients(
                 result.notes.append(notes.not_compared("the gradients in training, since a hook takes part in them"))
             else:
                 result.drafts += losses.attribute(found, difference())
-    if not inference.has_standing_in_hooks and all(draft.rule not in _ABOUT_REAL_CALLS for draft in inference.drafts):
+    if not inference.has_standing_in_hooks and standing.isdisjoint(_ABOUT_REAL_CALLS):
         drafts, remarks = real.compare()
         result.drafts += Waivers(options.ignore, result.steps).up_to_first_standing(drafts)
         result.notes += remarks

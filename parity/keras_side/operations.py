@@ -48,22 +48,21 @@ _CONSTRUCTORS = [f"RaggedTensor.{name}" for name in vars(tf.RaggedTensor) if nam
 
 def unknown_operation(layer: str, settings: dict[str, Any]) -> str | None:
     """The operation that a layer of this class would run, unless it is known to be pure or the layer has none."""
-    match layer:
-        case "TFOpLambda" | "SlicingOpLambda":
-            name = str(settings.get("function"))
-            known = _is_pure_function(name)
-        case "TensorFlowOpLayer":
-            node = settings.get("node_def")
-            name = str(node.get("op")) if isinstance(node, dict) else "binary NodeDef"
-            known = name in _NODES or getattr(vars(tf.raw_ops).get(name), "__module__", None) in _NODE_GROUPS
-        case "InstanceProperty" | "InstanceMethod":
-            name = str(settings.get("attr_name"))
-            known = name in _ATTRIBUTES
-        case "ClassMethod":
-            name = f"{settings.get('cls_symbol')}.{settings.get('method_name')}"
-            known = name in _CONSTRUCTORS
-        case _:
-            return None
+    if layer in ("TFOpLambda", "SlicingOpLambda"):
+        name = str(settings.get("function"))
+        known = _is_pure_function(name)
+    elif layer == "TensorFlowOpLayer":
+        node = settings.get("node_def")
+        name = str(node.get("op")) if isinstance(node, dict) else "binary NodeDef"
+        known = name in _NODES or getattr(vars(tf.raw_ops).get(name), "__module__", None) in _NODE_GROUPS
+    elif layer in ("InstanceProperty", "InstanceMethod"):
+        name = str(settings.get("attr_name"))
+        known = name in _ATTRIBUTES
+    elif layer == "ClassMethod":
+        name = f"{settings.get('cls_symbol')}.{settings.get('method_name')}"
+        known = name in _CONSTRUCTORS
+    else:
+        return None
     return None if known else name
 
 

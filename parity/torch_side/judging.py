@@ -36,7 +36,8 @@ def judging(module: nn.Module) -> Iterator[None]:
             stack.enter_context(torch.compiler.set_stance("force_eager"))
         stack.enter_context(torch.inference_mode(False))
         stack.enter_context(torch.enable_grad())
-        stack.enter_context(torch.autocast(device.type, enabled=False))
+        # Autocast inside the model would otherwise keep its casts of weights that have since been replaced.
+        stack.enter_context(torch.autocast(device.type, enabled=False, cache_enabled=False))
         stack.enter_context(warnings.catch_warnings(action="ignore"))
         stack.enter_context(np.errstate(all="ignore"))
         yield

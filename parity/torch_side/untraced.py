@@ -69,5 +69,5 @@ def differentiate(
         if isinstance(total, Tensor) and total.requires_grad:
             total.backward()
         buffers = {name: to_array(buffer.clone()) for name, buffer in model.module.named_buffers()}
-    sources: list[tuple[str | int, Tensor]] = [*parameters.items(), *enumerate(leaves)]
-    return Backward(arrays, {key: to_array(t.grad.to_dense()) for key, t in sources if t.grad is not None}, buffers)
+        sources: list[tuple[str | int, Tensor]] = [*parameters.items(), *enumerate(leaves)]
+        return Backward(arrays, {key: to_array(t.grad.to_dense()) for key, t in sources if t.grad is not None}, buffers)

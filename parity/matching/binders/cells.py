@@ -46,7 +46,7 @@ def bindings(step: Recurrent, site: Site, scene: Scene) -> Iterator[Binding]:
     if site.family is type(step):
         sites = [site, *_other_directions(site, scene)][: len(directions)]
         options = [([each.slots for each in sites], step.gate_orders[0])]
-    elif site.is_bare or sizes.is_part(site):
+    elif (site.is_bare or sizes.is_part(site)) and _is_first_use(site, scene):
         sites = [site]
         options = list(itertools.product(_hand_written(len(directions), sizes, site, scene), step.gate_orders))
         yield from _gate_by_gate(directions[0], sizes, site, scene) if len(directions) == 1 else ()
@@ -61,6 +61,11 @@ def bindings(step: Recurrent, site: Site, scene: Scene) -> Iterator[Binding]:
             if len(cells) < len(directions):
                 binding.differences.append(OneDirection(site=site))
             yield binding
+
+
+def _is_first_use(site: Site, scene: Scene) -> bool:
+    """A cell in a loop has a site for each time step, and all of them would propose the same links."""
+    return not any(other.op < site.op and other.tensors == site.tensors for other in scene.sites.all)
 
 
 def _other_directions(site: Site, scene: Scene) -> list[Site]:
