@@ -9,17 +9,11 @@ import numpy as np
 import tensorflow as tf
 
 from parity.errors import CannotCheck
-from parity.layers import attention, family_of_kind
+from parity.keras_side.configuration import STOCK_MODULES, configuration, stock_type
+from parity.layers import family_of_kind
 from parity.recording.data import Array, Weight
+from parity.recording.settings import ATTENTION
 
-_STOCK_MODULES = ("keras.src.layers", "tf_keras.src.layers")
-
-_SETTINGS = """
-    activation recurrent_activation epsilon momentum axis groups rate equation strides padding dilation_rate
-    kernel_size pool_size data_format negative_slope alpha max_value threshold return_sequences go_backwards
-    reset_after dropout recurrent_dropout mask_zero mask_value merge_mode rms_scaling interpolation scale offset
-    approximate units trainable
-"""
 
 
 @dataclass
@@ -28,8 +22,12 @@ class Stock:
 
     kind: str
     variables: dict[str, Any]
-    settings: dict[str, Any]
+    layer: Any  # the one inside, if it is wrapped
     fused: Any = None  # the layer that holds a fused activation
+
+    @cached_property
+    def settings(self) -> dict[str, Any]:
+        return configuration(self.layer)
 
 
 def library_of(model: Any) -> Any:
@@ -56,35 +54,19 @@ def backing(variable: Any) -> Any:
 
 
 def stock_class(layer: Any) -> str | None:
-    classes = (cls for cls in type(layer).__mro__ if cls.__module__.startswith(_STOCK_MODULES))
-    return next((cls.__name__ for cls in classes if cls.__name__ != "Layer"), None)
+    return getattr(stock_type(layer), "__name__", None)
 
 
 def children(layer: Any) -> list[Any]:
     return list(layer._flatten_layers(include_self=False, recursive=False))
 
 
-def _plain(value: Any) -> Any:
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    if isinstance(value, np.ndarray | np.generic):
-        return value.tolist()
-    if value is None or isinstance(value, bool | int | float | str):
-        return value
-    return getattr(value, "__name__", type(value).__name__) if callable(value) else None
-
-
-def settings_of(layer: Any) -> dict[str, Any]:
-    values = ((name, _plain(getattr(layer, name, None))) for name in _SETTINGS.split())
-    return {name: value for name, value in values if value is not None}
-
-
 def describe(layer: Any) -> Stock | None:
     """None for a layer whose inside has to be watched: a container, or custom code."""
     if type(layer).__name__ == "TensorFlowOpLayer":  # Keras 2 can run it only inside a graph, where nothing is seen
-        return Stock("Ops", {}, {"ops": [layer.node_def.op]})
+        return Stock("Ops", {}, layer)
     kind = stock_class(layer)
-    if kind is None or not type(layer).call.__module__.startswith(_STOCK_MODULES):
+    if kind is None or not type(layer).call.__module__.startswith(STOCK_MODULES):
         return None
     if kind == "TimeDistributed":
         return describe(layer.layer)
@@ -93,25 +75,25 @@ def describe(layer: Any) -> Stock | None:
         if not (forward and backward):
             return None
         variables = forward.variables | {f"backward_{role}": v for role, v in backward.variables.items()}
-        return Stock(forward.kind, variables, forward.settings | {"merge_mode": layer.merge_mode})
+        return Stock(forward.kind, variables, forward.layer)
     holder = getattr(layer, "cell", layer)
     if holder is not layer:
-        if not type(holder).__module__.startswith(_STOCK_MODULES):
+        if not type(holder).__module__.startswith(STOCK_MODULES):
             return None
         kind = type(holder).__name__.removesuffix("Cell")
     elif (children(layer) and not hasattr(layer, "activation")) or kind in ("Lambda", "GaussianNoise"):
         return None
     family = family_of_kind(kind)
     if not family.roles:
-        return None if layer.weights or children(layer) else Stock(kind, {}, settings_of(layer))
+        return None if layer.weights or children(layer) else Stock(kind, {}, layer)
     owned = {id(variable) for variable in layer.weights} - {id(getattr(holder, n, None)) for n in family.bookkeeping}
     found = ((role, getattr(holder, name, None)) for role, names in family.roles.items() for name in names.split())
     variables = {role: variable for role, variable in found if id(variable) in owned}
     if len(variables) < len(owned):  # LoRA, quantisation, a weighted activation
         return None
-    settings = settings_of(holder) | settings_of(layer)
-    fused = holder is layer and settings.get("activation", "linear") != "linear"
-    return Stock(kind, variables, settings, layer if fused else None)
+    activation = getattr(layer, "activation", None)
+    fused = holder is layer and activation is not None and getattr(activation, "__name__", None) != "linear"
+    return Stock(kind, variables, layer, layer if fused else None)
 
 
 class Index:
@@ -125,7 +107,28 @@ class Index:
         self.variables: list[Any] = list(model.weights)
         self.position = {id(variable): index for index, variable in enumerate(self.variables)}
         self._owners: dict[int, tuple[str, str]] = {}
+        self._configs: dict[int, dict[str, Any]] = {}
+        self._named_weights: dict[int, dict[str, int]] = {}
         self._visit(model, model.name, "", whole=False)
+
+    def config(self, layer: Any) -> dict[str, Any]:
+        """A layer's whole configuration, which is read once for all passes."""
+        if id(layer) not in self._configs:
+            self._configs[id(layer)] = configuration(layer)
+        return self._configs[id(layer)]
+
+    def named_weights(self, layer: Any) -> dict[str, int]:
+        """The positions of a watched layer's own weights. A stock layer also owns those of its parts."""
+        if id(layer) not in self._named_weights:
+            path, is_stock = self.paths[id(layer)], stock_type(layer) is not None
+            named = self._named_weights[id(layer)] = {}
+            for position, weight in enumerate(self.weights):
+                if weight.layer == path or (is_stock and weight.layer.startswith(f"{path}/")):
+                    name = weight.path[len(path) + 1 :]
+                    while name in named:
+                        name += "'"
+                    named[name] = position
+        return self._named_weights[id(layer)]
 
     def _visit(self, layer: Any, path: str, part: str, *, whole: bool) -> None:
         """The parts of attention and of a stock layer go under the name that the user gave it."""
@@ -172,4 +175,4 @@ class Index:
 
 
 def is_attention(layer: Any) -> bool:
-    return stock_class(layer) in attention.KINDS
+    return stock_class(layer) in ATTENTION

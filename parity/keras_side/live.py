@@ -1,9 +1,11 @@
 """A recording made on demand from a Keras model in this process."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import tensorflow as tf
@@ -16,7 +18,7 @@ from parity.keras_side.probes import FAR, MIDDLE, SMALL, Coverage, ProbeWeights,
 from parity.keras_side.state import model_kept, refresh, require_refreshed, running
 from parity.keras_side.training import record_training, sketch_of
 from parity.recording import seeded
-from parity.recording.data import Array, Outline, Pass, Sketch, Training
+from parity.recording.data import Array, Outline, Pass, PassKind, Sketch, Training
 
 _FEW_ROWS = 16  # always one batch
 _MOST_ROWS = 256
@@ -79,14 +81,14 @@ class LiveRecording:
 
     def runs(self, weights: Sequence[Array] | None = None) -> Iterator[Pass]:
         with self.holding(weights):
-            run = self._call("own", self._batch, Capture(self._index, self._seed))
+            run = self._call("own", "data", self._batch, Capture(self._index, self._seed))
         run.predicted = self._predicted(self._batch, weights)
         yield run
         del run
         for start in range(self._batch_rows, self._inputs.rows, self._chunk_rows):
             inputs = self._typed(self._inputs.part(start, self._chunk_rows))
             tensors, count = [*inputs.arrays, *self._predicted(inputs, weights)], len(inputs.arrays)
-            yield Pass(f"rows from {start}", tensors, list(range(count)), list(range(count, len(tensors))))
+            yield Pass(f"rows from {start}", "rows", tensors, list(range(count)), list(range(count, len(tensors))))
 
     def training(self, weights: Sequence[Array] | None = None) -> Training | None:
         if self._targets is None:
@@ -106,7 +108,7 @@ class LiveRecording:
             yield
 
     def assign(self, weights: Sequence[Array]) -> None:
-        for variable, values in zip(self._index.variables, weights, strict=True):
+        for variable, values in zip(self._index.variables, weights):
             backing(variable).assign(np.asarray(values, backing(variable).dtype.as_numpy_dtype))
         refresh(self.model)
 
@@ -136,7 +138,7 @@ class LiveRecording:
             with model_kept(self.model, everything=False), running():
                 self._predict(inputs.packed(self._tensors(inputs)))
         with model_kept(self.model, everything=False):
-            return self._call("trial", inputs, Capture(Index(self.model), self._seed))
+            return self._call("trial", "data", inputs, Capture(Index(self.model), self._seed))
 
     def _typed(self, inputs: Inputs) -> Inputs:
         """Keras takes ids as floats too, and a subclassed model takes measurements as integers."""
@@ -148,7 +150,7 @@ class LiveRecording:
 
     def _tensors(self, inputs: Inputs) -> list[Any]:
         dtypes = [spec.dtype for spec in declared(self.model).values()] or [a.dtype for a in inputs.arrays]
-        return [tf.cast(tf.constant(array), dtype) for array, dtype in zip(inputs.arrays, dtypes, strict=True)]
+        return [tf.cast(tf.constant(array), dtype) for array, dtype in zip(inputs.arrays, dtypes)]
 
     def _is_measurement(self, index: int) -> bool:
         array = self._batch.arrays[index]
@@ -164,11 +166,12 @@ class LiveRecording:
         with self.holding(None, changing=True):
             weights = ProbeWeights(self._index, target, seed, drawn)
             capture = Capture(self._index, seed, weights.before_layer)
-            run = self._call(f"{target.name} probe", replace(self._batch, arrays=arrays), capture, gradients=gradients)
+            inputs, kind = replace(self._batch, arrays=arrays), cast(PassKind, target.name)
+            run = self._call(f"{kind} probe", kind, inputs, capture, gradients=gradients)
         run.draws = weights.draws
         return run
 
-    def _call(self, name: str, inputs: Inputs, capture: Capture, *, gradients: bool = False) -> Pass:
+    def _call(self, name: str, kind: PassKind, inputs: Inputs, capture: Capture, *, gradients: bool = False) -> Pass:
         with running():
             tensors = self._tensors(inputs)
             watched = [t if gradients and self._is_measurement(i) else None for i, t in enumerate(tensors)]
@@ -178,8 +181,8 @@ class LiveRecording:
             outputs = tensors_in(result)
             if not outputs:
                 raise CannotCheck("the Keras model returns no tensor")
-            run = capture.result(name, outputs)
-            for number, array in zip(run.inputs, inputs.arrays, strict=True):
+            run = capture.result(name, kind, outputs)
+            for number, array in zip(run.inputs, inputs.arrays):
                 run.tensors[number] = array
             self._name_outputs(result, len(outputs))
             if gradients:
@@ -192,7 +195,7 @@ class LiveRecording:
         self._output_names = [str(n) for n in names] if len(names) == count else [f"output {i}" for i in range(count)]
 
     def _differentiate(self, run: Pass, tape: Any, outputs: list[Any], inputs: list[Any]) -> None:
-        pairs = zip(self._index.variables, self._index.weights, strict=True)
+        pairs = zip(self._index.variables, self._index.weights)
         sources = [backing(variable) if weight.trainable else None for variable, weight in pairs] + inputs
         floating = {i: output for i, output in enumerate(outputs) if output.dtype.is_floating}
         cotangents = [tf.cast(seeded.cotangent(o.shape, run.seed, i), o.dtype) for i, o in floating.items()]

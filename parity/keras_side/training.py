@@ -1,5 +1,8 @@
 """Record a few real training steps of a compiled model, with its own optimizer."""
 
+from __future__ import annotations
+
+import re
 from contextlib import ExitStack
 from typing import Any
 
@@ -38,7 +41,7 @@ def record_training(index: Index, inputs: Inputs, tensors: list[Any], targets: I
     try:
         with optimizers.from_the_start(model):
             updates = [stepper.step(data, tensors, last=turn == _STEPS - 1) for turn in range(_STEPS)]
-            settings = _settings(index) | {"repeated_rows": stepper.repeated_rows}
+            settings = {**_settings(index), "repeated_rows": stepper.repeated_rows}
     finally:
         for variable in (v for metric in model.metrics for v in metric.variables):
             variable.assign(metrics[id(variable)][1] if id(variable) in metrics else np.zeros(variable.shape))
@@ -86,7 +89,7 @@ class _Stepper:
         if "penalty" not in self._seen:
             return None
         if first:
-            self.forward = capture.result("training", self._seen["outputs"])
+            self.forward = capture.result("training", "training", self._seen["outputs"])
             self.forward.weight_gradients, self.penalty = self._sketches, self._seen.get("penalty", 0.0)
         self._update.weights = [seeded.sample(to_numpy(backing(v))) for v in self._index.variables]
         return self._update
@@ -138,7 +141,7 @@ def _regularisers(index: Index) -> dict[int, Any]:
     for layer in index.layers:
         for name, weight in vars(layer).items():
             if (position := index.position.get(id(weight))) is not None and not found[position]:
-                stem = name if name == "kernel" else name.removesuffix("_kernel")
+                stem = name if name == "kernel" else re.sub("_kernel$", "", name)
                 found[position] = getattr(layer, f"{stem}_regularizer", None)
     return {
         position: found[position]
@@ -148,16 +151,16 @@ def _regularisers(index: Index) -> dict[int, Any]:
 
 
 def _loss_settings(loss: Any) -> dict[str, Any]:
-    if isinstance(loss, list | tuple | dict):
+    if isinstance(loss, (list, tuple, dict)):
         return _loss_settings(tf.nest.flatten(loss)[0]) if len(loss) == 1 else {"name": "several losses"}
     if hasattr(loss, "get_config"):
-        return _scalars(loss.get_config()) | {"name": type(loss).__name__}
+        return {**_scalars(loss.get_config()), "name": type(loss).__name__}
     return {"name": loss if isinstance(loss, str) else getattr(loss, "__name__", "custom")}
 
 
 def _scalars(config: dict[str, Any]) -> dict[str, Any]:
     plain = {key: value.item() if isinstance(value, np.generic) else value for key, value in config.items()}
-    return {key: value for key, value in plain.items() if isinstance(value, bool | int | float | str)}
+    return {key: value for key, value in plain.items() if isinstance(value, (bool, int, float, str))}
 
 
 def _settings(index: Index) -> dict[str, Any]:

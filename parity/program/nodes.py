@@ -77,6 +77,8 @@ def leaves(structure: Any, kind: Any) -> Iterator[Any]:
     elif isinstance(structure, (list, tuple, dict)):
         for item in structure.values() if isinstance(structure, dict) else structure:
             yield from leaves(item, kind)
+    elif isinstance(structure, slice):
+        yield from leaves((structure.start, structure.stop, structure.step), kind)
 
 
 def substitute(structure: Any, kind: Any, change: Callable[[Any], Any]) -> Any:
@@ -87,4 +89,6 @@ def substitute(structure: Any, kind: Any, change: Callable[[Any], Any]) -> Any:
         return type(structure)([substitute(item, kind, change) for item in structure])
     if type(structure) is dict:
         return {key: substitute(item, kind, change) for key, item in structure.items()}
+    if isinstance(structure, slice):
+        return slice(*substitute((structure.start, structure.stop, structure.step), kind, change))
     return structure

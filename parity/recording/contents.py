@@ -1,16 +1,21 @@
 """A whole recording as JSON values, with each array replaced by a reference.
 
-The dataclasses in `data.py` are the schema: both directions follow their type hints.
+The dataclasses in `data.py` are the schema: both directions follow their type hints. A pass refers to its program
+by its position in a list, so that equal programs are stored once.
 """
 
+import json
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
 
+from parity.program.calls import Call, Program
 from parity.recording.data import Array, Outline, Pass, Recording, Training
+from parity.recording.programs import decode_program, encode_program, mentioned_values
+from parity.recording.steps import derive_steps
 
 T = TypeVar("T")
 
@@ -48,18 +53,41 @@ def encode(recording: Recording, sources: dict[str, Source], store: Callable[[Ar
     def plain(value: object) -> Any:
         return msgspec.to_builtins(value, enc_hook=leaf)
 
+    programs: dict[str, int] = {}
+
+    def plain_pass(one: Pass) -> Any:
+        tree = plain(replace(one, program=None))
+        if one.program is not None:
+            tree["program"] = programs.setdefault(json.dumps(encode_program(one.program, leaf)), len(programs))
+        return tree
+
+    def plain_training(training: Training | None) -> Any:
+        if training is None:
+            return None
+        bare = replace(training, forward=Pass("", "training", [], [], []))
+        return {**plain(bare), "forward": plain_pass(training.forward)}
+
     return {
         "outline": plain(recording.outline),
         "weights": [plain(recording.weight(index)) for index in range(len(recording.outline.weights))],
-        "probes": list(map(plain, recording.probes())),
-        "runs": list(map(plain, recording.runs())),
-        "training": plain(recording.training()),
+        "probes": list(map(plain_pass, recording.probes())),
+        "runs": list(map(plain_pass, recording.runs())),
+        "training": plain_training(recording.training()),
         "sources": plain(sources),
+        "programs": list(map(json.loads, programs)),
     }
 
 
-def decode(tree: Any, kind: type[T], load: Callable[[str], Array]) -> T:
+def decode(tree: Any, kind: type[T], load: Callable[[str], Array], programs: Any) -> T:
     """Part of what `encode` gave, as a `kind`. Raises `ValueError` if it is not one."""
+    decoded: dict[int, Any] = {}
+
+    def program(position: Any) -> Any:
+        if not (isinstance(programs, list) and isinstance(position, int) and 0 <= position < len(programs)):
+            raise ValueError(f"a pass refers to program {position!r}, which is missing")
+        if position not in decoded:
+            decoded[position] = decode_program(programs[position], resolve)
+        return decoded[position]
 
     def resolve(value: Any) -> Any:
         if isinstance(value, list):
@@ -68,7 +96,10 @@ def decode(tree: Any, kind: type[T], load: Callable[[str], Array]) -> T:
             return value
         if REFERENCE in value:
             return load(str(value[REFERENCE]))
-        return {key: resolve(item) for key, item in value.items()}
+        return {
+            key: program(item) if key == "program" and "tensors" in value and item is not None else resolve(item)
+            for key, item in value.items()
+        }
 
     try:
         return msgspec.convert(resolve(tree), kind)
@@ -87,15 +118,28 @@ def validate(contents: Contents) -> None:
     for one in [*contents.probes, *contents.runs, *([training.forward] if training else [])]:
         what = f"pass {one.name!r}"
         _within(one.inputs + one.outputs, len(one.tensors), f"{what} refers to tensor")
-        for step in one.steps:
-            _within(step.inputs + step.outputs, len(one.tensors), f"layer {step.layer!r} in {what} refers to tensor")
-            _within(step.weights.values(), len(weights), f"layer {step.layer!r} in {what} refers to weight")
+        if one.program is not None:
+            _validate_program(one, one.program, len(weights), what)
         _one_each(one.draws, weights, f"draws in {what}")
         _one_each(one.weight_gradients, weights, f"weight gradients in {what}")
         _one_each(one.input_gradients, one.inputs, f"input gradients in {what}")
     for update in training.updates if training else []:
         _one_each(update.gradients, weights, "gradients in a training step")
         _one_each(update.weights, weights, "weights in a training step")
+
+
+def _validate_program(one: Pass, program: Program, weights: int, what: str) -> None:
+    _within([*one.stored, *mentioned_values(program)], len(program.values), f"{what} refers to value")
+    _within(program.weights.values(), weights, f"{what} refers to weight")
+    for node in program.all_nodes():
+        if isinstance(node, Call):
+            _within(node.weights.values(), weights, f"layer {node.scope!r} in {what} refers to weight")
+    if [program.values[value].shape for value in one.stored] != [tensor.shape for tensor in one.tensors]:
+        raise ValueError(f"the tensors in {what} do not have the shapes in its program")
+    try:
+        derive_steps(program, one.stored)
+    except (LookupError, TypeError, AttributeError) as error:
+        raise ValueError(f"the program of {what} cannot be divided into steps ({error!r})") from error
 
 
 def _within(positions: Iterable[int], count: int, what: str) -> None:

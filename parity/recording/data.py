@@ -4,13 +4,23 @@ Everything here is NumPy arrays and JSON values, so one checking path serves a l
 model, a worker process and a file. Tensors and weights are referred to by position.
 """
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from functools import cached_property
+from typing import Any, Literal, Protocol
 
 import numpy as np
 
+from parity.program.calls import Program
+from parity.recording.steps import Step as Step
+from parity.recording.steps import derive_steps
+
 Array = np.ndarray
+# The first three are probes. "data" is the first batch of the user's rows, and "rows" are the later ones.
+PassKind = Literal["middle", "small", "far", "data", "rows", "training"]
+FORMAT = 2
 
 
 @dataclass
@@ -40,18 +50,7 @@ class Outline:
     outputs_by_name: bool  # the model returns a dict
     rows: int
     made_up_inputs: bool
-
-
-@dataclass
-class Step:
-    """One call of a layer, of its fused activation, or of the code between layers."""
-
-    layer: str
-    kind: str  # a stock Keras class, "Activation", "Ops" (raw code) or "Custom" (raw code with a weight)
-    inputs: list[int]
-    outputs: list[int]
-    weights: dict[str, int] = field(default_factory=dict)  # by role: "kernel", "bias", ...
-    settings: dict[str, Any] = field(default_factory=dict)
+    format: int = FORMAT  # 1 if it comes from a file in that format, whose programs are only summaries
 
 
 @dataclass
@@ -72,18 +71,24 @@ class Sketch:
 
 @dataclass
 class Pass:
-    """One call of the model. Without steps it holds only the inputs and outputs."""
+    """One call of the model. Without a program it holds only the inputs and outputs."""
 
-    name: str
+    name: str  # for people to read
+    kind: PassKind
     tensors: list[Array]
-    inputs: list[int]
+    inputs: list[int]  # positions among the tensors
     outputs: list[int]
-    steps: list[Step] = field(default_factory=list)
+    program: Program | None = None
+    stored: list[int] = field(default_factory=list)  # for each tensor, the value of the program that it is
     seed: int = 0
     draws: list[Draw | None] = field(default_factory=list)  # by weight; None keeps the model's own
     weight_gradients: list[Sketch | None] = field(default_factory=list)
     input_gradients: list[Sketch | None] = field(default_factory=list)
     predicted: list[Array] = field(default_factory=list)  # the outputs of a second call, which nothing watched
+
+    @cached_property
+    def steps(self) -> list[Step]:
+        return derive_steps(self.program, self.stored)[0] if self.program else []
 
 
 @dataclass

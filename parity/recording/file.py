@@ -19,11 +19,13 @@ from parity.atomic import atomic_path
 from parity.errors import CannotCheck
 from parity.recording.container import Reader, Writer, check_size, starts_like_recording
 from parity.recording.contents import Contents, Source, decode, encode, validate
-from parity.recording.data import Array, Pass, Recording, Training
+from parity.recording.data import FORMAT, Array, Pass, Recording, Training
+from parity.recording.migration import from_format_1
 
 T = TypeVar("T")
 
-VERSION = 1
+# The optional parts of the format that this release understands, among those that a reader must not ignore.
+FEATURES: frozenset[str] = frozenset()
 
 
 def write(recording: Recording, path: str | os.PathLike[str], sources: dict[str, Source] | None = None) -> None:
@@ -37,7 +39,7 @@ def write(recording: Recording, path: str | os.PathLike[str], sources: dict[str,
     check_size(2 * values, f"a model of {values:,} parameters")  # at half precision, the least that it can take
     with atomic_path(path) as temporary, tempfile.TemporaryFile(dir=temporary.parent) as scratch:
         writer = Writer(scratch)
-        tree = {"version": VERSION, **encode(recording, sources or {}, writer.store)}
+        tree = {"version": FORMAT, **encode(recording, sources or {}, writer.store)}
         writer.save(json.dumps(tree, separators=(",", ":")), temporary)
         # People delete their Keras code once they have this file, so prove now that it can be read.
         try:
@@ -74,7 +76,7 @@ class FileRecording:
 
     def _decode(self, tree: Any, kind: type[T]) -> T:
         with _refusing(self._path):
-            return decode(tree, kind, self._reader.load)
+            return decode(tree, kind, self._reader.load, self._tree.get("programs"))
 
     def _refuse(self, weights: object) -> None:
         if weights is not None:
@@ -93,14 +95,20 @@ def _open(path: Path) -> FileRecording:
     version = tree.get("version") if isinstance(tree, dict) else None
     if not isinstance(version, int) or version < 1:
         raise ValueError("it has no format version")
-    if version > VERSION:
+    if version > FORMAT:
         raise CannotCheck(
-            f"{path} has the newer recording format {version}, and this release reads up to format {VERSION};"
+            f"{path} has the newer recording format {version}, and this release reads up to format {FORMAT};"
             " upgrade keras-torch-parity"
         )
     stand_ins = reader.verify()
+    needs = tree.get("needs", [])
+    if not isinstance(needs, list):
+        raise ValueError("its list of needed features is not a list")
+    if unknown := sorted(set(map(str, needs)) - FEATURES):
+        raise CannotCheck(f"{path} uses {unknown[0]!r}, which this release cannot read; upgrade keras-torch-parity")
     try:
-        contents = decode(tree, Contents, stand_ins.__getitem__)
+        tree = from_format_1(tree, stand_ins) if version == 1 else tree
+        contents = decode({**tree, "programs": None}, Contents, stand_ins.__getitem__, tree.get("programs"))
     except KeyError as error:
         raise ValueError(f"array {error} is missing") from error
     validate(contents)

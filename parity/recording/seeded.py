@@ -7,6 +7,8 @@ does not promise for its distributions.
 True
 """
 
+from __future__ import annotations
+
 import math
 import zlib
 from collections.abc import Sequence
@@ -83,8 +85,8 @@ def sketch(array: Array) -> Sketch:
         return Sketch(sample(array), np.zeros(0, array.dtype))
     matrix = array.reshape(-1, array.shape[-1])
     matrix = matrix if len(matrix) >= PROJECTIONS else matrix.T
-    rows, columns = (np.sign(uniform((size,), 0, axis)) for size, axis in zip(matrix.shape, "rc", strict=True))
-    bands = zip(np.array_split(rows, PROJECTIONS), np.array_split(matrix, PROJECTIONS), strict=True)
+    rows, columns = (np.sign(uniform((size,), 0, axis)) for size, axis in zip(matrix.shape, "rc"))
+    bands = zip(np.array_split(rows, PROJECTIONS), np.array_split(matrix, PROJECTIONS))
     sums = [(np.einsum("r,rc->c", signs, band) * columns).sum() / math.sqrt(band.size) for signs, band in bands]
     return Sketch(sample(array), np.array(sums, array.dtype))
 

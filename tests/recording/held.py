@@ -29,8 +29,10 @@ def exactly(value):
     """A value in a form in which == tells types apart, and compares arrays and NaNs."""
     if isinstance(value, np.ndarray):
         return value.dtype.name, value.shape, repr(value.tolist())
-    if isinstance(value, Held) or dataclasses.is_dataclass(value):
-        return type(value), exactly(vars(value))
+    if isinstance(value, Held):
+        return exactly(vars(value))
+    if dataclasses.is_dataclass(value):
+        return type(value), [exactly(getattr(value, field.name)) for field in dataclasses.fields(value)]
     if isinstance(value, dict):
         return [(key, exactly(item)) for key, item in value.items()]
     return [exactly(item) for item in value] if isinstance(value, list) else repr(value)

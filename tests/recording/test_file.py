@@ -15,10 +15,14 @@ from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
 from parity.errors import CannotCheck
+from parity.program.calls import Opaque
+from parity.program.nodes import Node, Ref
 from parity.recording import container, file
 from parity.recording.data import Pass
 from tests.recording.held import Held, exactly
-from tests.recording.version_1 import PATH
+from tests.recording.version_1 import PATH as FORMAT_1
+
+PATH = FORMAT_1.with_name("version_2.parity")
 
 
 def rewrite(path, change):
@@ -45,12 +49,16 @@ def path(tmp_path):
 
 def test_awkward_arrays_and_settings_come_back_exactly(held, path):
     grid = np.arange(12, dtype="float32").reshape(3, 4)
-    held.run_passes[0].tensors += [
+    held.run_passes[0].predicted += [
         *(grid, grid.T, grid[:, ::2], grid[::-1], grid.reshape(4, 3), grid.view("int32"), grid.astype(">f8")),
         *(np.array(2.5), np.zeros((0, 3)), np.zeros((3, 0)), grid > 5, np.broadcast_to(np.uint8(7), (2, 2))),
         np.array([np.nan, -np.inf, -0.0], "float16"),
     ]
-    held.run_passes[0].steps[0].settings = {"z": math.inf, "a": [1, 1.0, True, None, math.nan], "é\ud800": {"b": "\n"}}
+    program = held.run_passes[0].program
+    program.nodes[0].config = {"z": math.inf, "a": [1, 1.0, True, None, math.nan], "é\ud800": {"$array": "\n"}}
+    arguments = (..., slice(Ref(0), None, -1), [(), (1.0,)], 1j, -math.inf, Opaque("Thing"))
+    program.nodes.append(Node("odd", arguments, {"ref": {"ref": 3}}, []))
+    program.constants[1] = grid
     held.trained.loss = math.nan
 
     file.write(held, path)
@@ -72,11 +80,29 @@ def test_the_same_recording_gives_the_same_bytes_in_another_process_with_no_fram
 
 
 def test_equal_arrays_are_stored_once(held, path):
-    held.run_passes[0].tensors += [np.ones(100_000, "uint8") for _ in range(5)]
+    held.run_passes[0].predicted += [np.ones(100_000, "uint8") for _ in range(5)]
 
     file.write(held, path)
 
     assert 100_000 < path.stat().st_size - PATH.stat().st_size < 110_000
+
+
+def test_equal_programs_are_stored_once(held):
+    with safe_open(PATH, "numpy") as opened:
+        tree = json.loads(opened.metadata()["parity"])
+
+    assert len(held.probe_passes) > 2
+    assert len(tree["programs"]) == 2  # for inference, and for training
+
+
+def test_optional_fields_of_a_later_release_are_ignored(held, path):
+    def add(tree):
+        for part in (tree, tree["outline"], tree["probes"][0], tree["programs"][0], dense(tree)):
+            part["later"] = {"anything": [1]}
+
+    rewrite(path, add)
+
+    assert exactly(Held(file.read(path))) == exactly(held)
 
 
 def test_a_new_file_has_ordinary_permissions(held, path, tmp_path):
@@ -87,7 +113,7 @@ def test_a_new_file_has_ordinary_permissions(held, path, tmp_path):
 
 def test_only_a_pass_or_two_is_in_memory_at_once(held, path):
     megabyte = 2**20
-    held.runs = lambda: (Pass("batch", [np.full(megabyte, n, "uint8")], [0], [0]) for n in range(30))
+    held.runs = lambda: (Pass("batch", "rows", [np.full(megabyte, n, "uint8")], [0], [0]) for n in range(30))
 
     tracemalloc.start()
     try:
@@ -119,7 +145,7 @@ def test_other_weights_cannot_be_run_from_a_file(held, method):
     ("tensor", "cause"), [(np.array(["text"]), "cannot hold arrays of type str"), (1.0, "would not be a valid")]
 )
 def test_what_could_not_be_read_back_is_not_written(held, path, tensor, cause):
-    held.run_passes[-1].tensors.append(tensor)
+    held.run_passes[-1].predicted.append(tensor)
 
     with pytest.raises(CannotCheck, match=cause):
         file.write(held, path)
@@ -185,19 +211,26 @@ def test_other_files_are_named_for_what_they_are(path, tmp_path):
             file.read(other)
 
 
-def step_with_weights(tree):
-    return next(step for step in tree["probes"][0]["steps"] if step["weights"])
+def dense(tree):
+    return tree["programs"][0]["nodes"][0]["body"][-1]
 
 
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        (lambda tree: tree.update(version=2, outline=None), "newer recording format 2.*upgrade"),
+        (lambda tree: tree.update(version=3, outline=None), "newer recording format 3.*upgrade"),
+        (lambda tree: tree.update(needs=["holograms"]), "uses 'holograms'.*upgrade"),
         (lambda tree: tree.pop("version"), "no format version"),
         (lambda tree: tree["outline"].update(rows="8"), r"Expected `int`, got `str` - at `\$.outline.rows`"),
         (lambda tree: tree["runs"][0].update(outputs=[999]), "refers to tensor 999 of"),
-        (lambda tree: step_with_weights(tree).update(inputs=[-1]), "refers to tensor -1 of"),
-        (lambda tree: step_with_weights(tree)["weights"].update(kernel=99), "refers to weight 99 of"),
+        (lambda tree: dense(tree).update(args=[{"ref": -1}]), "refers to value -1 of"),
+        (lambda tree: dense(tree).update(args=[{"eval": "1"}]), "a program is not valid"),
+        (lambda tree: dense(tree).update({"class": "os.system"}), "a program is not valid"),
+        (lambda tree: dense(tree).update(outputs="all"), "a program is not valid"),
+        (lambda tree: dense(tree).update(kind="Bidirectional"), "cannot be divided into steps"),
+        (lambda tree: tree["runs"][0].update(program=7), "refers to program 7"),
+        (lambda tree: tree["runs"][0]["stored"].pop(), "do not have the shapes in its program"),
+        (lambda tree: dense(tree)["weights"].update(kernel=99), "refers to weight 99 of"),
         (lambda tree: tree["training"]["forward"].update(inputs=[999]), "refers to tensor 999 of"),
         (lambda tree: tree["training"]["updates"][0]["weights"].pop(), "weights in a training step"),
         (lambda tree: tree["probes"][0]["draws"].pop(), "draws in pass"),
@@ -231,7 +264,8 @@ def test_fuzzed_bytes_are_always_refused(path):
             file.read(path)
 
 
-def test_fuzzed_descriptions_are_refused_or_read_to_the_end(path):
+@pytest.mark.parametrize("original", [FORMAT_1, PATH], ids=["format 1", "format 2"])
+def test_fuzzed_descriptions_are_refused_or_read_to_the_end(path, original):
     rng = random.Random(0)
 
     def change(node):
@@ -245,14 +279,14 @@ def test_fuzzed_descriptions_are_refused_or_read_to_the_end(path):
 
     refused = 0
     for _ in range(200):
-        path.write_bytes(PATH.read_bytes())
+        path.write_bytes(original.read_bytes())
         rewrite(path, change)
         try:
             recording = file.read(path)
         except CannotCheck:
             refused += 1
         else:
-            Held(recording)
+            assert all(one.steps is not None for one in Held(recording).probe_passes)
 
     assert 100 < refused < 200  # the rest changed a free value, such as a setting
 
