@@ -62,8 +62,11 @@ def _parameters(cls: Any) -> tuple[str, ...]:
 
 def _attribute(layer: Any, name: str) -> Any:
     held = vars(layer)  # not `getattr`, since a property may run any code
-    names = (_ATTRIBUTES.get(name), name, f"_{name}")
-    return next((held[each] for each in names if each in held and not tf.is_tensor(held[each])), _MISSING)
+    for each in (_ATTRIBUTES.get(name), name, f"_{name}"):
+        if each in held:
+            is_state = hasattr(type(held[each]), "assign")  # a weight that has the name of a setting
+            return _MISSING if is_state else held[each]
+    return _MISSING
 
 
 def _plain(value: Any, *, in_full: bool) -> Any:
@@ -75,6 +78,8 @@ def _plain(value: Any, *, in_full: bool) -> Any:
     if isinstance(value, dict):
         if value.get("class_name") == "__lambda__":
             return {"class_name": "function", "config": {"name": "<lambda>"}}
+        if value.get("class_name") in ("__numpy__", "__tensor__"):
+            return _plain(np.asarray(value["config"]["value"]), in_full=in_full)
         left_out = _LEFT_OUT if "class_name" in value else ()
         return {str(key): _plain(item, in_full=in_full) for key, item in value.items() if key not in left_out}
     if isinstance(value, (np.ndarray, np.generic, tf.__internal__.EagerTensor, int, float, str)):
@@ -88,7 +93,7 @@ def _plain(value: Any, *, in_full: bool) -> Any:
     if callable(value) and hasattr(value, "__name__"):
         return {"class_name": "function", "config": {"name": value.__name__}}
     described: dict[str, Any] = {"class_name": (stock_type(value) or type(value)).__name__}
-    if hasattr(value, "_flatten_layers"):
+    if hasattr(type(value), "_flatten_layers"):
         return {**described, "config": configuration(value)} if in_full else described
     if callable(value) and hasattr(value, "get_config"):
         with suppress(Exception):

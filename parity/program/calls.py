@@ -72,6 +72,7 @@ class StockCall(Call):
     keep: int | None = None  # the value that says which elements a dropout kept
     keep_shape: list[int] | None = None  # the shape that was drawn, before it was broadcast
     random: bool = False  # it drew random numbers that were not recorded
+    subclass: str | None = None  # the user's class, if it derives from the stock one; it may override a helper method
 
 
 @dataclass

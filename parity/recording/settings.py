@@ -17,10 +17,10 @@ _COMPARED = set(
 ATTENTION = ("MultiHeadAttention", "GroupedQueryAttention", "GroupQueryAttention")
 
 
-def step_settings(call: StockCall, first_operand: int) -> tuple[str, dict[str, Any]]:
+def step_settings(call: StockCall, operands: list[int]) -> tuple[str, dict[str, Any]]:
     """The kind and the settings of a stock layer's step, with what is known only from this call of it."""
     kind, settings = _unwrapped(call.kind, call.config)
-    if first_operand in call.masks or any(leaves(call.kwargs.get("mask"), Ref)):
+    if call.masks.keys() & operands[:1] or any(leaves(call.kwargs.get("mask"), Ref)):
         settings["masked"] = True
     if call.random:
         settings["random"] = True
@@ -50,7 +50,7 @@ def _unwrapped(kind: str, config: dict[str, Any]) -> tuple[str, dict[str, Any]]:
     settings = {name: _word(value) for name, value in config.items() if name in _COMPARED and value is not None}
     if kind == "Embedding":
         settings["rows"] = config["input_dim"]
-    if "cell" in config:
+    if kind == "RNN":
         cell, inner_settings = _unwrapped(config["cell"]["class_name"], config["cell"]["config"])
         return cell[: -len("Cell")], {**inner_settings, **settings}
     return kind, settings
@@ -60,4 +60,4 @@ def _word(value: Any) -> Any:
     """A function or a layer that serves as an activation is known by its name."""
     if not isinstance(value, dict):
         return value
-    return value["config"]["name"] if value["class_name"] == "function" else value["class_name"]
+    return value["config"]["name"] if value.get("class_name") == "function" else value.get("class_name")

@@ -102,6 +102,10 @@ class _Cutter:
         for node in nodes:
             if isinstance(node, Composite) or (isinstance(node, Scope) and node.inline):
                 self.visit(node.body)
+            elif isinstance(node, Scope) and node.kind == "Operation" and not node.custom:
+                self.visit(node.body)
+                for value in self._tensors(node.result):
+                    self.cut_at(value, node.scope)
             elif isinstance(node, Scope):
                 self._scope(node)
             elif isinstance(node, StockCall):
@@ -139,7 +143,7 @@ class _Cutter:
 
     def _stock(self, call: StockCall) -> None:
         inputs = [self.cut_at(value) for value in self._tensors((call.args, call.kwargs))]
-        kind, settings = step_settings(call, inputs[0])
+        kind, settings = step_settings(call, inputs)
         settings.update(attention_settings(self._open))
         self._end([] if call.keep is None else [call.keep])
         outputs = self._tensors(call.result)

@@ -61,7 +61,8 @@ class Interpreter:
         config = {name: value for name, value in node.config.items() if name != "trainable"}  # not all take it
         if isinstance(node, StockCall) and node.activation:
             config["activation"] = lambda x: self._function(node.activation, x)
-        layer = getattr(self.library.layers, node.kind).from_config(config)
+        with self.library.utils.custom_object_scope(vars(self.library.layers)):
+            layer = getattr(self.library.layers, node.kind).from_config(config)
 
         def call():
             for ref in leaves((node.args, node.kwargs), Ref):

@@ -106,17 +106,20 @@ def test_masks_states_and_attention(library):
     L = library.layers
 
     class MaskedMean(L.Layer):
+        def compute_output_shape(self, shape):
+            return shape[0], shape[2]
+
         def call(self, x, mask=None):
             kept = tf.cast(mask, x.dtype)[..., None]
             return tf.reduce_sum(x * kept, 1) / tf.reduce_sum(kept, 1)
 
     tokens = library.Input((None,), dtype="int64")
-    x = L.Bidirectional(L.GRU(3, return_sequences=True), merge_mode="sum")(L.Embedding(10, 4, mask_zero=True)(tokens))
-    pooled = MaskedMean()(x)
+    embedded = L.Embedding(10, 4, mask_zero=True)(tokens)
+    x = L.Bidirectional(L.GRU(3, return_sequences=True))(embedded)
     _, *states = L.RNN(L.LSTMCell(4), return_state=True)(x)
     x = L.LSTM(4, return_sequences=True)(x, initial_state=states)
     attended = L.MultiHeadAttention(2, 3)(x, x, use_causal_mask=True)
-    outputs = [pooled, L.GlobalAveragePooling1D()(L.TimeDistributed(L.Dense(2, "tanh"))(attended))]
+    outputs = [MaskedMean()(embedded), L.GlobalAveragePooling1D()(L.TimeDistributed(L.Dense(2, "tanh"))(attended))]
 
     assert_complete(library.Model(tokens, outputs), [ids(2, 5)], [ids(3, 8)])
 

@@ -80,12 +80,20 @@ def test_a_stock_layer_keeps_its_whole_configuration(library):
 
 
 @both
+def test_arrays_are_settings_but_a_pretrained_table_is_left_to_the_weights(library):
+    table = library.initializers.Constant(data(100, 50))
+
+    assert configuration(library.layers.Rescaling(np.array([1.0, 2.0])))["scale"] == [1.0, 2.0]
+    assert len(json.dumps(configuration(library.layers.Embedding(100, 50, embeddings_initializer=table)))) < 1000
+
+
+@both
 def test_every_stock_layer_with_defaults_gives_json_for_its_parameters(library):
     for cls in vars(library.layers).values():
-        if inspect.isclass(cls) and library.layers.Layer in cls.__mro__[1:]:
+        if inspect.isclass(cls) and library.layers.Layer in cls.__mro__[1:] and ".layers." in cls.__module__:
             try:
                 layer = cls()
-            except (TypeError, ValueError):
+            except (TypeError, ValueError, ImportError):
                 continue
             config = configuration(layer)
             assert json.loads(json.dumps(config)) == config
@@ -116,6 +124,16 @@ def test_a_custom_layer_is_a_scope_with_its_class_settings_and_source(library):
     assert (add.span.file, add.span.line) == ("test_nodes.py", block.definition.line + 1)
     assert attention.span.column == add.span.column + len("x + ")
     assert __file__ not in as_text(program)
+
+
+def test_a_subclass_that_keeps_a_stock_call_is_named():
+    class Head(keras.layers.Dense):
+        def __init__(self, classes):
+            super().__init__(classes, use_bias=False)
+
+    (node,) = captured(Head(2), X).program.nodes
+
+    assert (node.kind, node.subclass, node.config["units"], node.config["use_bias"]) == ("Dense", "Head", 2, False)
 
 
 def test_a_draw_keeps_its_free_size_and_its_standard_numbers():

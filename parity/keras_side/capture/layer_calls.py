@@ -74,6 +74,7 @@ class Capture:
         if path is None or stock is None or stock.kind == "InputLayer" or not tensors_in((args, kwargs)):
             return self._watched_layer(call, layer, args, kwargs, inline=path is None or stock is not None)
         node = self._start(StockCall, stock_class(layer) or type(layer).__name__, path, args, kwargs)
+        node.subclass = None if type(layer).__name__ == node.kind else type(layer).__name__
         node.weights = {role: self._index.position[id(variable)] for role, variable in stock.variables.items()}
 
         def on_kernel(kernel: str, *_: Any) -> None:
@@ -133,9 +134,11 @@ class Capture:
     def _watched_layer(self, call: Any, layer: Any, args: Any, kwargs: Any, *, inline: bool) -> Any:
         path = self._index.paths.get(id(layer), self._builder.path)
         scope = self._start(Scope, type(layer).__name__, path, args, kwargs)
-        code = inspect.unwrap(vars(layer).get("function") or getattr(layer.call, "__func__", layer.call))
-        is_container = type(layer).__name__ in ("Sequential", "Functional") and not spans.is_users(code)
         scope.stock, scope.inline = stock_class(layer), inline
+        code = inspect.unwrap(
+            layer.function if scope.stock == "Lambda" else getattr(layer.call, "__func__", layer.call)
+        )
+        is_container = scope.kind in ("Sequential", "Functional") and not spans.is_users(code)
         scope.custom = not is_container and (stock_type(layer) is not type(layer) or "function" in vars(layer))
         scope.definition = spans.definition(code) if spans.is_users(code) else None
         with self._builder.paused():

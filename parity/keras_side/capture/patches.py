@@ -88,9 +88,11 @@ def raw_code_watched(library: Any, raw_code: RawCode) -> Iterator[None]:
         stack.callback(setattr, _current, "raw_code", _current.raw_code)
         _current.raw_code = raw_code
         for namespace, wrappers in _module_patches():
-            stack.callback(namespace.update, {name: namespace[name] for name in wrappers})
-            namespace.update(wrappers)
-        for owner, name, wrapper in _class_patches(library):
+            # A function that someone else has replaced meanwhile is left alone.
+            names = [name for name, wrapper in wrappers.items() if namespace.get(name) is wrapper.__wrapped__]
+            stack.callback(namespace.update, {name: namespace[name] for name in names})
+            namespace.update({name: wrappers[name] for name in names})
+        for owner, name, wrapper in _class_patches(library, EagerTensor.__add__):
             stack.enter_context(replaced(owner, name, wrapper))
         yield
 
@@ -107,8 +109,12 @@ def aliases_watched(namespace: dict[str, Any], *, is_module: bool) -> Iterator[N
         yield
     finally:
         for name, wrapper in wrappers.items():
-            if namespace.get(name) is wrapper:  # the code may have set it anew
-                namespace.update({name: originals[name]}) if name in originals else namespace.pop(name)
+            if namespace.get(name) is not wrapper:  # the code has set it anew
+                continue
+            if name in originals:
+                namespace[name] = originals[name]
+            else:
+                del namespace[name]
 
 
 def watched(function: Any) -> Any:
@@ -178,22 +184,24 @@ def _module_patches() -> list[tuple[dict[str, Any], dict[str, Any]]]:
     ]
 
 
-def _class_patches(library: Any) -> Iterator[tuple[type, str, Any]]:
-    """These are made anew each time, since TensorFlow's NumPy mode replaces the operators."""
+@lru_cache(maxsize=4)
+def _class_patches(library: Any, current_add: Any) -> list[tuple[type, str, Any]]:
+    """`current_add` renews the cache when TensorFlow's NumPy mode has replaced the operators."""
     operators = {f"__{name}__": Function(kind, None) for name, kind in {**_BINARY, **_OTHER}.items()}
     operators.update((f"__r{name}__", Function(kind, None, reflected=True)) for name, kind in _BINARY.items())
-    for owner in (EagerTensor, tf.Variable):
-        yield from (
-            (owner, name, _wrap(getattr(owner, name), f)) for name, f in operators.items() if hasattr(owner, name)
-        )
     tensor, layer = EagerTensor, library.layers.Layer
-    yield tensor, "shape", property(_telling(tensor.shape.fget, _traced_shape, only_raw_code=True))
-    yield tensor, "get_shape", _telling(tensor.get_shape, _traced_shape, only_raw_code=True)
-    yield (
-        tensor,
-        "__len__",
-        _telling(tensor.__len__, lambda raw, args, _: raw.on_length(args[0], "len"), only_raw_code=True),
-    )
-    yield tensor, "__iter__", _telling(tensor.__iter__, lambda raw, args, _: raw.on_length(args[0], "iteration"))
-    yield tensor, "_numpy", _telling(tensor._numpy, lambda raw, args, array: raw.on_read(args[0], array))
-    yield layer, "add_loss", _telling(layer.add_loss, lambda raw, args, _: raw.on_loss(args[1:]))
+    on_len = _telling(tensor.__len__, lambda raw, args, _: raw.on_length(args[0], "len"), only_raw_code=True)
+    return [
+        *(
+            (owner, name, _wrap(getattr(owner, name), function))
+            for owner in (tensor, tf.Variable)
+            for name, function in operators.items()
+            if hasattr(owner, name)
+        ),
+        (tensor, "shape", property(_telling(tensor.shape.fget, _traced_shape, only_raw_code=True))),
+        (tensor, "get_shape", _telling(tensor.get_shape, _traced_shape, only_raw_code=True)),
+        (tensor, "__len__", on_len),
+        (tensor, "__iter__", _telling(tensor.__iter__, lambda raw, args, _: raw.on_length(args[0], "iteration"))),
+        (tensor, "_numpy", _telling(tensor._numpy, lambda raw, args, array: raw.on_read(args[0], array))),
+        (layer, "add_loss", _telling(layer.add_loss, lambda raw, args, _: raw.on_loss(args[1:]))),
+    ]

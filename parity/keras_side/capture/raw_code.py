@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from parity.keras_side.capture import spans
 from parity.keras_side.capture.builder import Builder, EagerTensor, is_variable, tensors_in
 from parity.keras_side.capture.functions import Function
 from parity.keras_side.capture.kernels import is_random, record_kernel

@@ -114,7 +114,7 @@ def _plain(item: Any) -> Any:
 def _arithmetic(function: Callable[..., Any], kind: str, *, reflected: bool = False) -> Any:
     def method(self: Traced, *others: Any) -> Any:
         operands = (*others, self) if reflected else (self, *others)
-        if any(other is None or tf.is_tensor(other) for other in others):
+        if any(other is None or (not isinstance(other, (int, float)) and tf.is_tensor(other)) for other in others):
             return NotImplemented  # a tensor's own operator records it, and None is unequal to every size
         if not all(isinstance(other, Traced) or type(other) in (int, float, bool) for other in others):
             return function(*pin(operands, kind))  # a list that is repeated, or a NumPy number

@@ -65,7 +65,7 @@ def definition(function: Any) -> Span:
 
 @lru_cache(maxsize=4096)
 def _span(code: CodeType, file: str, instruction: int, line: int) -> Span:
-    positions: Any = code.co_positions() if sys.version_info >= (3, 11) else ()  # noqa: UP036
+    positions: Any = code.co_positions() if sys.version_info >= (3, 11) else ()
     first, *rest = next(islice(positions, instruction // 2, None), (line,))
     return Span(_short_path(file), first or line, *rest)
 
