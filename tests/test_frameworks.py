@@ -6,7 +6,8 @@ import subprocess
 import sys
 
 import pytest
-from tests.pairs import project
+
+from tests.project import project
 
 SETTINGS = """
 [tool.parity.pairs]

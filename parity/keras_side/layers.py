@@ -11,9 +11,8 @@ import tensorflow as tf
 from parity.errors import CannotCheck
 from parity.keras_side.configuration import STOCK_MODULES, configuration, stock_type
 from parity.layers import family_of_kind
+from parity.program.settings import ATTENTION
 from parity.recording.data import Array, Weight
-from parity.recording.settings import ATTENTION
-
 
 
 @dataclass

@@ -10,8 +10,6 @@ from dataclasses import dataclass
 
 from parity.layers.step import Step
 
-KINDS = ("MultiHeadAttention", "GroupedQueryAttention", "GroupQueryAttention")
-
 
 @dataclass(frozen=True)
 class Heads:

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 from parity.layers.step import Step
-
-_MOVES = frozenset({"Reshape", "Transpose", "ExpandDims", "Squeeze", "Identity", "Cast", "Pack", "Pad"})
-_SUMS = frozenset({"Mean", "Sum"})
+from parity.program import vocabulary
 
 
 class RawCode(Step):
@@ -25,24 +23,24 @@ class Code(RawCode):
 
     @property
     def only_moves(self) -> bool:
-        return _MOVES.issuperset(self.description)
+        return vocabulary.MOVES.issuperset(self.description) and not any(map(vocabulary.pads_with_values, self.nodes))
 
     @property
     def activation(self) -> str | None:
-        last = "".join(self.description[-1:]).lower()
+        last = "".join(self.description[-1:])
         return last if last in ("softmax", "sigmoid") else None
 
     @property
     def saturates(self) -> bool:
-        return any(name in " ".join(self.description).lower() for name in ("softmax", "sigmoid", "tanh"))
+        return any(name in " ".join(self.description).lower() for name in ("softmax", "sigmoid", "tanh", "attention"))
 
     @property
     def averages(self) -> bool:
-        return not _SUMS.isdisjoint(self.description)
+        return not vocabulary.SUMS.isdisjoint(self.description)
 
     @property
     def stops_gradient(self) -> bool:
-        return "StopGradient" in self.description
+        return "stop_gradient" in self.description
 
 
 class Custom(RawCode):
@@ -55,3 +53,7 @@ class Custom(RawCode):
     def title(self) -> str:
         """The name of the layer's class."""
         return str(self.settings["class"])
+
+    @property
+    def table_rows(self) -> int | None:
+        return self.settings.get("rows")

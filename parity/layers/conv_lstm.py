@@ -6,5 +6,5 @@ from parity.layers.recurrent import LSTM, Recurrent
 
 
 class ConvLSTM(Recurrent):
-    kinds = ("ConvLSTM",)  # a recurrent layer goes by the name of its cell, which is the same in one to three dimensions
+    kinds = ("ConvLSTM",)  # a recurrent layer goes by the name of its cell, which serves every number of dimensions
     gate_orders = LSTM.gate_orders

@@ -16,6 +16,10 @@ class Embedding(Step):
     operands: ClassVar = {"table": "weight"}
 
     @property
+    def table_rows(self) -> int:
+        return int(self.settings["input_dim"])
+
+    @property
     def masks_zero(self) -> bool:
         """Keras's `mask_zero` makes a mask for later layers. Unlike `padding_idx`, it leaves the gradient alone."""
         return bool(self.settings.get("mask_zero"))

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from dataclasses import dataclass
+from typing import ClassVar
 
+from parity.program.division import Part
 from parity.program.nodes import Node
 from parity.recording.data import Draw
 
@@ -26,15 +27,8 @@ class Aim:
 
 
 @dataclass(eq=False)
-class Step:
+class Step(Part):
     """The unit that is compared: one call of a stock layer, of its fused activation, or a stretch of raw code."""
-
-    layer: str  # the layer's path: "outer/inner" when nested
-    kind: str
-    inputs: list[int]
-    outputs: list[int]
-    weights: dict[str, int] = field(default_factory=dict)  # the position of each weight, by its role
-    settings: dict[str, Any] = field(default_factory=dict)
 
     kinds: ClassVar[tuple[str, ...]] = ()  # the family's Keras classes
     operations: ClassVar[tuple[str, ...]] = ()  # the PyTorch operations that do the same
@@ -86,7 +80,7 @@ class Step:
     @property
     def table_rows(self) -> int | None:
         """If the step looks its input up in a table, the number of rows in that table."""
-        return self.settings.get("rows")
+        return None
 
     # How the step treats values.
 

@@ -15,16 +15,12 @@ from parity.recording.data import Array, Pass
 
 @dataclass
 class SteppedPass(Pass):
-    steps: list[Step] = field(default_factory=list)  # type: ignore[assignment]
+    steps: list[Step] = field(default_factory=list)
 
     @classmethod
     def of(cls, run: Pass) -> SteppedPass:
-        steps = [family_of_kind(s.kind)(s.layer, s.kind, s.inputs, s.outputs, s.weights, s.settings) for s in run.steps]
-        return cls(**{**{f.name: getattr(run, f.name) for f in fields(Pass)}, "steps": steps})
-
-    @property
-    def kind(self) -> str:
-        return {"own": "data"}.get(self.name, self.name.split()[0])
+        steps = [family_of_kind(part.kind)(**vars(part)) for part in run.parts]
+        return cls(**{each.name: getattr(run, each.name) for each in fields(Pass)}, steps=steps)
 
     @cached_property
     def flow(self) -> Flow:

@@ -13,9 +13,9 @@ import msgspec
 import numpy as np
 
 from parity.program.calls import Call, Program
+from parity.program.division import divide
 from parity.recording.data import Array, Outline, Pass, Recording, Training
 from parity.recording.programs import decode_program, encode_program, mentioned_values
-from parity.recording.steps import derive_steps
 
 T = TypeVar("T")
 
@@ -137,7 +137,7 @@ def _validate_program(one: Pass, program: Program, weights: int, what: str) -> N
     if [program.values[value].shape for value in one.stored] != [tensor.shape for tensor in one.tensors]:
         raise ValueError(f"the tensors in {what} do not have the shapes in its program")
     try:
-        derive_steps(program, one.stored)
+        divide(program, one.stored)
     except (LookupError, TypeError, AttributeError) as error:
         raise ValueError(f"the program of {what} cannot be divided into steps ({error!r})") from error
 

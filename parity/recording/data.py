@@ -14,8 +14,7 @@ from typing import Any, Literal, Protocol
 import numpy as np
 
 from parity.program.calls import Program
-from parity.recording.steps import Step as Step
-from parity.recording.steps import derive_steps
+from parity.program.division import Part, divide
 
 Array = np.ndarray
 # The first three are probes. "data" is the first batch of the user's rows, and "rows" are the later ones.
@@ -87,8 +86,8 @@ class Pass:
     predicted: list[Array] = field(default_factory=list)  # the outputs of a second call, which nothing watched
 
     @cached_property
-    def steps(self) -> list[Step]:
-        return derive_steps(self.program, self.stored)[0] if self.program else []
+    def parts(self) -> list[Part]:
+        return divide(self.program, self.stored)[0] if self.program else []
 
 
 @dataclass

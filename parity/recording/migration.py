@@ -58,11 +58,13 @@ def from_format_1(tree: dict[str, Any], arrays: Mapping[str, Array]) -> dict[str
 
 
 def _node(step: _Step) -> Node:
-    """Format 1 named raw operations by their kernels."""
+    """Format 1 named raw operations by their kernels, and had its own word for the size of a table."""
     settings = dict(step.settings)
     if "ops" in settings:
         settings["ops"] = list(dict.fromkeys(map(kernel_kind, settings["ops"])))
     if "op" in settings:
         settings["op"] = kernel_kind(settings["op"])
+    if step.kind == "Embedding" and "rows" in settings:
+        settings["input_dim"] = settings.pop("rows")
     args = tuple(map(Ref, step.inputs))
     return Summary(step.kind, args, {}, step.outputs, step.layer, config=settings, weights=step.weights)

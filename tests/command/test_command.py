@@ -15,11 +15,11 @@ from xml.etree import ElementTree
 
 import psutil
 import pytest
-from tests.pairs import project
 
 from parity.command.arguments import parser
 from parity.command.selection import select
 from parity.rules.catalog import RULES
+from tests.project import project
 
 PARITY = [sys.executable, "-m", "parity"]
 LIVE = ["--keras", "model.py:build", "--torch", "port.py:Net"]

@@ -142,13 +142,13 @@ def test_a_draw_keeps_its_free_size_and_its_standard_numbers():
     (normal,) = (node for node in run.program.all_nodes() if node.kind == "random.normal")
     assert all(isinstance(size, Ref) for size in normal.args[0])
     assert normal.kwargs["stddev"] == 0.5
-    assert {"noise": "normal"} in [step.settings for step in run.steps]
+    assert {"noise": "normal"} in [step.settings for step in run.parts]
 
 
 def test_each_step_has_the_nodes_that_it_covers():
     layer = custom(keras, lambda x, w: tf.tanh(tf.square(x) * tf.exp(w)) + tf.ones(3), w=(3,))
 
-    steps = captured(keras.Sequential([layer, keras.layers.Dense(2, "relu")]), X).steps
+    steps = captured(keras.Sequential([layer, keras.layers.Dense(2, "relu")]), X).parts
 
     assert [(step.kind, [node.kind for node in step.nodes]) for step in steps] == [
         ("Ops", ["square"]),

@@ -14,11 +14,11 @@ import psutil
 import pytest
 import safetensors.torch
 import torch
-from tests.pairs import project
 
 from parity.errors import CannotCheck
 from parity.project.pair import Pair
 from parity.project.runner import Runner
+from tests.project import project
 
 X = np.random.default_rng(0).normal(size=(6, 50)).astype("float32")
 TRAINING = {"inputs": "model.py:inputs", "targets": "model.py:targets", "torch_optimizer": "port.py:optimizer"}

@@ -286,7 +286,7 @@ def test_fuzzed_descriptions_are_refused_or_read_to_the_end(path, original):
         except CannotCheck:
             refused += 1
         else:
-            assert all(one.steps is not None for one in Held(recording).probe_passes)
+            assert all(one.parts is not None for one in Held(recording).probe_passes)
 
     assert 100 < refused < 200  # the rest changed a free value, such as a setting
 

@@ -38,8 +38,10 @@ def test_the_steps_are_those_that_the_file_stored(name):
     assert (tree["version"], held.outline.format) == (1, 1)
     assert list(dict.fromkeys(one.kind for one in passes))[:4] == ["middle", "small", "far", "data"]
     for old, new in zip(stored, passes, strict=True):
-        for before, step in zip(old["steps"], new.steps, strict=True):
+        for before, step in zip(old["steps"], new.parts, strict=True):
             settings = before.pop("settings")
+            if step.kind == "Embedding":
+                settings["input_dim"] = settings.pop("rows")
             assert {key: getattr(step, key) for key in before} == before
             assert step.settings.keys() == settings.keys()
             assert set(step.settings.get("ops", ())) == set(map(kernel_kind, settings.get("ops", ())))

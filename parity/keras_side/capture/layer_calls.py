@@ -20,10 +20,10 @@ from parity.keras_side.configuration import configuration, is_named_activation, 
 from parity.keras_side.inputs import declared
 from parity.keras_side.layers import Index, Stock, library_of, stock_class, to_numpy
 from parity.program.calls import Call, Scope, StockCall
+from parity.program.division import divide
 from parity.program.nodes import Ref, leaves
+from parity.program.settings import ATTENTION
 from parity.recording.data import Array, Pass, PassKind
-from parity.recording.settings import ATTENTION
-from parity.recording.steps import derive_steps
 
 
 class Capture:
@@ -61,12 +61,12 @@ class Capture:
     def result(self, name: str, kind: PassKind, outputs: list[Any]) -> Pass:
         builder, program = self._builder, self._builder.program
         program.outputs = [ref.value for ref in builder.argument(outputs)]
-        steps, stored = derive_steps(program)
+        parts, stored = divide(program)
         position = {value: place for place, value in enumerate(stored)}
         tensors = [to_numpy(builder.objects[value]) for value in stored]
         ends = ([position[value] for value in values] for values in (program.inputs, program.outputs))
         run = Pass(name, kind, tensors, next(ends), next(ends), program, stored, self._seed)
-        run.steps = steps
+        run.parts = parts
         return run
 
     def _on_layer(self, call: Any, layer: Any, args: Any, kwargs: Any) -> Any:

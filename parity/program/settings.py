@@ -1,4 +1,4 @@
-"""Pick a step's kind and settings out of a layer's whole configuration."""
+"""A step's kind and settings, from the call of a stock layer."""
 
 from __future__ import annotations
 
@@ -8,12 +8,6 @@ from parity.program.calls import Scope, StockCall
 from parity.program.nodes import Ref, leaves
 from parity.program.vocabulary import kernel_kind
 
-_COMPARED = set(
-    """activation recurrent_activation epsilon momentum axis groups rate equation strides padding dilation_rate
-    kernel_size pool_size data_format negative_slope alpha max_value threshold return_sequences go_backwards
-    reset_after dropout recurrent_dropout mask_zero mask_value merge_mode rms_scaling interpolation scale offset
-    approximate units trainable""".split()
-)
 ATTENTION = ("MultiHeadAttention", "GroupedQueryAttention", "GroupQueryAttention")
 
 
@@ -47,9 +41,7 @@ def _unwrapped(kind: str, config: dict[str, Any]) -> tuple[str, dict[str, Any]]:
     if kind in ("TimeDistributed", "Bidirectional"):
         inner, settings = _unwrapped(config["layer"]["class_name"], config["layer"]["config"])
         return inner, {**settings, "merge_mode": config["merge_mode"]} if kind == "Bidirectional" else settings
-    settings = {name: _word(value) for name, value in config.items() if name in _COMPARED and value is not None}
-    if kind == "Embedding":
-        settings["rows"] = config["input_dim"]
+    settings = {name: _word(value) for name, value in config.items() if value is not None}
     if kind == "RNN":
         cell, inner_settings = _unwrapped(config["cell"]["class_name"], config["cell"]["config"])
         return cell[: -len("Cell")], {**inner_settings, **settings}
@@ -57,7 +49,7 @@ def _unwrapped(kind: str, config: dict[str, Any]) -> tuple[str, dict[str, Any]]:
 
 
 def _word(value: Any) -> Any:
-    """A function or a layer that serves as an activation is known by its name."""
-    if not isinstance(value, dict):
+    """A function, a layer or an initialiser among the settings is known by its name."""
+    if not isinstance(value, dict) or "class_name" not in value:
         return value
-    return value["config"]["name"] if value.get("class_name") == "function" else value.get("class_name")
+    return value["config"]["name"] if value["class_name"] == "function" else value["class_name"]

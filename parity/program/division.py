@@ -13,25 +13,25 @@ from typing import Any
 
 from parity.program.calls import NUMBERS, Composite, Program, Scope, StockCall, Summary
 from parity.program.nodes import Node, Ref, leaves
+from parity.program.settings import attention_settings, step_settings
 from parity.program.vocabulary import LOOKUPS, SIZES
-from parity.recording.settings import attention_settings, step_settings
 
 
-@dataclass
-class Step:
-    """One call of a layer, of its fused activation, or of the code between layers."""
+@dataclass(eq=False)
+class Part:
+    """What a step is made of. `layers/` adds what is known about its kind."""
 
-    layer: str
+    layer: str  # the layer's path: "outer/inner" when nested
     kind: str  # a stock Keras class, "Activation", "Noise", "Ops" (raw code) or "Custom" (raw code with a weight)
     inputs: list[int]  # positions among the tensors of the pass
     outputs: list[int]
     weights: dict[str, int] = field(default_factory=dict)  # by role: "kernel", "bias", ...
     settings: dict[str, Any] = field(default_factory=dict)
-    nodes: list[Node] = field(default_factory=list, repr=False, compare=False)  # those that it covers, in order
+    nodes: list[Node] = field(default_factory=list, repr=False)  # those that it covers, in order
 
 
-def derive_steps(program: Program, stored: Sequence[int] | None = None) -> tuple[list[Step], list[int]]:
-    """Return the steps, and the values that their tensors are, by position.
+def divide(program: Program, stored: Sequence[int] | None = None) -> tuple[list[Part], list[int]]:
+    """Return a part for each step, and the values that their tensors are, by position.
 
     Give `stored` if the positions are settled already. Then a `KeyError` names a value that is needed and not there.
     """
@@ -41,25 +41,11 @@ def derive_steps(program: Program, stored: Sequence[int] | None = None) -> tuple
         cutter.cut_at(value)
     order = list(cutter.ends if stored is None else stored)
     position = {value: place for place, value in enumerate(order)}
-    steps = []
-    for part in cutter.parts:
-        settings = {**part.settings, "keep": position[part.settings["keep"]]} if "keep" in part.settings else None
-        inputs, outputs = ([position[value] for value in values] for values in (part.inputs, part.outputs))
-        steps.append(Step(part.layer, part.kind, inputs, outputs, part.weights, settings or part.settings, part.nodes))
-    return steps, order
-
-
-@dataclass
-class _Part:
-    """A step that still refers to the program's values."""
-
-    layer: str
-    kind: str
-    inputs: list[int]
-    outputs: list[int]
-    weights: dict[str, int]
-    settings: dict[str, Any]
-    nodes: list[Node]
+    for part in cutter.parts:  # so far they refer to the program's values
+        part.inputs, part.outputs = ([position[value] for value in values] for values in (part.inputs, part.outputs))
+        if "keep" in part.settings:
+            part.settings["keep"] = position[part.settings["keep"]]
+    return cutter.parts, order
 
 
 @dataclass(eq=False)
@@ -89,7 +75,7 @@ class _Cutter:
 
     def __init__(self, program: Program) -> None:
         self._program = program
-        self.parts: list[_Part] = []
+        self.parts: list[Part] = []
         self.ends: dict[int, int] = {}  # the values to store, each with its rank
         self._origins = {value: _Origin(weights=(weight,)) for value, weight in program.weights.items()}
         self._shapes = {weight: program.values[value].shape for value, weight in program.weights.items()}
@@ -199,7 +185,7 @@ class _Cutter:
         self, layer: str, kind: str, inputs: list[int], outputs: list[int],
         weights: dict[str, int], settings: dict[str, Any], *nodes: Node,
     ) -> None:  # fmt: skip
-        self.parts.append(_Part(layer, kind, inputs, outputs, dict(weights), dict(settings), list(nodes)))
+        self.parts.append(Part(layer, kind, inputs, outputs, dict(weights), dict(settings), list(nodes)))
         self._end(outputs)
 
     def _end(self, values: Iterable[int]) -> None:
