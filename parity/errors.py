@@ -1,7 +1,10 @@
-"""The one error that means "no verdict"."""
+"""The one error that means "no verdict", and how messages quote other errors and paths."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from __future__ import annotations
+
+import os
+
+_START = os.getcwd()  # a pair's code runs in another folder than the user is in
 
 
 class CannotCheck(Exception):
@@ -14,12 +17,7 @@ def summary(error: BaseException) -> str:
     return f"{type(error).__name__}: {text[:400]}" if text else type(error).__name__
 
 
-@contextmanager
-def blaming(who: str, kind: type[Exception] = CannotCheck) -> Iterator[None]:
-    """Turn an exception from someone else's code into one of ours that says who raised it."""
-    try:
-        yield
-    except (CannotCheck, kind, MemoryError):
-        raise
-    except Exception as error:
-        raise kind(f"{who} raised {summary(error)}") from error
+def shown(path: os.PathLike[str] | str) -> str:
+    """A path as the user would type it."""
+    folder, text = _START + os.sep, str(path)
+    return text[len(folder) :] if text.startswith(folder) else text

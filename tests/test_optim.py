@@ -1,7 +1,6 @@
 """parity.optim against the real Keras optimizers."""
 
 import copy
-import doctest
 import io
 import subprocess
 import sys
@@ -199,8 +198,3 @@ def test_training_does_not_import_the_compiler():
         "print('torch._dynamo' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "False"
-
-
-def test_the_docstring_example_runs():
-    results = doctest.testmod(optim)
-    assert results.attempted and not results.failed

@@ -132,9 +132,7 @@ def test_arguments_choose_among_the_items(project, run):
 
 
 def test_an_unknown_setting_is_one_error_that_suggests_the_right_one(project, run):
-    project(
-        {"pyproject.toml": "[tool.parity.pairs.a]\nignores = []", "models_torch/a.py": "", "models_torch/b.py": ""}
-    )
+    project({"pyproject.toml": "[tool.parity.pairs.a]\nignores = []", "models_torch/a.py": "", "models_torch/b.py": ""})
 
     result = run()
 

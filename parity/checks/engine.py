@@ -21,6 +21,7 @@ from parity.rules.draft import Draft
 from parity.torch_side.evaluate import CannotRun
 from parity.torch_side.judging import judging
 from parity.torch_side.model import TorchModel
+from parity.torch_side.state import attributes_kept
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ def compare(
     recording: Recording, torch_model: Any, options: Options, progress: Callable[[str], None] = lambda _: None
 ) -> Outcome:
     model = TorchModel(torch_model)
-    with judging(model.module):
+    with judging(model.module), attributes_kept(model.module):  # a replay may draw from a generator of the model's
         try:
             return _check(recording, model, options, progress)
         except CannotRun as error:

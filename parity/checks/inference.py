@@ -1,7 +1,8 @@
 """Compare the probes and the user's data in evaluation mode, one pass at a time."""
 
 from collections.abc import Sequence
-from functools import cache, lru_cache, partial
+from functools import cache, lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -40,6 +41,7 @@ class Inference:
         self.evidence = Evidence()
         self.notes = [
             *self.steps.structure.notes,
+            *notes.old_recording(outline),
             *notes.interface(connection, first),
             *notes.counts(connection, first),
         ]
@@ -131,7 +133,7 @@ class Inference:
     def _whole_call(self, run: SteppedPass, referee: Referee) -> None:
         """Compare the real model's outputs with Keras's, and with those of its trace."""
         real, is_clean = referee.predict(), not self.steps.drafts and not self.plan.pairing.borrowed
-        distance = self._against_keras(run, referee, real, is_real=is_clean or bool(self.steps.open_drafts))
+        distance = self._against_keras(run, referee, real, is_real=is_clean)
         if distance and not distance.agrees and not self._apart:
             source = f"the {run.name}" if run.draws else "your data"
             message = f"no single step differs, but the outputs of a whole call do, on {source}"
@@ -152,30 +154,33 @@ class Inference:
         pairing, feed = self.plan.pairing, self.connection.feed
         if not pairing.has_every_output:
             return None
-        keras = run.predicted or run.output_arrays
-        if not run.draws and not pairing.borrowed:
-            error = whole_call.against_keras(self.plan, keras, real, None, may_overflow=False).error
-            self.error = max(self.error or 0.0, error)
+        keras, is_users = run.predicted or run.output_arrays, not run.draws
+        if is_users and not pairing.borrowed:
+            self._note_error(whole_call.against_keras(self.plan, keras, real, None, may_overflow=False))
+        if self.steps.open_drafts:
+            return None
+
+        def is_as_paired() -> bool:
+            return referee.traced.graph.path() == self.connection.path
 
         @cache
         def replay() -> Replay:
-            graph = referee.traced.graph
-            is_usual = graph.path() == self.connection.path
-            return Replay(self.plan, edited(graph, pairing.edits) if is_usual else graph, run, referee.weights)
+            return Replay(self.plan, edited(referee.traced.graph, pairing.edits * is_as_paired()), run, referee.weights)
 
-        def trace(**how: object) -> list[Array]:
-            return whole_call.replayed(replay(), feed, **how)  # type: ignore[arg-type]
+        def trace(**how: Any) -> list[Array]:
+            return whole_call.replayed(replay(), feed, **how)
 
-        compare = partial(whole_call.against_keras, self.plan, may_overflow=bool(run.draws))
-        if self.steps.open_drafts:
-            return None
         if is_real:
-            return compare(keras, real, trace)
-        if referee.traced.graph.path() != self.connection.path or (pairing.borrowed and not self.plan.fits(run)):
+            return whole_call.against_keras(self.plan, keras, real, trace, may_overflow=not is_users)
+        if not is_as_paired() or (pairing.borrowed and not self.plan.fits(run)):
             return None
-        distance = compare(run.output_arrays, trace(), trace)
-        self.error = max(self.error or 0.0, distance.error) if pairing.borrowed and not run.draws else self.error
+        distance = whole_call.against_keras(self.plan, run.output_arrays, trace(), trace, may_overflow=not is_users)
+        if is_users and pairing.borrowed:
+            self._note_error(distance)
         return distance
+
+    def _note_error(self, distance: Distance) -> None:
+        self.error = max(self.error or 0.0, distance.error)
 
     def _gradients(self, replay: Replay, referee: Referee) -> None:
         probe, plan, seeds = replay.run, self.plan, {}

@@ -11,12 +11,11 @@ from parity.atomic import atomic_path
 from parity.command.explain import explain
 from parity.command.progress import progress
 from parity.command.selection import select
-from parity.errors import CannotCheck
+from parity.errors import CannotCheck, shown
 from parity.project.outputs import converted_from, require_expendable, require_writable
 from parity.project.pair import Pair
 from parity.project.projects import SETTINGS_FILE
 from parity.project.runner import Runner
-from parity.project.specs import shown
 from parity.report.report import Report
 
 FORMATS = ("json", "junit", "html")

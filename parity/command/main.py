@@ -23,8 +23,8 @@ def main() -> NoReturn:
     status = COULD_NOT_CHECK  # Python's own status for a crash is 1, which would read as a mismatch
     try:
         _prepare_process()
+        from parity.blame import blaming
         from parity.command.actions import perform
-        from parity.project.user_code import blaming
 
         with blaming("parity"), _take_stdout() as out:
             status = perform(arguments, out)

@@ -79,7 +79,7 @@ def describe(layer: Any) -> Stock | None:
     if holder is not layer:
         if not type(holder).__module__.startswith(STOCK_MODULES):
             return None
-        kind = type(holder).__name__.removesuffix("Cell")
+        kind = type(holder).__name__[: -len("Cell")] if kind == "RNN" else kind
     elif (children(layer) and not hasattr(layer, "activation")) or kind in ("Lambda", "GaussianNoise"):
         return None
     family = family_of_kind(kind)

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from parity.errors import CannotCheck, blaming
+from parity.blame import blaming
+from parity.errors import CannotCheck
 from parity.keras_side.layers import backing, to_numpy
 
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from parity.layers.recurrent import LSTM, Recurrent
+from parity.layers.step import each_rank
 
 
 class ConvLSTM(Recurrent):
-    kinds = ("ConvLSTM",)  # a recurrent layer goes by the name of its cell, which serves every number of dimensions
+    kinds = each_rank("ConvLSTM{}D")
     gate_orders = LSTM.gate_orders

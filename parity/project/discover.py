@@ -6,11 +6,11 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
-from parity.errors import CannotCheck
+from parity.errors import CannotCheck, shown
 from parity.project import projects
 from parity.project.pair import KERAS_SETTINGS, Pair
 from parity.project.settings import read_settings
-from parity.project.specs import shown, suggestion
+from parity.project.specs import suggestion
 
 SIDES = ("keras", "torch")
 

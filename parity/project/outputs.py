@@ -5,9 +5,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from parity.atomic import why_not_replaceable
-from parity.errors import CannotCheck
+from parity.errors import CannotCheck, shown
 from parity.file_kinds import MODEL_LIMIT, Kind, kind_of
-from parity.project.specs import shown
 from parity.report.data import Weights
 
 TORCH_FORMATS = (".safetensors", ".pt", ".pth")

@@ -2,9 +2,9 @@
 
 from shlex import quote
 
-from parity.errors import CannotCheck
+from parity.errors import CannotCheck, shown
 from parity.project.pair import Pair
-from parity.project.specs import locate, locate_code, shown
+from parity.project.specs import locate, locate_code
 
 
 def require_ready(pair: Pair) -> None:

@@ -13,14 +13,14 @@ from typing import TYPE_CHECKING, TypeVar
 
 from parity import frameworks
 from parity.atomic import atomic_path
-from parity.errors import CannotCheck
+from parity.blame import blaming
+from parity.errors import CannotCheck, shown
 from parity.project.imports import collector_paused
 from parity.project.outputs import converted_from, require_writable
 from parity.project.pair import Pair
 from parity.project.readiness import require_keras, require_ready
 from parity.project.remote import RemoteRecording
-from parity.project.specs import Code, resolve, shown
-from parity.project.user_code import blaming
+from parity.project.specs import Code, resolve
 from parity.project.worker import Worker
 from parity.report.report import Report
 from parity.report.wording import WHOSE, relative

@@ -20,10 +20,10 @@ from threading import Thread, Timer
 from types import SimpleNamespace
 from typing import Any, BinaryIO
 
+from parity.blame import blaming
 from parity.errors import CannotCheck
 from parity.project.keras_job import KerasJob, import_keras
 from parity.project.pair import Pair
-from parity.project.user_code import blaming
 from parity.project.worker import SECONDS_TO_EXIT, Spoiled
 
 AHEAD_BYTES = 128 * 2**20  # work that nobody has asked for yet stops once this much is waiting

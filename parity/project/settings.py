@@ -14,9 +14,9 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any, get_args
 
-from parity.errors import CannotCheck
+from parity.errors import CannotCheck, shown
 from parity.project.projects import SETTINGS_FILE
-from parity.project.specs import shown, suggestion
+from parity.project.specs import suggestion
 from parity.report.data import Weights
 
 SEEDS = range(2**32)  # what NumPy's global generator takes

@@ -4,11 +4,11 @@ import hashlib
 import re
 from pathlib import Path
 
-from parity.errors import CannotCheck
+from parity.errors import CannotCheck, shown
 from parity.file_kinds import MODEL_LIMIT, Kind, kind_of
 from parity.project.pair import KERAS_SETTINGS, Pair
 from parity.project.readiness import recording_commands
-from parity.project.specs import Code, file_of, resolve, shown
+from parity.project.specs import Code, file_of, resolve
 from parity.recording.contents import Source
 
 

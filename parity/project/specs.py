@@ -19,9 +19,7 @@ from importlib.machinery import PathFinder
 from importlib.util import find_spec
 from pathlib import Path
 
-from parity.errors import CannotCheck
-
-_START = os.getcwd()  # a pair's code runs in another folder than the user is in
+from parity.errors import CannotCheck, shown
 
 
 @dataclass(frozen=True)
@@ -93,11 +91,6 @@ def locate_file(spec: str, root: Path) -> Path:
     if isinstance(found, Code):
         raise CannotCheck(f"Weights come from a file, but {found} names code.")
     return found
-
-
-def shown(path: Path | str) -> str:
-    """A path as the user would type it."""
-    return str(path).removeprefix(_START + os.sep)
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

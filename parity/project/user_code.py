@@ -4,22 +4,17 @@ import importlib
 import inspect
 import os
 import sys
-import sysconfig
-import traceback
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from parity.errors import CannotCheck, summary
-from parity.frameworks import import_failure
-from parity.project.specs import Code, shown, suggestion
+from parity.blame import blaming
+from parity.errors import CannotCheck, shown
+from parity.project.specs import Code, suggestion
 from parity.project.surroundings import Surroundings
-
-_PACKAGE = Path(__file__).parents[1]
-_LIBRARIES = [Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "platlib")]
 
 
 class UserCode(ExitStack):
@@ -105,27 +100,3 @@ def required_arguments(function: Callable[..., Any]) -> list[str]:
     except ValueError:  # a built-in that does not say
         return []
     return [p.name for p in parameters if p.default is p.empty and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
-
-
-@contextmanager
-def blaming(action: str) -> Iterator[None]:
-    """Turn whatever goes wrong inside, `sys.exit` included, into a short message with the user's line."""
-    try:
-        yield
-    except (CannotCheck, KeyboardInterrupt):
-        raise
-    except BaseException as error:
-        if os.environ.get("PARITY_TRACEBACK"):
-            traceback.print_exc()
-        if failure := import_failure(error):
-            raise CannotCheck(failure) from error
-        what = f"called sys.exit({error.code!r})" if isinstance(error, SystemExit) else f"raised {summary(error)}"
-        raise CannotCheck(f"{action} {what}{_users_line(error)}") from error
-
-
-def _users_line(error: BaseException) -> str:
-    for frame in reversed(traceback.extract_tb(error.__traceback__)):
-        file = Path(frame.filename)
-        if file.is_file() and not any(file.is_relative_to(folder) for folder in (_PACKAGE, *_LIBRARIES)):
-            return f" ({shown(file)}, line {frame.lineno})"
-    return ""

@@ -12,12 +12,22 @@ from parity.layers.step import Step
 from parity.layers.stepped import SteppedPass
 from parity.matching.connect import Connection
 from parity.measure.plan import Plan
+from parity.recording.data import Outline
 from parity.rules import statistics
 from parity.rules.draft import Draft
 
 
 def not_compared(what: str) -> Draft:
     return Draft("not-compared", f"not compared: {what}")
+
+
+def old_recording(outline: Outline) -> Iterator[Draft]:
+    if outline.format == 1:
+        message = (
+            "the recording is in format 1, which lacks the constants and operands of custom code and most settings,"
+            " so a finding there may have no cause"
+        )
+        yield Draft("old-recording", message, "record it again, if you still have the Keras model")
 
 
 def interface(connection: Connection, probe: SteppedPass) -> Iterator[Draft]:

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from parity.errors import blaming
+from parity.blame import blaming
 from parity.layers.moves import COPIES
 from parity.program.graph import Graph, Op
 from parity.program.nodes import Ref, substitute

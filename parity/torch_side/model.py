@@ -13,7 +13,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from parity.errors import CannotCheck, blaming
+from parity.blame import blaming
+from parity.errors import CannotCheck
 from parity.program.graph import Graph, Op
 from parity.program.nodes import Span
 from parity.recording.data import Array

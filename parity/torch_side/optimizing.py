@@ -9,7 +9,8 @@ from typing import Any
 
 import torch
 
-from parity.errors import CannotCheck, blaming
+from parity.blame import blaming
+from parity.errors import CannotCheck
 from parity.recording.data import Array
 from parity.torch_side.arrays import to_array, to_tensor
 from parity.torch_side.model import TorchModel, TorchWeights

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from parity.errors import blaming
+from parity.blame import blaming
 from parity.recording.data import Array
 from parity.torch_side.arrays import to_array, to_tensor
 from parity.torch_side.feeding import Feed

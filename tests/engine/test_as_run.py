@@ -287,3 +287,71 @@ def test_attention_faults_break_no_rule(mask, heads):
     report = parity.check(model, port)
 
     assert {layer for _, layer in found(report)} == {"attend"}
+
+
+def classifier(*middle):
+    model = chain((4,), L.Dense(6, "tanh"), *middle, L.Dense(3))
+    model.compile(keras.optimizers.SGD(0.1), keras.losses.SparseCategoricalCrossentropy(from_logits=True))
+    return model
+
+
+def trained(model, port, optimizer=lambda parameters: torch.optim.SGD(parameters, 0.1)):
+    training = {"targets": np.arange(12) % 3, "torch_loss": nn.CrossEntropyLoss(), "torch_optimizer": optimizer}
+    return parity.check(model, port, data(12, 4), **training)
+
+
+def test_a_checkpoint_moves_the_running_statistics_twice():
+    def port(run):
+        norm = nn.BatchNorm1d(6, 1e-3, 0.01)
+        return Net(lambda m, x: m.b(run(m.norm, m.a(x).tanh())), a=nn.Linear(4, 6), norm=norm, b=nn.Linear(6, 3))
+
+    model = classifier(L.BatchNormalization())
+    assert trained(model, port(lambda norm, x: norm(x))).ok
+    assert not trained(model, port(lambda norm, x: checkpoint(norm, x, use_reentrant=True))).ok
+
+
+def test_a_hook_beside_a_lazy_module():
+    port = nn.Sequential(nn.Linear(4, 6), nn.Tanh(), nn.LazyLinear(3))
+    port[0].weight.register_hook(lambda gradient: 0.1 * gradient)
+    assert [finding.rule for finding in trained(classifier(), port).findings] == ["gradient-hook"]
+
+
+def test_a_train_method_of_the_users_is_obeyed_and_undone():
+    class Frozen(nn.Sequential):
+        def train(self, mode=True):
+            super().train(mode)
+            self[2].eval().requires_grad_(False)
+            return self
+
+    port = Frozen(nn.Linear(4, 6), nn.Tanh(), nn.BatchNorm1d(6, 1e-3), nn.Linear(6, 3))
+    assert trained(classifier(L.BatchNormalization(trainable=False)), port).ok
+    assert port[2].training and port[2].weight.requires_grad
+
+
+def test_a_list_of_optimizers_steps_as_one():
+    def optimizers(rate):
+        return lambda _: [torch.optim.SGD(port[0].parameters(), 0.1), torch.optim.SGD(port[2].parameters(), rate)]
+
+    model, port = classifier(), nn.Sequential(nn.Linear(4, 6), nn.Tanh(), nn.Linear(6, 3))
+    assert trained(model, port, optimizers(0.1)).ok
+    assert not trained(model, port, optimizers(0.2)).ok
+
+
+def test_a_generator_and_a_counter_of_the_models_own_are_put_back():
+    def forward(m, x):
+        m.calls += 1
+        return m.a(x) + 0 * torch.randn(1, generator=m.generator)
+
+    port = Net(forward, a=nn.Linear(4, 3), generator=torch.Generator(), calls=0)
+    before = port.generator.get_state()
+    parity.check(chain((4,), L.Dense(3)), port, ignore=["randomness"])
+    assert port.calls == 0 and torch.equal(port.generator.get_state(), before)
+
+
+def test_autocast_inside_the_model_is_judged_on_the_copied_weights():
+    def forward(m, x):
+        with torch.autocast("cpu", torch.bfloat16):
+            return m.a(x).float()
+
+    model = chain((4,), L.Dense(3, dtype="mixed_bfloat16"))
+    assert parity.check(model, Net(forward, a=nn.Linear(4, 3))).ok

@@ -81,3 +81,14 @@ def test_a_waived_epsilon_hides_no_constraint(name, stock, constraint, rules):
 
     assert [finding.rule for finding in report.findings] == rules
     assert [finding.rule for finding in report.waived] == ["optimizer-epsilon"]
+
+
+def test_a_waived_difference_hides_no_stopped_gradient():
+    def port(between):
+        return Net(lambda m, x: m.norm(between(m.a(x))), a=nn.Linear(4, 5), norm=nn.LayerNorm(5))
+
+    model = chain((4,), L.Dense(5, name="a"), L.LayerNormalization())
+    assert parity.check(model, port(torch.clone), ignore=["norm-epsilon"]).ok
+    assert [f.rule for f in parity.check(model, port(torch.detach), ignore=["norm-epsilon"]).findings] == [
+        "gradient-stopped"
+    ]

@@ -7,7 +7,7 @@ from safetensors import safe_open
 
 from parity.program.vocabulary import kernel_kind
 from parity.recording import file
-from tests.engine.building import found
+from tests.engine.building import found, noted
 from tests.recording import fixtures
 from tests.recording.held import Held, exactly
 
@@ -23,7 +23,9 @@ IN_FORMAT_1 = ["version_1", *(name for name in FINDINGS if name.startswith("vers
 
 @pytest.mark.parametrize("name", FINDINGS)
 def test_a_right_port_passes_and_a_wrong_one_gets_its_finding(name):
-    assert fixtures.check(name, wrong=False).ok
+    right = fixtures.check(name, wrong=False)
+    assert right.ok
+    assert ("old-recording" in noted(right)) == (name in IN_FORMAT_1)
     assert found(fixtures.check(name, wrong=True)) == [FINDINGS[name]]
 
 

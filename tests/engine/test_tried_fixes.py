@@ -1,0 +1,76 @@
+"""A fix that is marked as tried works when its printed text is put into the port."""
+
+import re
+
+import pytest
+import torch
+import torch.nn.functional as F
+from keras import layers as L
+from torch import nn
+
+import parity
+from tests.engine.building import Net, chain, graph
+
+
+def dense(*layers, **settings):
+    return lambda: chain((4,), L.Dense(4, **settings), *layers)
+
+
+def image(*layers):
+    return lambda: chain((8, 8, 2), *(layer() for layer in layers))
+
+
+AFTER_LINEAR = "Net(lambda m, out: (lambda x: {})(m.a(out)), a=nn.Linear(4, 4))"
+# The Keras model, the port with a gap, the wrong code for the gap, and where the right code is in the fix.
+CASES = {
+    "bias": (dense(), "nn.Linear(4, 4, {})", "bias=False", "pass (.*)"),
+    "activation": (dense(activation="gelu"), AFTER_LINEAR, "F.relu(x)", "use (.*)"),
+    "slope": (dense(activation="leaky_relu"), AFTER_LINEAR, "F.leaky_relu(x)", "use (.*)"),
+    "no activation": (dense(activation="tanh"), AFTER_LINEAR, "x", "add (.*)"),
+    "factor": (dense(L.Rescaling(2.5, 1)), AFTER_LINEAR, "x", "use (.*), where x is the result"),
+    "axis": (lambda: chain((5, 4), L.Dense(4, "softmax")), AFTER_LINEAR, "x.softmax(1)", "use (.*)"),
+    "epsilon": (lambda: chain((4,), L.LayerNormalization()), "nn.LayerNorm(4, {})", "eps=1e-5", "use (.*)"),
+    "shortcut": (
+        lambda: graph(lambda x: L.Dense(4)(x) + x, (4,)),
+        "Net(lambda m, x: (lambda out: {})(m.a(x)), a=nn.Linear(4, 4))",
+        "out",
+        "add the shortcut: out = (.*)",
+    ),
+    "padding in a function": (
+        image(lambda: L.Conv2D(3, 3, padding="same")),
+        "Net(lambda m, x: F.conv2d(x, m.w, m.b, {}), w=torch.ones(3, 2, 3, 3), b=torch.ones(3))",
+        "padding=0",
+        "use (.*)",
+    ),
+    "padding mode": (
+        image(lambda: L.Conv2D(3, 3, padding="same")),
+        "nn.Conv2d(2, 3, 3, padding=1, {})",
+        "padding_mode='reflect'",
+        "use (.*)",
+    ),
+    "pooling": (
+        image(lambda: L.Conv2D(3, 1), lambda: L.AveragePooling2D(3, 1, "same")),
+        "nn.Sequential(nn.Conv2d(2, 3, 1), nn.AvgPool2d(3, 1, 1, {}))",
+        "count_include_pad=True",
+        "use (.*)",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_the_printed_fix_makes_the_port_match(name):
+    build, source, wrong, pattern = CASES[name]
+    model, names = build(), {"torch": torch, "F": F, "nn": nn, "Net": Net}
+
+    (finding,) = parity.check(model, eval(source.format(wrong), names)).findings
+
+    assert finding.verified
+    assert parity.check(model, eval(source.format(re.fullmatch(pattern, finding.fix)[1]), names)).ok
+
+
+def test_a_function_is_not_told_to_pass_a_modules_argument():
+    model = dense()()
+    (finding,) = parity.check(model, Net(lambda m, x: F.linear(x, m.w), w=torch.ones(4, 4))).findings
+
+    assert (finding.fix, finding.verified) == ("pass an nn.Parameter of the shape (4,) to F.linear, as bias=", True)
+    assert parity.check(model, Net(lambda m, x: F.linear(x, m.w, bias=m.b), w=torch.ones(4, 4), b=torch.ones(4))).ok
