@@ -71,6 +71,8 @@ class Segment:
         """The gradient at each wanted start that the targets depend on."""
         dtype = torch.float64 if precise else torch.float32
         starts = {value: self._start(value, given, dtype) for value in self.starts}
+        # Keras's images are channels last. PyTorch has other backward kernels for that, and some of them crash.
+        starts = {value: tensor.contiguous() if tensor.ndim > 3 else tensor for value, tensor in starts.items()}
         sources = {v: t.requires_grad_() for v, t in starts.items() if v in wanted and t.is_floating_point()}
         results = self._run(starts.__getitem__, dtype, None)
         pairs = [(r, to_tensor(c).to(r)) for r, c in zip(results, cotangents, strict=True) if r.requires_grad]
@@ -86,10 +88,8 @@ class Segment:
         described = self.graph.values[value]
         if described.constant is not None:
             return described.constant.to(dtype).detach() if described.floating else described.constant
-        tensor = to_tensor(given(value))
-        # Keras's images are channels last. PyTorch would pick other kernels for that layout, and some of them crash.
-        tensor = tensor.contiguous() if tensor.ndim > 3 else tensor
-        return tensor.to(self.graph.device, dtype if described.floating else getattr(torch, described.dtype))
+        dtype = dtype if described.floating else getattr(torch, described.dtype)
+        return to_tensor(given(value)).to(self.graph.device, dtype)
 
     def _run(self, start: Callable[[int], Tensor], dtype: torch.dtype, jitter: Jitter | None) -> list[Tensor]:
         ops = [self.graph.ops[index] for index in self.ops]
