@@ -124,7 +124,7 @@ def _pinned_count(options: Options, count: int) -> Iterator[Draft]:
 
 
 def _limits_of_match(inference: Inference) -> Iterator[Draft]:
-    """Say where the real model could only be held to its own trace."""
+    """Notes for a match in which the real model was compared only with its own trace, and not with Keras."""
     if inference.steps.open_drafts:
         yield notes.not_compared(
             "the waived steps and the gradients that pass through them; a real call was held only to its own trace"

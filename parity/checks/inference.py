@@ -31,6 +31,8 @@ _RECENT_TENSORS = 8  # that are kept once they are made from Keras's weights
 
 
 class Inference:
+    """The evaluation-mode half of a check. It is given each pass in turn, and gathers the drafts and the notes."""
+
     def __init__(self, connection: Connection, first: SteppedPass, waivers: Waivers) -> None:
         self.connection, outline = connection, connection.outline
         # PyTorch's half precision counts only beside Keras's. Alone it is a finding, and must not raise the floor.
@@ -48,9 +50,9 @@ class Inference:
         self.error: float | None = None  # of the outputs, on the user's weights and data
         self.has_standing_in_hooks = False  # whether only a real backward() gives Keras's gradients
         self._drafts: list[Draft] = []
-        self._apart: list[Draft] = []  # the first whole call that differs from Keras's
-        self._unreal: list[Draft] = []  # the first real call that differs from its trace
-        self._has_no_numbers = False
+        self._end_to_end_drafts: list[Draft] = []  # the first whole call that differs from Keras's
+        self._real_call_drafts: list[Draft] = []  # the first real call that differs from its trace
+        self._has_non_finite_outputs = False
 
     @property
     def plan(self) -> Plan:
@@ -58,17 +60,22 @@ class Inference:
 
     @property
     def drafts(self) -> list[Draft]:
-        is_explained = self.steps.open_drafts or self._unreal
-        return [*self.steps.drafts, *(() if is_explained else self._apart), *self._unreal, *self._drafts]
+        is_explained = self.steps.open_drafts or self._real_call_drafts
+        return [
+            *self.steps.drafts,
+            *(() if is_explained else self._end_to_end_drafts),
+            *self._real_call_drafts,
+            *self._drafts,
+        ]
 
     @property
     def open_drafts(self) -> list[Draft]:
-        """The findings but those that were waived and then mended."""
-        return [*self.steps.open_drafts, *self._unreal, *self._drafts]
+        """The drafts, without those that were waived and whose fix is now in the graph."""
+        return [*self.steps.open_drafts, *self._real_call_drafts, *self._drafts]
 
     def weakness(self) -> str | None:
-        """Why agreement would prove nothing."""
-        if self._has_no_numbers:
+        """Why agreement would prove nothing, or None if it would count as a match."""
+        if self._has_non_finite_outputs:
             return "Keras's outputs on these inputs are NaN or infinite, which proves nothing"
         if not self.connection.pairing.map.links():
             return "the models have no weights in common, so there is nothing to prove equal"
@@ -105,6 +112,8 @@ class Inference:
         # Where the weights or the structure differ, the steps are still compared on equal weights.
         is_alike = not wrong and all(structure.is_harmless(each, model) for each in connection.pairing.differences)
 
+        # The steps are compared on `held`, and the whole call on `loaded`. They differ for a tensor that no state
+        # dict holds, which loading Keras's weights would leave as it is.
         def held(name: str) -> Array:
             is_constant = name in connection.pairing.map.fills and not model.tensors[name].trainable
             return model.own(name) if whose != "keras" and (is_alike or is_constant) else copied(name)
@@ -113,7 +122,7 @@ class Inference:
             return model.own(name) if whose == "keras" and name in model.unsaved and not unsaved else held(name)
 
         for run in map(SteppedPass.of, connection.recording.runs(converted)):
-            self._has_no_numbers |= any(np.isnan(out).any() or np.isinf(out).all() for out in run.output_arrays)
+            self._has_non_finite_outputs |= any(np.isnan(out).any() or np.isinf(out).all() for out in run.output_arrays)
             if self._step_by_step(run, keras, Referee(connection, run.input_arrays, held)):
                 self.notes += notes.design(self.plan, run)
             self._whole_call(run, Referee(connection, run.input_arrays, loaded))
@@ -134,23 +143,28 @@ class Inference:
         """Compare the real model's outputs with Keras's, and with those of its trace."""
         real, is_clean = referee.predict(), not self.steps.drafts and not self.plan.pairing.borrowed
         distance = self._against_keras(run, referee, real, is_real=is_clean)
-        if distance and not distance.agrees and not self._apart:
+        if distance and not distance.agrees and not self._end_to_end_drafts:
             source = f"the {run.name}" if run.draws else "your data"
             message = f"no single step differs, but the outputs of a whole call do, on {source}"
             advice = "look for code that depends on the values or the batch size"
-            self._apart = [Draft("end-to-end", message, advice, step=len(self.plan.steps) - 1, measured=str(distance))]
+            self._end_to_end_drafts = [
+                Draft("end-to-end", message, advice, step=len(self.plan.steps) - 1, measured=str(distance))
+            ]
         # On the later rows, the trace is needed only to tell why a call is not Keras's.
         is_settled = run.kind == "rows" and is_clean and distance and distance.agrees
-        if not (is_settled or self._unreal or (gap := referee.distance_to_trace(real)).agrees):
+        if not (is_settled or self._real_call_drafts or (gap := referee.distance_to_trace(real)).agrees):
             model = self.connection.model
-            self._unreal = [
+            self._real_call_drafts = [
                 real_run.outputs(self.plan, model, gap, lambda: referee.distance_to_trace(referee.predict()).agrees)
             ]
 
     def _against_keras(
         self, run: SteppedPass, referee: Referee, real: list[Array], *, is_real: bool
     ) -> Distance | None:
-        """Unless `is_real`, the trace stands in for the real call: only it has Keras's draws and the waived fixes."""
+        """The distance between the two sides' outputs, or None if they cannot be compared.
+
+        Unless `is_real`, the trace stands in for the real call: only it has Keras's draws and the waived fixes.
+        """
         pairing, feed = self.plan.pairing, self.connection.feed
         if not pairing.has_every_output:
             return None
@@ -200,7 +214,7 @@ class Inference:
         for draft in () if self.has_standing_in_hooks else found:
             (self.notes if draft.rule == "padding-index" and is_masked else self._drafts).append(draft)
         drafts, remarks = real.compare()
-        drafts = [draft for draft in drafts if not (self._unreal and draft.rule == "real-call")]
+        drafts = [draft for draft in drafts if not (self._real_call_drafts and draft.rule == "real-call")]
         self._drafts += self.steps.waivers.up_to_first_standing(drafts)
         self.notes += remarks
 

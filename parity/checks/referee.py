@@ -1,7 +1,7 @@
 """Run the PyTorch model as the user will, to hold it to what the step-by-step comparison found.
 
-Replay runs a picture of the model, and the picture can be wrong. So the real module's outputs must equal
-those of Keras's `predict()`, and those of the picture on the same seed. The same goes for the gradients of a
+A replay runs the traced graph, and a trace can be wrong. So the real module's outputs must equal
+those of Keras's `predict()`, and those of the trace on the same seed. The same goes for the gradients of a
 real `backward()`. The real calls are in `torch_side/untraced.py`, which knows nothing of tracing or pairing.
 """
 
@@ -45,7 +45,7 @@ class Referee:
             return untraced.predict(self.connection.model, self.inputs, self.connection.feed)
 
     def backward(self, seeds: Mapping[int, Array], *, of_inputs: bool = False) -> untraced.Backward:
-        """A real backward pass. `seeds` flow into the outputs where there is no loss."""
+        """A real backward pass. Without a loss, `seeds` are the gradients of the outputs."""
         model = self.connection.model
         start = seeds if self.loss is None else partial(model.loss, self.loss, targets=self.targets)
         with untraced.holding(model, self.weights), safe_kernels(self.connection.pairing.graph):
@@ -66,7 +66,7 @@ class Referee:
         return whole_call.against_trace(outputs, self.traced.outputs, jittered, epsilon)
 
     def traced_gradients(self, seeds: Mapping[int, Array]) -> dict[str, Array]:
-        """The gradients of the picture. It gets the module's own tensors, so that both round alike."""
+        """The gradients of the traced graph. It gets the module's own tensors, so that both round alike."""
         model = self.connection.model
         with untraced.holding(model, self.weights):
             self._reseed()

@@ -42,10 +42,10 @@ class StepByStep:
 
     @property
     def drafts(self) -> list[Draft]:
-        failing = {draft.step for draft in self._numeric}
-        # A fix in structure counts as tried only while no pass shows more to be wrong at its step.
+        failing = {draft.step for draft in self._anchor_drafts}
+        # The fix of a structural difference loses its "tried" mark if any pass still differs at that step.
         made_up_for = [replace(d, fix=str(d.fix)) if d.step in failing else d for d in self.structure.made_up_for]
-        found = [*made_up_for, *self.structure.breaking, *self._mended, *self._numeric]
+        found = [*made_up_for, *self.structure.breaking, *self._mended, *self._anchor_drafts]
         first = min((draft.step or 0 for draft in self.waivers.standing(found)), default=len(self.plan.steps))
         following = self.waivers.up_to_first_standing(self.structure.following)
         return found + [draft for draft in following if self.waivers.excuse(draft) or (draft.step or 0) < first]
@@ -58,7 +58,7 @@ class StepByStep:
             *self.waivers.standing(structure.made_up_for),
             *structure.breaking,
             *structure.following,
-            *self._numeric,
+            *self._anchor_drafts,
         ]
 
     @property
@@ -68,7 +68,7 @@ class StepByStep:
         return behind | {draft.step for draft in self.open_drafts if draft.step is not None}
 
     @property
-    def _numeric(self) -> list[Draft]:
+    def _anchor_drafts(self) -> list[Draft]:
         return [draft for drafts in self._found.values() for draft in drafts]
 
     def unproven(self) -> str | None:
@@ -131,7 +131,10 @@ class StepByStep:
                     self.errors[step] = max(self.errors.get(step, 0.0), distance.error)
 
     def _explain(self, difference: StepDifference) -> None:
-        """A later pass may explain what an earlier one could not, unless it is so small that all curves look alike."""
+        """Diagnose an anchor, or try again if it is unexplained.
+
+        The small probe gets no second try, because near zero all activations look alike.
+        """
         known = self._found.get(difference.value)
         if known is None:
             self._found[difference.value] = diagnosis.diagnose(difference)
@@ -142,7 +145,7 @@ class StepByStep:
     def _is_repeat(self, difference: StepDifference, wrong: set[int]) -> bool:
         """Whether an anchor differs only because another does.
 
-        A wrong value that has several users is replaced by Keras's only where it is compared, and reaches the others.
+        Keras's tensor replaces a wrong value only where that is compared, so its other users still get the wrong one.
         """
         plan = self.plan
         if self._found.get(difference.value):
@@ -153,8 +156,10 @@ class StepByStep:
         for value in (value for value, drafts in self._found.items() if drafts and value in plan.segments):
             segment = plan.segments[value]
             code = {index for index in segment.ops if difference.graph.ops[index].kind not in MOVES}
-            is_twin = plan.anchors[value].tensor == difference.tensor and segment.starts == difference.segment.starts
-            if is_twin or (code and code <= difference.ops.keys()):
+            is_same_comparison = (
+                plan.anchors[value].tensor == difference.tensor and segment.starts == difference.segment.starts
+            )
+            if is_same_comparison or (code and code <= difference.ops.keys()):
                 return True
         return False
 

@@ -42,6 +42,8 @@ _ABOUT_REAL_CALLS = ("gradient-hook", "real-backward", "real-call")
 
 @dataclass
 class Trained:
+    """The result of the training check."""
+
     steps: list[Step]  # those that the drafts refer to
     drafts: list[Draft] = field(default_factory=list)
     notes: list[Draft] = field(default_factory=list)
@@ -139,7 +141,7 @@ def _statistics(
 def _loss_and_gradients(
     result: Trained, inference: Inference, loss: Loss, referee: Referee, faulty: set[int], options: Options
 ) -> None:
-    """What evaluation mode has found about gradients is not looked for again."""
+    """Compare the loss, then its gradients, unless evaluation mode has already found a fault in them."""
     standing = {draft.rule for draft in inference.steps.waivers.standing(inference.drafts)}
     real = backward.RealBackward(referee, loss.replay, {})
 

@@ -20,12 +20,12 @@ from parity.keras_side.training import record_training, sketch_of
 from parity.recording import seeded
 from parity.recording.data import Array, Outline, Pass, PassKind, Sketch, Training
 
-_FEW_ROWS = 16  # always one batch
+_FEW_ROWS = 16  # up to this many rows are never split into batches
 _MOST_ROWS = 256
 _STEPWISE_VALUES = 4_000_000  # activations of the batch that is compared step by step
-_END_TO_END_VALUES = 32_000_000
+_END_TO_END_VALUES = 32_000_000  # activations of each later batch, of which only the outputs are compared
 _MOST_FAR_PROBES = 16
-_CHEAP = 2_000_000  # values in a pass and in the weights
+_CHEAP_PROBE_VALUES = 2_000_000  # a model with more values in a pass and its weights gets two far probes at most
 
 
 class LiveRecording:
@@ -36,15 +36,15 @@ class LiveRecording:
         self.model, self._seed = model, seed
         require_refreshed(model)
         self._targets = None if targets is None else as_arrays(targets, "targets")
-        self._inputs = make_up(model, seed, self._survey) if inputs is None else take(model, inputs)
+        self._inputs = make_up(model, seed, self._trial_pass) if inputs is None else take(model, inputs)
         self._batch_rows, self._chunk_rows = self._inputs.rows, self._inputs.rows
         self._ids: set[int] = set()
         fixed = next((spec.shape[0] for spec in declared(model).values()), None)
         whole = [a.dtype.kind == "f" and np.array_equal(a[:2], np.rint(a[:2])) for a in self._inputs.arrays if a.ndim]
         if not declared(model) or any(whole) or self._inputs.rows > _FEW_ROWS:
-            self._plan(fixed)
+            self._find_ids_and_batch_sizes(fixed)
         self._index = Index(model)
-        self._batch = self._typed(self._inputs.part(0, self._batch_rows))
+        self._batch = self._with_integer_ids(self._inputs.part(0, self._batch_rows))
         self._first = self._probe(MIDDLE, seed, gradients=True)
         self.outline = Outline(
             name=model.name,
@@ -63,13 +63,14 @@ class LiveRecording:
         return to_numpy(backing(self._index.variables[index]))
 
     def probes(self, drawn: Sequence[int] = ()) -> Iterator[Pass]:
+        # No name may hold a pass once it is yielded, so that only one is in memory at a time.
         first = None if drawn else self.__dict__.pop("_first", None)
         ready = [first or self._probe(MIDDLE, self._seed, drawn, gradients=True)]
         del first
         is_cheap = (
             sum(tensor.size for tensor in ready[0].tensors)
             + sum(v.shape.num_elements() for v in map(backing, self._index.variables))
-            < _CHEAP
+            < _CHEAP_PROBE_VALUES
         )
         yield ready.pop()
         yield self._probe(SMALL, self._seed + 1, drawn)
@@ -86,7 +87,7 @@ class LiveRecording:
         yield run
         del run
         for start in range(self._batch_rows, self._inputs.rows, self._chunk_rows):
-            inputs = self._typed(self._inputs.part(start, self._chunk_rows))
+            inputs = self._with_integer_ids(self._inputs.part(start, self._chunk_rows))
             tensors, count = [*inputs.arrays, *self._predicted(inputs, weights)], len(inputs.arrays)
             yield Pass(f"rows from {start}", "rows", tensors, list(range(count)), list(range(count, len(tensors))))
 
@@ -123,25 +124,25 @@ class LiveRecording:
         with self.holding(weights), running():
             return list(map(to_numpy, tensors_in(self._predict(inputs.packed(self._tensors(inputs))))))
 
-    def _plan(self, fixed_rows: int | None) -> None:
+    def _find_ids_and_batch_sizes(self, fixed_rows: int | None) -> None:
         """A trial call builds the model, and shows which inputs are ids and how many rows fit in memory."""
         sample = self._inputs.part(0, fixed_rows or 2)
-        trial = self._survey(sample)
+        trial = self._trial_pass(sample)
         self._ids = set(tables_fed(trial))
         if self._inputs.divisible and self._inputs.rows > _FEW_ROWS:
             per_row = sum(tensor.size for tensor in trial.tensors) // sample.rows
             self._batch_rows = fixed_rows or min(max(_STEPWISE_VALUES // per_row, 2), _MOST_ROWS, self._inputs.rows)
             self._chunk_rows = fixed_rows or max(_END_TO_END_VALUES // per_row, 2)
 
-    def _survey(self, inputs: Inputs) -> Pass:
+    def _trial_pass(self, inputs: Inputs) -> Pass:
         if not declared(self.model):  # a subclassed model may say it is built before its layers are
             with model_kept(self.model, everything=False), running():
                 self._predict(inputs.packed(self._tensors(inputs)))
         with model_kept(self.model, everything=False):
             return self._call("trial", "data", inputs, Capture(Index(self.model), self._seed))
 
-    def _typed(self, inputs: Inputs) -> Inputs:
-        """Keras takes ids as floats too, and a subclassed model takes measurements as integers."""
+    def _with_integer_ids(self, inputs: Inputs) -> Inputs:
+        """Turn ids that were given as whole floats into integers. Keras takes either."""
         arrays = list(inputs.arrays)
         for index in self._ids:
             if arrays[index].dtype.kind == "f" and np.array_equal(arrays[index], np.rint(arrays[index])):
@@ -152,7 +153,8 @@ class LiveRecording:
         dtypes = [spec.dtype for spec in declared(self.model).values()] or [a.dtype for a in inputs.arrays]
         return [tf.cast(tf.constant(array), dtype) for array, dtype in zip(inputs.arrays, dtypes)]
 
-    def _is_measurement(self, index: int) -> bool:
+    def _is_continuous(self, index: int) -> bool:
+        """Whether an input is real-valued data, and so neither ids nor a mask. Only such inputs are probed."""
         array = self._batch.arrays[index]
         is_mask = len(self._batch.arrays) > 1 and array.dtype.kind == "f" and np.isin(array, (0, 1)).all()
         return array.dtype.kind == "f" and index not in self._ids and not is_mask
@@ -160,7 +162,7 @@ class LiveRecording:
     def _probe(self, target: Range, seed: int, drawn: Sequence[int] = (), *, gradients: bool = False) -> Pass:
         filler = mask_value(self.model)
         arrays = [
-            probe_input(array, target, seed, index, filler) if self._is_measurement(index) else array
+            probe_input(array, target, seed, index, filler) if self._is_continuous(index) else array
             for index, array in enumerate(self._batch.arrays)
         ]
         with self.holding(None, changing=True):
@@ -174,7 +176,7 @@ class LiveRecording:
     def _call(self, name: str, kind: PassKind, inputs: Inputs, capture: Capture, *, gradients: bool = False) -> Pass:
         with running():
             tensors = self._tensors(inputs)
-            watched = [t if gradients and self._is_measurement(i) else None for i, t in enumerate(tensors)]
+            watched = [t if gradients and self._is_continuous(i) else None for i, t in enumerate(tensors)]
             with tf.GradientTape(watch_accessed_variables=gradients) as tape, capture.watching(tensors):
                 tape.watch([tensor for tensor in watched if tensor is not None])
                 result = self._predict(inputs.packed(tensors))

@@ -19,7 +19,7 @@ from parity.layers.stepped import SteppedPass
 from parity.recording import seeded
 from parity.recording.data import Array, Draw, Pass
 
-# Softmax scores and recurrent gates turn chaotic beyond this, and then show nothing.
+# The largest size for softmax scores and recurrent gates. Beyond it they magnify rounding enough to hide a fault.
 _GATE_LIMIT = 2.0
 
 
@@ -76,7 +76,10 @@ class ProbeWeights:
 
 
 class Coverage:
-    """Which far ranges each layer has reached. A narrow one needs several probes to reach them all."""
+    """Whether the far probes have driven each layer to large positive and large negative values.
+
+    A layer with few channels needs several probes for that.
+    """
 
     def __init__(self) -> None:
         self._reached: dict[int, Array] = {}
@@ -91,9 +94,10 @@ class Coverage:
                 values = probe.tensors[step.outputs[0]]
                 peaks = values.reshape(-1, values.shape[-1]).max(axis=0)
                 # A maximum over positions hides an activation, unless a whole channel is negative.
-                sinks = values.ndim < 3 or "bias" not in step.weights or peaks.min() < 0
+                shows_activation = values.ndim < 3 or "bias" not in step.weights or peaks.min() < 0
                 reached = (
-                    np.array([peaks.max() > 1.5 * FAR.size, values.min() < -FAR.size, sinks]) | np.isnan(peaks).any()
+                    np.array([peaks.max() > 1.5 * FAR.size, values.min() < -FAR.size, shows_activation])
+                    | np.isnan(peaks).any()
                 )
                 self._reached[index] = self._reached.get(index, False) | reached
             elif step.takes_maximum and probe.tensors[step.inputs[0]].min() == 0:  # it may hide a ReLU

@@ -75,6 +75,7 @@ class DepthwiseConvolution(Convolution):
     def draw(self, role: str, shape: Shape, aim: Aim) -> Draw | None:
         if role != "depthwise":
             return super().draw(role, shape, aim)
+        # In a separable convolution, the pointwise kernel that follows sets the size of the output.
         gain = 1 if "kernel" in self.weights else aim.size / aim.arriving
         return Draw("plain", gain / math.prod(shape[:-2]) ** 0.5)
 

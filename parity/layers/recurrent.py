@@ -22,7 +22,8 @@ TORCH_ROLES = (*KERNELS, "bias", "second_bias")
 
 class Recurrent(Step):
     roles: ClassVar = {role: role for role in (*KERNELS, "bias")}
-    # Where each of PyTorch's gates is among Keras's: the stock order, then those that hand-written cells use.
+    # Each order gives, for each PyTorch gate, its position among Keras's gates. The first is that of PyTorch's
+    # stock module, and the others are common in hand-written cells.
     gate_orders: ClassVar[tuple[tuple[int, ...], ...]]
 
     @classmethod

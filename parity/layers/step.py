@@ -18,8 +18,8 @@ Shape = Sequence[int]
 class Aim:
     """What a layer's probe weights should achieve, so that the hundredth layer sees the same range as the first."""
 
-    size: float  # of the layer's output
-    arriving: float  # the size of its input
+    size: float  # the root mean square that the layer's output should have
+    arriving: float  # the root mean square of its input
     spread: bool  # whether channels should differ in size, from an eighth to eight times
 
     def draw(self, style: str, scale: float) -> Draw:
@@ -35,8 +35,8 @@ class Step(Part):
     roles: ClassVar[dict[str, str]] = {}  # for each role of a weight, the Keras attributes that may hold it
     bookkeeping: ClassVar[tuple[str, ...]] = ()  # Keras attributes that hold weights which no output depends on
     may_be_constant: ClassVar[bool] = False  # whether a port may write its untrained weights as constants
-    operands: ClassVar[dict[str, str]] = {}  # and the argument of the PyTorch operation
-    channels_first: ClassVar[bool] = False  # whether those operations want the channels on axis 1
+    operands: ClassVar[dict[str, str]] = {}  # for each role, the argument of the PyTorch operation that takes it
+    channels_first: ClassVar[bool] = False  # whether the PyTorch operations want the channels on axis 1
 
     @classmethod
     def operands_in(cls, operation: Node) -> list[dict[str, int | None]]:
@@ -113,7 +113,7 @@ class Step(Part):
 
     @property
     def is_curved(self) -> bool:
-        """Whether its rounding error stays as large near zero, as that of `exp(x) - 1` does."""
+        """Whether its rounding error does not shrink as the result nears zero, as with `exp(x) - 1`."""
         return False
 
     @property
@@ -129,7 +129,7 @@ class Step(Part):
 
     @property
     def is_gated(self) -> bool:
-        """Whether it feeds a softmax or a gate, which turns chaotic on large values and then shows nothing."""
+        """Whether it feeds a softmax or a gate. Probes keep its values small, as large ones would hide a fault."""
         return "heads" in self.settings
 
     @property

@@ -35,12 +35,12 @@ _ABSENT = object()
 class Board:
     values: Mapping[int, Array]  # the PyTorch values that are known
     anchors: dict[int, Anchor]
-    found: Mapping[int, int]  # for each Keras tensor that has been met, a value that equals it
-    computed: Mapping[int, tuple[int, Arrangement, Array]]  # and that value, its layout and PyTorch's own result
+    found: Mapping[int, int]  # for each Keras tensor that has an anchor, the anchored value
+    computed: Mapping[int, tuple[int, Arrangement, Array]]  # by Keras tensor: a value, its axes and PyTorch's result
     waiting: Mapping[Site, None]  # the sites whose data is known
     claimed: Mapping[Site, None]  # those that a Keras step has taken
     released: Mapping[int, None]  # the operations that run on their own weights
-    borrowed: Mapping[str, Anchor]
+    borrowed: Mapping[str, Anchor]  # by name, the stand-in tensors that hold Keras's random draws
     edits: Mapping[int, Edit]  # in the order that they were made
 
     def __init__(
@@ -63,7 +63,7 @@ class Board:
     # Questions.
 
     def match(self, tensor: int, value: int | None) -> Anchor | None:
-        """The layout in which a known value equals a Keras tensor, if it does."""
+        """The anchor that makes a known value equal to a Keras tensor, if there is one."""
         if value is None or (array := self.values.get(value)) is None:
             return None
         if (anchor := self.anchors.get(value)) and anchor.tensor == tensor:
@@ -73,7 +73,7 @@ class Board:
         return self._matches[tensor, value][1]
 
     def arrival(self, tensor: int, value: int | None) -> Anchor | None:
-        """Like `match`, but a value that differs from the tensor gets its likeliest layout."""
+        """Like `match`, but a value that differs from the tensor gets its likeliest arrangement."""
         if value is None or value not in self.values:
             return None
         if anchor := self.match(tensor, value):
@@ -89,7 +89,7 @@ class Board:
         return self.aligner.gap(tensor, anchor.arrangement, self.values[value])
 
     def wrong_share(self, tensor: int, value: int | None) -> float:
-        """The share of a Keras tensor's channels that a value does not have."""
+        """The share of a Keras tensor's channels in which a value differs from it."""
         anchor, array = self.arrival(tensor, value), self.run.tensors[tensor]
         if anchor is None or value is None or array.dtype.kind != "f":
             return 1.0
@@ -97,7 +97,7 @@ class Board:
         return 1 - float(close.reshape(-1, array.shape[-1]).all(axis=0).mean())
 
     def has_result(self, step: Step) -> bool:
-        """Whether PyTorch has computed one of the step's outputs. Noise is given to it, and so proves nothing."""
+        """Whether PyTorch has computed one of the step's outputs. Noise never counts: it is copied from Keras."""
         return not isinstance(step, Noise) and any(tensor in self.found for tensor in step.outputs)
 
     def has_parameters(self, site: Site) -> bool:
@@ -109,6 +109,7 @@ class Board:
         return [site for site in unfinished if claimed or site not in self.claimed]
 
     def blocked(self) -> list[Site]:
+        """The sites that have their data and cannot run yet, whether claimed or not."""
         return [site for site in self.open_sites(claimed=True) if site.op not in self.released]
 
     # Changes.
@@ -123,9 +124,9 @@ class Board:
     def start(self, inputs: Mapping[int, Anchor]) -> None:
         """Put Keras's inputs in, and run all that needs nothing more."""
         for value, anchor in inputs.items():
-            self._pin(value, anchor)
+            self._set_anchor(value, anchor)
         ops, sites = self.graph.ops, self.sites
-        self._spread([index for index in sites.order if index in sites.at or inputs.keys() & ops[index].inputs])
+        self._run_ready([index for index in sites.order if index in sites.at or inputs.keys() & ops[index].inputs])
 
     def bind(self, step: Step, binding: Binding, *, force_input: bool = False, force_output: bool = False) -> int:
         """Give a step's weights to PyTorch, and run on. Returns the mark that undoes it.
@@ -134,7 +135,7 @@ class Board:
         """
         mark, result = self.mark(), step.outputs[0] if force_output else None
         if binding.data is not None and self.run.tensors[step.inputs[0]].dtype.kind == "f":
-            self._pin(binding.data, (self.arrival if force_input else self.match)(step.inputs[0], binding.data))
+            self._set_anchor(binding.data, (self.arrival if force_input else self.match)(step.inputs[0], binding.data))
         for link in binding.links:
             self.map.add(link)
             self._undo.append(partial(self.map.remove, link))
@@ -150,8 +151,8 @@ class Board:
             if binding.differences or not site.tensors:
                 self._put(self.released, site.op)
         if result is not None and binding.output is not None:
-            self._pin(binding.output, self.arrival(result, binding.output))
-        self._spread([site.op for site in self.open_sites(claimed=True)], {binding.output: result})
+            self._set_anchor(binding.output, self.arrival(result, binding.output))
+        self._run_ready([site.op for site in self.open_sites(claimed=True)], {binding.output: result})
         return mark
 
     def claim(self, site: Site) -> None:
@@ -163,14 +164,15 @@ class Board:
         if site.family is Dropout:
             self._edit([site], SkipDropout(site.op, self.graph.is_training))
         self._put(self.released, site.op)
-        self._spread([site.op])
+        self._run_ready([site.op])
 
     def _put(self, table: Any, key: Any, value: Any = None) -> None:
+        """Set an entry so that `rewind` can undo it."""
         before = table.get(key, _ABSENT)
         self._undo.append(partial(table.pop, key) if before is _ABSENT else partial(table.__setitem__, key, before))
         table[key] = value
 
-    def _pin(self, value: int, anchor: Anchor | None) -> None:
+    def _set_anchor(self, value: int, anchor: Anchor | None) -> None:
         if anchor is not None:
             self._put(self.anchors, value, anchor)
             self._put(self.values, value, anchor.arrangement.to_torch(self.run.tensors[anchor.tensor]))
@@ -184,7 +186,7 @@ class Board:
 
     # Running the graph.
 
-    def _spread(self, pending: list[int], forced: Mapping[int | None, int | None] | None = None) -> None:
+    def _run_ready(self, pending: list[int], forced: Mapping[int | None, int | None] | None = None) -> None:
         """Run these operations and all that become ready. `forced` gives some results their Keras tensor."""
         pending = pending[::-1]
         while pending:
@@ -202,7 +204,9 @@ class Board:
             for value, array in zip(op.outputs, self._run(op), strict=True):
                 self._put(self.values, value, array)
                 wanted = (forced or {}).get(value)
-                self._pin(value, self._recognise(op, value, array) if wanted is None else self.arrival(wanted, value))
+                self._set_anchor(
+                    value, self._recognise(op, value, array) if wanted is None else self.arrival(wanted, value)
+                )
                 pending += self.sites.users.get(value, ())[::-1]
 
     def _is_bound(self, index: int) -> bool:
@@ -213,7 +217,8 @@ class Board:
     def _recognise(self, op: Op, value: int, array: Array) -> Anchor | None:
         """The Keras tensor that a result newly stands for.
 
-        That is never the operation's own input: a cap changes nothing on this pass, but will on another.
+        It is never the tensor that went into the operation. A clip, say, may change nothing on this pass
+        and still matter on another.
         """
         if op.kind == "join" or (op.kind in MOVES and array.size == self.graph.values[op.inputs[0]].size):
             return None

@@ -21,10 +21,10 @@ Preference = Callable[[Binding], bool]
 
 
 class Chooser:
-    """`pins` is the user's `mapping`. `preferred` settles what the values leave open."""
+    """`pins` is the user's `mapping`. `preferred` breaks ties between bindings that the values cannot tell apart."""
 
     def __init__(self, board: Board, pins: Mapping[str, str], preferred: Preference | None) -> None:
-        self.board, self._pins, self._preferred, run = board, pins, preferred, board.run
+        self.board, self._mapping, self._preferred, run = board, pins, preferred, board.run
         # Depth first from the outputs, like the sites, so that both follow operand order and not call order.
         self.indices = [index for index in run.flow.upstream(run.outputs) if binders.needs_binding(run.steps[index])]
         self.steps = [run.steps[index] for index in self.indices]
@@ -43,8 +43,8 @@ class Chooser:
         board, step = self.board, self.steps[position]
         if step.weights and all(map(board.map.has_weight, step.weights.values())):
             return self._called_again(position)
-        while not (options := self._of_its_kind(position, self._options(step))):
-            if not self._clear_way(position):
+        while not (options := self._unless_norm_is_needed_later(position, self._options(step))):
+            if not self._release_blocking_site(position):
                 return self._unpaired(position)
         likely = [option for option in options if option.data is None or board.match(step.inputs[0], option.data)]
         rivals = likely or [option for option in options if not option.speculative]
@@ -56,7 +56,7 @@ class Chooser:
         return replace(choice, options=len(rivals), taken=taken)
 
     def _agreeing(self, step: Step, options: list[Binding]) -> Choice | None:
-        """Of the bindings that give the step's result, take the one with the least doubt."""
+        """Of the bindings that give the step's result, take the one with the least doubt (see `scores.py`)."""
         board, found = self.board, []
         for option in options:
             mark = board.bind(step, option)
@@ -122,8 +122,8 @@ class Chooser:
     def _bindings(self, step: Step, site: Site) -> list[Binding]:
         return list(binders.bindings(step, site, self.board.scene)) if self._is_allowed(step, site) else []
 
-    def _of_its_kind(self, position: int, options: list[Binding]) -> list[Binding]:
-        """Let a norm of another kind stand in for this one only if no later Keras norm would go without."""
+    def _unless_norm_is_needed_later(self, position: int, options: list[Binding]) -> list[Binding]:
+        """Drop the options if all are norms of another kind, and PyTorch has too few norms left to spare one."""
         if options and all(any(isinstance(d, OtherType) for d in option.differences) for option in options):
             needed = sum(isinstance(step, Norm) for step in self.steps[position:])
             if needed > sum(issubclass(site.family, Norm) for site in free_sites(self.board)):
@@ -131,7 +131,7 @@ class Chooser:
         return options
 
     def _pinned_to(self, step: Step) -> list[str]:
-        return [module for layer, module in self._pins.items() if f"{step.layer}/".startswith(f"{layer}/")]
+        return [module for layer, module in self._mapping.items() if f"{step.layer}/".startswith(f"{layer}/")]
 
     def _is_allowed(self, step: Step, site: Site) -> bool:
         """Whether the user's `mapping` lets this step have this site."""
@@ -141,9 +141,9 @@ class Chooser:
             return any(f"{name}.".startswith(f"{module}.") for name in names)
 
         pinned = self._pinned_to(step)
-        return all(map(is_within, pinned)) if pinned else not any(map(is_within, self._pins.values()))
+        return all(map(is_within, pinned)) if pinned else not any(map(is_within, self._mapping.values()))
 
-    def _clear_way(self, position: int) -> bool:
+    def _release_blocking_site(self, position: int) -> bool:
         """If the step's counterpart waits behind layers that Keras does not have here, let the first of them run."""
         board, step = self.board, self.steps[position]
         need = needs(board, step)[0]
@@ -160,7 +160,7 @@ class Chooser:
         return True
 
     def _is_counterpart(self, step: Step, site: Site) -> bool:
-        """Any bare bias further on would pass for part of a norm, so bare tensors have to fit the step whole."""
+        """Whether the site can take the step. A bare site must fit exactly, or any bias would pass for a norm."""
         return any(not site.is_bare or not option.differences for option in self._bindings(step, site))
 
     def _unpaired(self, position: int) -> Choice:

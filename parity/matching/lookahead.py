@@ -32,7 +32,7 @@ def doubt(board: Board, step: Step) -> float:
 
 
 def _has_same_cap(board: Board, step: Step, source: int, result: int) -> bool:
-    """The pairing probe seldom reaches a ReLU's cap, so PyTorch's function is tried on a huge value."""
+    """Whether both ReLUs have the same maximum. The first probe seldom reaches it, so a huge value is tried."""
     if not (isinstance(step, Activation) and step.is_rectifier):
         return True
     segment = Segment.of(board.graph, [result], {source})

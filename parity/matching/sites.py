@@ -37,6 +37,8 @@ class Site:
 
 
 class Sites:
+    """The sites of one graph, and which of its values come from data and which from weights alone."""
+
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self.order = graph.between(graph.outputs)[0]

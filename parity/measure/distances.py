@@ -17,7 +17,7 @@ from parity.measure.floor import Distance, spares_some_positions
 from parity.measure.replay import Attempt, Replay
 from parity.recording import seeded
 
-_MOST_PASSED_OVER = 8  # anchors, before a difference must be undone
+_MOST_PASSED_OVER = 8  # a difference must be undone within this many anchors
 
 
 @dataclass
@@ -30,7 +30,11 @@ class Measured:
 
 
 def measure(replay: Replay, first: Measured | None, *, measured: bool, known: Container[int]) -> Measured:
-    """`first` is None for the pass that was paired. The `known` anchors are faulty, so nothing excuses them."""
+    """Compare every anchor of one pass.
+
+    `first` is the result for the pass that was paired, or None if this is that pass. `measured` is passed on to
+    `Replay.attempt`. The `known` anchors are faulty, so nothing excuses them.
+    """
     plan, result = replay.plan, Measured()
     for value in plan.segments:
         if value in result.distances or (first and value in first.copies):
@@ -71,12 +75,13 @@ def _undone(replay: Replay, value: int, attempt: Attempt, first: Measured | None
     budget = math.inf if _differs_only_at_some_positions(replay, value, attempt) else _MOST_PASSED_OVER
     if (carried := _carry(replay, value, attempt, budget)) is None:
         return None
-    # On a far probe, later steps may only saturate. So a difference that the first pass did not see undone must be
-    # undone by steps that cannot do that, as a cap that is written in two steps is.
+    # On large values, a later step may saturate and so hide a real difference. One that the first pass did not see
+    # undone is therefore excused only across steps that have no weights and cannot saturate.
     passed = (plan.steps[index] for later in carried.distances.keys() - {value} for index in plan.regions[later])
     if first and value not in first.passed_over and any(step.weights or step.saturates for step in passed):
         return None
-    # Later steps may also just shrink a real difference. Then they shrink the same errors in shuffled places too.
+    # Later steps may also just shrink a real difference. As a control, the same errors are shuffled and carried
+    # on: if those vanish too, nothing was undone.
     keras = replay.given(value)
     errors = np.nan_to_num(attempt.exact - keras).ravel()
     order = np.argsort(seeded.uniform(errors.shape, 0, "shuffle"), kind="stable")

@@ -3,7 +3,7 @@
 PyTorch runs a step in float32 and in float64. Their distance, plus half an epsilon of the result's
 size, is the floor. Keras's distance from the float64 result is judged as a multiple of it, for the
 whole tensor and for each channel. Gradients, losses, updates and weights have floors of their own, below.
- docs/method.md has the measurements behind the constants.
+docs/method.md has the measurements behind the constants.
 
 >>> exact = np.linspace(1, 2, 50)
 >>> judge(exact.astype("float32"), [exact.astype("float32")], exact, Rounding()).agrees
@@ -25,9 +25,9 @@ from parity.torch_side.evaluate import Jitter
 LIMIT = 10.0  # the multiple of a floor above which two results differ
 EPSILON = float(np.finfo(np.float32).eps)
 _HALF_EPSILONS = {"bfloat16": 2.0**-7, "float16": 2.0**-10}
-_CAP = 1e-3  # of a result's size; a floor above it is no evidence of anything
+_HIGHEST_FLOOR = 1e-3  # as a share of a result's size; under a higher floor, agreement proves nothing
 _MAGNIFIED = 100  # a step whose floor has this many epsilons magnifies rounding
-_POOL = 32  # values in a channel; fewer give too uncertain a floor
+_LEAST_CHANNEL_VALUES = 32  # fewer give too uncertain a floor, so such channels are judged in groups
 _UNDERFLOW = 1e-30  # TensorFlow flushes tiny values to zero
 _SETTLED = 3  # up to this multiple, measuring the floor more closely would change nothing
 _JITTERS = 3  # the runs that measure it more closely
@@ -37,7 +37,8 @@ _FORMULA_EPSILONS = 4  # a formula in float64 starts from values that were recor
 _GRADIENT_EPSILONS = 32  # a gradient passes through every later layer, and a sum over the batch
 _LOSS_EPSILONS = 8
 _OF_AN_UPDATE = 1e-5  # Keras rounds its optimizers' constants, and a norm's momentum, to float32
-LIFTED_EPSILON = 0.01  # between a half-precision gradient and its replay in float32, in which other ReLUs flip
+# The rounding unit between a half-precision gradient and its replay in float32, where other ReLUs are active.
+LIFTED_EPSILON = 0.01
 
 
 def epsilon_of(*precisions: str) -> float:
@@ -61,7 +62,10 @@ class Rounding:
 
     @property
     def growth(self) -> float:
-        """Errors of either sign grow with the root of the length. Equal terms all round one way."""
+        """The factor by which a long sum raises the floor.
+
+        Errors of either sign grow with the root of the length. Those of equal terms have one sign, and grow linearly.
+        """
         return 1 + math.sqrt(self.length) / 32 + self.length / 8192
 
 
@@ -128,7 +132,7 @@ def judge(keras: Array, rounded: Sequence[Array], exact: Array, rounding: Roundi
     )
     multiple = max(rms(gap) / floor, float((gaps / floors).max()))
     worst = int(gap.argmax()) if multiple > LIMIT else 0
-    conclusive = usable and floor <= max(_CAP, 4 * rounding.epsilon) * size + _UNDERFLOW
+    conclusive = usable and floor <= max(_HIGHEST_FLOOR, 4 * rounding.epsilon) * size + _UNDERFLOW
     where = tuple(map(int, np.unravel_index(worst, shape)))
     channel = int((gaps / floors).argmax())
     magnified = multiple < LIMIT**2 and floors[channel] - least > _MAGNIFIED * rounding.epsilon * magnitudes[channel]
@@ -139,14 +143,14 @@ def judge(keras: Array, rounded: Sequence[Array], exact: Array, rounding: Roundi
 def _ideal(size: "float | Array", rounding: Rounding) -> "float | Array":
     """The error that even the best computation of values of this size has."""
     # A running sum of n equal terms can be off by n/4 epsilons, which has to stay within the limit.
-    drift = min(rounding.pooled / 4 / LIMIT, _CAP / 4 / EPSILON) if rounding.pooled > 1 else 0.0
+    drift = min(rounding.pooled / 4 / LIMIT, _HIGHEST_FLOOR / 4 / EPSILON) if rounding.pooled > 1 else 0.0
     return size * (rounding.epsilon / 2 + EPSILON * ((rounding.growth - 1) / 2 + drift))
 
 
 def _by_channel(gap: Array, magnitude: Array, *noises: Array) -> list[Array]:
-    """The largest of each in each channel. Channels with few values pool with those of a like size."""
+    """Each array's maximum in each channel. Channels with few values are grouped with those of a like magnitude."""
     columns = [array.max(axis=0).astype(np.float64) for array in (gap, magnitude, *noises)]
-    width, count = math.ceil(_POOL / len(gap)), gap.shape[1]
+    width, count = math.ceil(_LEAST_CHANNEL_VALUES / len(gap)), gap.shape[1]
     if width == 1:
         return columns
     order, starts = np.argsort(columns[1]), np.arange(max(count // width, 1)) * width
@@ -178,7 +182,8 @@ def is_same_table(first: Array, second: Array, epsilon: float) -> bool:
 def gradient_floor(size: float, layer_size: float, noise: float, rows: int, epsilon: float) -> float:
     """The floor of a gradient of this RMS size, which sums over `rows` and has the measured `noise`.
 
-    A gradient that is zero in mathematics is all noise, of the size that the others in its layer round at.
+    A gradient that should be exactly zero is all rounding error, which scales with `layer_size`: the size of
+    the largest gradient in its layer.
     """
     summing = _GRADIENT_EPSILONS + math.sqrt(rows) / 4 + rows / 256  # Keras adds a bias's gradient up in one run
     return noise + (EPSILON * summing + 2 * (epsilon - EPSILON)) * (size + layer_size / 4) + _UNDERFLOW
@@ -193,15 +198,15 @@ def loss_floor(size: float, classes: int, noise: float, value: float, epsilon: f
     """The floor of a loss whose terms add up to `size`, and whose `value` jitter moves by `noise`.
 
     Keras clips probabilities at about one epsilon, which moves a loss by that much for each class. Noise above
-    the cap does not count: such a loss is itself at fault, as the log of a saturated probability is.
+    `_HIGHEST_FLOOR` does not count: such a loss is itself at fault, as the log of a saturated probability is.
     """
-    return (noise if noise <= _CAP * abs(value) else 0.0) + epsilon * (_LOSS_EPSILONS * size + 2 * classes)
+    return (noise if noise <= _HIGHEST_FLOOR * abs(value) else 0.0) + epsilon * (_LOSS_EPSILONS * size + 2 * classes)
 
 
 def update_floor(update: float, weight: float, slowest_decay: float, epsilon: float) -> float:
     """The floor of an optimizer's update, from its RMS size and that of the weight.
 
-    The rounding of a decay such as 0.999 grows by its distance from one.
+    The optimizer uses `1 - decay`, so the nearer a decay such as 0.999 is to one, the more its rounding matters.
     """
     relative = max(_OF_AN_UPDATE, epsilon, EPSILON / 8 / max(1 - slowest_decay, EPSILON))
     return relative * update + epsilon / 2 * weight + _UNDERFLOW

@@ -44,7 +44,7 @@ def compare(replay: Replay, seeds: Seeds) -> list[GradientDifference]:
     keras = Reference(replay.plan, recorded(replay), rounded_seeds.values(), replay.plan.epsilon)
     rounded = _step_by_step(replay, rounded_seeds, precise=False)
     if not (suspects := {difference.key for difference in keras.differences(rounded)}):
-        return []  # the measured floor could only be higher
+        return []  # a run in float64 could only raise the floor
     try:
         exact = _step_by_step(replay, seeds(True), precise=True)
     except CannotRun:

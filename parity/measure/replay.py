@@ -41,7 +41,7 @@ class Replay:
 
     @cached_property
     def cuts(self) -> set[int]:
-        """The anchors that hold."""
+        """The anchors at which this pass puts Keras's values in: all but those passed over."""
         return self.plan.anchors.keys() - self.passed_over
 
     def after(self, edits: Iterable[Edit]) -> "Replay":
@@ -67,7 +67,8 @@ class Replay:
     def attempt(self, value: int, instead: Mapping[int, Attempt] | None = None, *, measured: bool = True) -> Attempt:
         """Compute one anchor and judge it. `instead` has earlier results to start from, in place of Keras's.
 
-        Unless `measured`, float64 is skipped for a result within the least floor, which it could only raise.
+        With `measured=False`, a result that agrees even under the lowest possible floor is not run in float64,
+        since that run could only raise the floor.
         """
         segment, earlier, anchor = self.segment(value), instead or {}, self.plan.anchors[value]
         keras, rounding, back = self.run.tensors[anchor.tensor], self.plan.roundings[value], anchor.arrangement.to_keras

@@ -54,6 +54,7 @@ class Updates:
 
     def run(self, factory: Factory) -> Trial:
         """Train with an optimizer from this factory, from the weights that Keras started with."""
+        # For each weight, its samples in Keras and in PyTorch, which start out equal.
         before = {index: (sample(self._keras(index)),) * 2 for index in self._weights}
         differences: dict[int, UpdateDifference] = {}
         with stepping(self.model, self._replay.weights, factory) as stepper:

@@ -50,7 +50,7 @@ def divide(program: Program, stored: Sequence[int] | None = None) -> tuple[list[
 
 @dataclass(eq=False)
 class _Origin:
-    """What a value was computed from, since the ends of the steps before it."""
+    """The raw nodes behind a value that belong to no step yet, and the step outputs and weights that they read."""
 
     ends: tuple[int, ...] = ()
     weights: tuple[int, ...] = ()
@@ -71,15 +71,15 @@ class _Origin:
 
 
 class _Cutter:
-    """Goes through the nodes in order. Raw nodes pile up in origins until something asks for a cut."""
+    """Goes through the nodes in order. Raw nodes wait in an `_Origin` until `cut_at` makes them a step."""
 
     def __init__(self, program: Program) -> None:
         self._program = program
         self.parts: list[Part] = []
-        self.ends: dict[int, int] = {}  # the values to store, each with its rank
+        self.ends: dict[int, int] = {}  # the values to store, each with its position in the order found
         self._origins = {value: _Origin(weights=(weight,)) for value, weight in program.weights.items()}
         self._shapes = {weight: program.values[value].shape for value, weight in program.weights.items()}
-        self._model = self._open = Scope(program.kind, (), {}, [], program.name)
+        self._model = self._current_scope = Scope(program.kind, (), {}, [], program.name)
         self._used: set[tuple[str, int]] = set()
         self._turn = 0
         self._end(program.inputs)
@@ -112,8 +112,8 @@ class _Cutter:
         if value not in self.ends:
             origin = self._origins.get(value, _Origin())
             if origin.ends or not self._use_weights(origin, [], "copy", value):
-                settings = {"ops": list(origin.kinds), **attention_settings(self._open)}
-                # Inside attention, the order of the calls is query, key, value, and that of the operands is not.
+                settings = {"ops": list(origin.kinds), **attention_settings(self._current_scope)}
+                # Attention projects query, key and value in that order, but multiplies them in another.
                 inputs = sorted(origin.ends, key=self.ends.__getitem__) if "heads" in settings else list(origin.ends)
                 self._add(layer or self._place(inputs), "Ops", inputs, [value], {}, settings, *origin.nodes())
         return value
@@ -121,16 +121,16 @@ class _Cutter:
     def _scope(self, scope: Scope) -> None:
         for value in self._tensors((scope.args, scope.kwargs)):
             self.cut_at(value)
-        outer, self._open = self._open, scope
+        outer, self._current_scope = self._current_scope, scope
         self.visit(scope.body)
         for value in self._tensors(scope.result):
             self.cut_at(value)
-        self._open = outer
+        self._current_scope = outer
 
     def _stock(self, call: StockCall) -> None:
         inputs = [self.cut_at(value) for value in self._tensors((call.args, call.kwargs))]
         kind, settings = step_settings(call, inputs)
-        settings.update(attention_settings(self._open))
+        settings.update(attention_settings(self._current_scope))
         self._end([] if call.keep is None else [call.keep])
         outputs = self._tensors(call.result)
         if call.before_activation is None:
@@ -156,13 +156,13 @@ class _Cutter:
         self._origins.update((value, origin) for value in node.outputs)
 
     def _use_weights(self, origin: _Origin, data: list[int], kind: str, output: int) -> bool:
-        """Make a step if the open layer uses any of these weights for the first time."""
-        layer = self._open.scope
+        """Make a step if the current layer uses any of these weights for the first time."""
+        layer = self._current_scope.scope
         fresh = [weight for weight in origin.weights if (layer, weight) not in self._used]
         if fresh:
             self._used.update((layer, weight) for weight in fresh)
             inputs = [self.cut_at(value, layer) for value in data]
-            settings: dict[str, Any] = {"op": kind, "class": self._open.kind}
+            settings: dict[str, Any] = {"op": kind, "class": self._current_scope.kind}
             if kind in LOOKUPS and self._shapes[fresh[0]]:
                 settings["rows"] = self._shapes[fresh[0]][0]
             weights = {f"weight {weight}": weight for weight in fresh}
@@ -171,8 +171,8 @@ class _Cutter:
 
     def _place(self, inputs: list[int]) -> str:
         """Raw code belongs to the layer around it. In the model's own `call`, it belongs to the layer before it."""
-        if (self._open.scope, self._open.kind) != (self._model.scope, self._model.kind):
-            return self._open.scope
+        if (self._current_scope.scope, self._current_scope.kind) != (self._model.scope, self._model.kind):
+            return self._current_scope.scope
         before = (part.layer for part in reversed(self.parts) if set(part.outputs) & set(inputs))
         return next(before, self._model.scope)
 

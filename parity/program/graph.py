@@ -20,7 +20,7 @@ from parity.program.walks import walk
 class TracedValue(Value):
     op: int | None = None  # the position of the operation that computes it
     tensor: str | None = None  # the name of a parameter or buffer
-    constant: Any = None  # any other tensor from outside the call
+    constant: Any = None  # the tensor itself, if it is neither an input, a parameter nor a buffer
     varies: bool = False  # whether it depends on the inputs
 
 
@@ -57,8 +57,8 @@ class Graph:
     loss: int | None = None  # only a call in training mode has one
     tensors: dict[str, int] = field(default_factory=dict)  # the value of each parameter and buffer
     buffers: dict[str, int] = field(default_factory=dict)  # their values when the call ends
-    escapes: list[Op] = field(default_factory=list)  # where Python took a tensor's values
-    idle_dropouts: list[Op] = field(default_factory=list)  # those that were off
+    escapes: list[Op] = field(default_factory=list)  # where a tensor left PyTorch, as a NumPy array or a list
+    idle_dropouts: list[Op] = field(default_factory=list)  # dropouts that did nothing: not training, or p=0
     hooks: list[Op] = field(default_factory=list)  # where the call put a gradient hook on a value
     hides_draws: bool = False  # a fused operation has dropout, so the real call may draw in another order
     has_fragile_convolution: bool = False  # see `torch_side.judging.safe_kernels`

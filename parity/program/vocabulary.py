@@ -41,10 +41,12 @@ LOOKUPS |= {"kernel.gatherv2", "kernel.resourcegather", "kernel.resourcegathernd
 
 
 def _with(*args: Any, **kwargs: Any) -> Any:
+    """The pair (args, kwargs) that a translation returns."""
     return args, kwargs
 
 
 def _operands(*args: Any, **_: Any) -> Any:
+    """Keep the positional arguments and drop the named ones."""
     return args, {}
 
 
@@ -86,12 +88,13 @@ def _last(axis: Any) -> Any:
 
 
 def _renamed(prefix: str, words: str, arrange: Callable[..., Any]) -> dict[str, tuple[str, Callable[..., Any]]]:
-    """Each word is `source:kind`, or one name for both."""
+    """Entries for `TRANSLATIONS`. Each word is `framework_name:kind`, or one name where the two are the same."""
     pairs = ((word.split(":")[0], word.split(":")[-1].lower()) for word in words.split())
     return {prefix + source: (kind, arrange) for source, kind in pairs}
 
 
-# By the framework's name: the kind, and a function that rearranges the arguments, or is false if they have no equal.
+# For each name in the framework: the node's kind, and a function that gives the node's (args, kwargs).
+# That function returns False for a call that `keras.ops` cannot express, which then keeps the framework's name.
 TRANSLATIONS: dict[str, tuple[str, Callable[..., Any]]] = {
     **_renamed("", "absolute:abs amax:max amin:min swish:silu hard_swish:hard_silu true_divide:divide", _with),
     "matmul": ("matmul", _product),

@@ -36,7 +36,7 @@ class KerasJob:
         self._pair = pair
         self._code: UserCode | None = None
         self._settings: list[Any] | None = None
-        self.in_step = False  # while this is set, the worker does only what it is asked for
+        self.in_step = False  # in step with the main process: while this is set, the worker does no work ahead
 
     @contextmanager
     def turn(self) -> Iterator[None]:
@@ -55,13 +55,13 @@ class KerasJob:
             self._settings = settings()
 
     def opening(self) -> Iterator[Opening]:
-        self.in_step = True  # and it stays so if the model cannot be loaded
+        self.in_step = True  # so that no work is done ahead for a model that fails to load
         assert self._code is not None
         self._live, parameters = _load(self._pair, self._code)
         outline = self._live.outline
         small = is_small(outline)
         # A large model's passes take turns with their replay, so that the two peaks of memory never meet.
-        # Passes on PyTorch's weights cannot be foreseen.
+        # Passes on PyTorch's weights cannot be made ahead, as those weights are not known yet.
         self.in_step = not small or self._pair.whose_weights == "torch"
         yield Opening(
             outline, parameters, [self._live.weight(i) for i in range(len(outline.weights))] if small else None

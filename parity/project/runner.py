@@ -72,10 +72,10 @@ class Runner:
         pair = replace(pair, weights=converted_from(path), recording=None if pair.has_keras_model else pair.recording)
         try:
             require_ready(pair)
-            doubt = self._why_untrained(pair) if path.exists() and not force else None
-            report = self._retried(self._judge, pair, None if doubt else path)
-            if doubt and report.ok:
-                raise CannotCheck(f"{shown(path)} exists, and {doubt}, or add --force to replace the file.")
+            why_untrained = self._why_untrained(pair) if path.exists() and not force else None
+            report = self._retried(self._judge, pair, None if why_untrained else path)
+            if why_untrained and report.ok:
+                raise CannotCheck(f"{shown(path)} exists, and {why_untrained}, or add --force to replace the file.")
             return report
         except CannotCheck as error:
             return unchecked(pair, error)
@@ -127,7 +127,7 @@ class Runner:
         return job.compare(remote, remote.opening.parameters, progress)
 
     def _why_untrained(self, pair: Pair) -> str | None:
-        """The reason to take the weights to be converted for fresh ones, with the remedy, if there is one."""
+        """Why the weights to convert may be untrained, and what to do about it. None if they look trained."""
         if pair.recorded:
             from parity.project.sources import has_weights_from_code
 

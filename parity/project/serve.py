@@ -31,6 +31,8 @@ AHEAD_BYTES = 128 * 2**20  # work that nobody has asked for yet stops once this 
 
 @dataclass
 class Stream:
+    """The results of one method of one job, which are made one at a time."""
+
     number: int
     job: KerasJob
     results: Iterator[Any]
@@ -40,7 +42,7 @@ class Stream:
 
 
 class Schedule:
-    """Decides what to work on. The public methods but `next_stream` and `advance` are the requests."""
+    """Decides what to work on. Each request from the main process names one of the methods `open` to `drop`."""
 
     def __init__(self) -> None:
         self._jobs: dict[int, KerasJob] = {}
@@ -113,7 +115,7 @@ def main() -> None:
     try:
         with suppress(Exception):  # each pair reports it
             import_keras()
-        outgoing.writelines(_pickled(None, "ready", None))  # at once, so that no later death can overtake it
+        outgoing.writelines(_pickled(None, "ready", None))  # not queued, so it arrives even if a model crashes
         outgoing.flush()
         while True:
             stream = schedule.next_stream()
@@ -169,5 +171,5 @@ def _exit() -> None:
 
 def _die() -> None:
     if sys.platform != "win32":
-        os.killpg(os.getpid(), signal.SIGKILL)  # and so does whatever the model started
+        os.killpg(os.getpid(), signal.SIGKILL)  # this process, and whatever the model started
     os._exit(0)

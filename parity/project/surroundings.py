@@ -55,7 +55,7 @@ class Surroundings:
 
     def __exit__(self, *exception: object) -> None:
         # The code may have worked in a temporary folder that is now gone.
-        self._inside = _State(Path.cwd() if _is_somewhere() else self._folders[0])
+        self._inside = _State(Path.cwd() if _current_folder_exists() else self._folders[0])
         for entry in self._inside.path:
             if entry not in self._outside.path and (folder := self._inside.folder / entry) not in self._folders:
                 if _is_installed(folder):  # a library added it as it was imported, and will not do so again
@@ -74,7 +74,7 @@ class Surroundings:
         self._hide_namesakes(folder)
 
     def _hide_namesakes(self, folder: Path) -> None:
-        """Python would take another project's module for this folder's, if a test had imported that one."""
+        """Set aside loaded modules that share a name with one in this folder, or Python would reuse them."""
         for package, names in _by_package(self._loaded).items():
             if package not in _SHARED and PathFinder.find_spec(package, [str(folder)]):
                 files = _sources(names)
@@ -97,7 +97,7 @@ class Surroundings:
 
 
 def _by_package(modules: Iterable[str]) -> dict[str, list[str]]:
-    """Those that are loaded, without the standard library."""
+    """The loaded ones among these modules, by top-level package, without the standard library."""
     packages: dict[str, list[str]] = {}
     for name in modules:
         if name in sys.modules and (package := name.partition(".")[0]) not in sys.stdlib_module_names:
@@ -115,7 +115,7 @@ def _is_installed(path: Path) -> bool:
     return "site-packages" in path.parts or "dist-packages" in path.parts
 
 
-def _is_somewhere() -> bool:
+def _current_folder_exists() -> bool:
     try:
         return bool(os.getcwd())
     except FileNotFoundError:

@@ -37,7 +37,7 @@ _FIXED = {
 
 
 class Spoiled(CannotCheck):
-    """The worker can serve this pair no longer, and a new one can."""
+    """Another pair has changed the worker's global state, so this pair needs a new worker."""
 
 
 class Worker:

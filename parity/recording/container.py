@@ -18,7 +18,7 @@ from parity.recording.data import Array
 
 MAX_BYTES = 16 * 2**30
 MAX_HEADER_BYTES = 100_000_000  # what safetensors reads
-KEY = "parity"  # the only one: safetensors writes several in no fixed order
+KEY = "parity"  # the only metadata key, because safetensors writes several in no fixed order
 CHECKSUM = "sha256"
 DTYPES = {"bool", "float16", "float32", "float64", "complex64"} | {
     f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)

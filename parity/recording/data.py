@@ -17,7 +17,8 @@ from parity.program.calls import Program
 from parity.program.division import Part, divide
 
 Array = np.ndarray
-# The first three are probes. "data" is the first batch of the user's rows, and "rows" are the later ones.
+# The first three are probes, named for the size of their values: about 1, near a norm's epsilon, and past any cap.
+# "data" is the first batch of the user's rows, and "rows" are the later ones.
 PassKind = Literal["middle", "small", "far", "data", "rows", "training"]
 FORMAT = 2
 
@@ -56,8 +57,8 @@ class Outline:
 class Draw:
     """How to make one probe weight again from the seed."""
 
-    style: str
-    scale: float
+    style: str  # "plain" (around zero) or "positive", then " spread" if the channels differ in size
+    scale: float  # the standard deviation of plain values, or the mean of positive ones
 
 
 @dataclass
@@ -83,7 +84,7 @@ class Pass:
     draws: list[Draw | None] = field(default_factory=list)  # by weight; None keeps the model's own
     weight_gradients: list[Sketch | None] = field(default_factory=list)
     input_gradients: list[Sketch | None] = field(default_factory=list)
-    predicted: list[Array] = field(default_factory=list)  # the outputs of a second call, which nothing watched
+    predicted: list[Array] = field(default_factory=list)  # the outputs of a second call, made without capture
 
     @cached_property
     def parts(self) -> list[Part]:
@@ -95,7 +96,7 @@ class Update:
     """One optimizer step. The lists are by weight, at the positions that a sketch samples."""
 
     loss: float
-    rate: float
+    rate: float  # the learning rate
     boost: float  # the gradients were multiplied by this, to reach any clipping
     gradients: list[Array | None]  # without weight penalties
     weights: list[Array | None]  # after the step
@@ -127,7 +128,7 @@ class Recording(Protocol):
     def probes(self, drawn: Sequence[int] = ()) -> Iterator[Pass]:
         """Passes on seeded weights. The first has gradients, and serves for pairing.
 
-        Weights that a port may have as constants keep their values, unless they are among `drawn`.
+        Weights that a port may have as constants keep their values, unless their positions are in `drawn`.
         """
 
     def runs(self, weights: Sequence[Array] | None = None) -> Iterator[Pass]:

@@ -19,7 +19,7 @@ from parity.recording.data import Array, Draw, Sketch
 
 SAMPLES = 1024
 PROJECTIONS = 8
-_RUN = 1024
+_CHUNK = 1024  # values that `rms` adds up in float32
 _UNIT_VARIANCE = math.sqrt(3)
 
 
@@ -77,7 +77,10 @@ def sample(array: Array) -> Array:
 
 
 def sketch(array: Array) -> Sketch:
-    """Linear in `array`. Every element is in one projection, which has the size of a typical element.
+    """Summarise an array by samples and by projections, which are sums with seeded signs.
+
+    Every element is in one projection, and each is scaled to the size of a typical element. The result is linear
+    in `array`, so sketches can be added.
 
     No matrix product is used: NumPy's threads would fight the frameworks', and their number would change the bits.
     """
@@ -93,10 +96,10 @@ def sketch(array: Array) -> Sketch:
 
 def rms(array: Array) -> float:
     flat = array.ravel(order="K")
-    if flat.dtype == np.float32 and flat.size > _RUN:
-        # Short runs in float32 are several times quicker, and exact enough unless the squares leave its range.
-        runs, rest = flat[: flat.size // _RUN * _RUN].reshape(-1, _RUN), flat[flat.size // _RUN * _RUN :]
-        total = np.einsum("ij,ij->i", runs, runs).sum(dtype=np.float64) + np.square(rest, dtype=np.float64).sum()
+    if flat.dtype == np.float32 and flat.size > _CHUNK:
+        # Short chunks in float32 are several times quicker, and exact enough unless the squares leave its range.
+        chunks, rest = flat[: flat.size // _CHUNK * _CHUNK].reshape(-1, _CHUNK), flat[flat.size // _CHUNK * _CHUNK :]
+        total = np.einsum("ij,ij->i", chunks, chunks).sum(dtype=np.float64) + np.square(rest, dtype=np.float64).sum()
         if 1e-20 < total < 1e30:
             return math.sqrt(total / flat.size)
     return math.sqrt(np.einsum("i,i", flat, flat, dtype=np.float64) / flat.size) if flat.size else 0.0

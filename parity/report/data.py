@@ -53,7 +53,7 @@ class Layer:
     keras_parameters: Count = Count()
     torch_parameters: Count = Count()
     mapping: tuple[Copy, ...] = ()
-    error: float | None = None  # largest absolute error; None where it has no value of its own
+    error: float | None = None  # largest absolute error; None if the layer's output was not compared alone
     multiple: float | None = None  # worst multiple of the rounding floor, over all passes
     ok: bool = True
 
@@ -82,7 +82,7 @@ class ReportData:
     limit: float | None = None  # the multiple above which a step disagrees
     training: Curves | None = None
     reason: str | None = None  # why the verdict is "error"
-    # The file that stood in for the Keras model. It gives the model's own result, so the two reports are equal.
+    # The file that stood in for the Keras model. `==` ignores it, so a file's report equals the live model's.
     recording: str | None = field(default=None, compare=False)
 
     @property

@@ -48,7 +48,7 @@ def render(reports: Sequence[ReportData]) -> str:
             blocks.append(body if single else f"{printable(report.name)}\n{indent(body, '  ')}")
     if not single:
         blocks.append(wording.tally(reports))
-    return _inert("\n\n".join(filter(None, blocks)))
+    return _without_ci_commands("\n\n".join(filter(None, blocks)))
 
 
 def headline(report: ReportData) -> str:
@@ -62,7 +62,7 @@ def details(report: ReportData) -> str:
     blocks = [_labelled("could not check", report.reason)] if report.reason else []
     blocks += map(describe, wording.groups(report.findings))
     blocks.append("\n".join([*_asides("waived", report.waived), *_asides("note", report.notes)]))
-    return _inert("\n\n".join(filter(None, blocks)))
+    return _without_ci_commands("\n\n".join(filter(None, blocks)))
 
 
 def describe(group: Sequence[Finding]) -> str:
@@ -131,6 +131,6 @@ def _table(columns: Columns, rows: list[list[str]]) -> str:
     return "\n".join(line.rstrip() for line in table.get_string().splitlines())
 
 
-def _inert(text: str) -> str:
+def _without_ci_commands(text: str) -> str:
     """Spell out the marks that a CI runner would take for a command in its log."""
     return re.sub(r"(?m)^( *)::", r"\1\\x3a:", text).replace("##[", r"#\x23[")

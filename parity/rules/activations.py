@@ -19,7 +19,7 @@ from parity.rules.draft import Draft
 from parity.rules.places import step_before
 from parity.torch_side.activations import IDENTITY, Function, identify
 
-_ENOUGH = 32  # values, to tell a function by
+_VALUES_TO_IDENTIFY = 32  # samples that are enough to tell one function from another
 _MOST_STARTS = 4
 _MOST_OPERATIONS = 40
 _LOGITS_WORDING = "pass torch_logits=True (--torch-logits) to check it so, or end the PyTorch model with {}"
@@ -79,13 +79,16 @@ def _in_torch(difference: StepDifference, start: int) -> tuple[int, Function | N
                 last = op.outputs[0]
     if last == start:
         return start, IDENTITY
-    inputs = [*(_every_range(given.shape, turn) for turn in range(min(math.ceil(_ENOUGH / given.size), 8))), given]
+    inputs = [
+        *(_wide_samples(given.shape, turn) for turn in range(min(math.ceil(_VALUES_TO_IDENTIFY / given.size), 8))),
+        given,
+    ]
     samples = [(x, difference.compute([last], {start: x})[0].reshape(given.shape)) for x in inputs]
     samples = [(x, y) for x, y in samples if np.isfinite(y).all()] or samples
     return last, identify(*samples[0], difference.numbers, also=samples[1:])
 
 
-def _every_range(shape: tuple[int, ...], turn: int) -> Array:
+def _wide_samples(shape: tuple[int, ...], turn: int) -> Array:
     """Values of both signs from 0.1 to 300, which show a cap or a curve that the pass does not."""
     counter = np.arange(math.prod(shape)) + turn * (math.prod(shape) | 1)
     spread = counter * 0.618034 % 1  # multiples of the golden ratio fill an interval evenly
@@ -136,15 +139,14 @@ def extra_operation(difference: StepDifference) -> Iterator[Draft]:
             return
 
 
-def _around(difference: StepDifference, op: Op, removal: Remove) -> tuple[Array, Array]:
-    """What goes into an operation, and what comes out."""
+def _input_and_output(difference: StepDifference, op: Op, removal: Remove) -> tuple[Array, Array]:
     source = op.inputs[removal.kept]
     given = difference.replay.given(source) if source in difference.plan.anchors else difference.compute([source])[0]
     return given, difference.compute(op.outputs[:1])[0]
 
 
 def _superfluous(difference: StepDifference, op: Op, removal: Remove) -> Draft:
-    given, result = _around(difference, op, removal)
+    given, result = _input_and_output(difference, op, removal)
     step = step_before(difference.plan.pairing, difference.replay.run, op.outputs[0])
     if op.kind.lstrip("ir").startswith(("mul", "div", "truediv", "neg")):
         peak = np.abs(given).argmax()
@@ -163,7 +165,7 @@ def _misplaced(difference: StepDifference, op: Op, removal: Remove) -> Draft | N
     """An activation that PyTorch applies early and Keras last, as around a residual addition."""
     if op.outputs[0] == difference.value:
         return None
-    function = identify(*_around(difference, op, removal), difference.numbers)
+    function = identify(*_input_and_output(difference, op, removal), difference.numbers)
     if function is None or function is IDENTITY:
         return None
     last = Redefine(difference.value, Expression(function.code, {"x": difference.value}), "apply {} last")

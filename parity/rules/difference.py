@@ -54,7 +54,7 @@ class StepDifference:
         return [(index, op) for index, op in self.ops.items() if op.kind.startswith(kinds)]
 
     def paired(self, family: type[Family]) -> Iterator[tuple[int, Family, int, Op]]:
-        """The steps of one family that are bound to an operation: each position and step, and the same for that."""
+        """(step position, step, operation position, operation) for each bound step of one family."""
         for index, step in self.steps(family):
             if binding := self.plan.pairing.bindings.get(index):
                 yield index, step, binding.sites[0].op, self.graph.ops[binding.sites[0].op]

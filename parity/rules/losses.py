@@ -67,7 +67,7 @@ class LossDifference:
 
 
 def diagnose(difference: LossDifference) -> list[Draft]:
-    """The first cause that shows. Where that is one argument of PyTorch's loss, those that it hides follow."""
+    """The first cause found. If its fix sets an argument and the losses still differ, further causes follow."""
     rules = _broadcast, _logits, _activity, _smoothing_or_delta, _reduction, _ignored_or_weighted, _mask, _clipping
     for draft in (draft for rule in rules for draft in attempted(rule, difference)):
         if not isinstance(draft.fix, SetArguments):
@@ -82,7 +82,7 @@ def diagnose(difference: LossDifference) -> list[Draft]:
 
 
 def attribute(drafts: list[Draft], difference: LossDifference) -> list[Draft]:
-    """The model's gradients agreed in evaluation mode, so one that now differs for no reason does so by the loss."""
+    """Blame the loss for gradients that differ with no known cause, since they agreed in evaluation mode."""
     if not any(draft.rule == "gradient" for draft in drafts):
         return drafts
     found = diagnose(difference)[0]

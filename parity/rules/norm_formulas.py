@@ -15,8 +15,8 @@ from parity.rules.difference import StepDifference
 from parity.rules.draft import Draft
 from parity.rules.norms import COMMON_EPSILONS, other_epsilon
 
-_ROWS = 64  # enough to tell a formula by
-_LARGEST_EPSILON = 0.2
+_ROWS = 64  # enough to tell one formula from another
+_LARGEST_EPSILON = 0.2  # a larger constant in the code is not tried as an epsilon
 
 
 @dataclass(frozen=True)

@@ -52,7 +52,7 @@ def describe(difference: StructureDifference, sides: Sides) -> Draft:
 
 
 def is_harmless(difference: StructureDifference, model: TorchModel) -> bool:
-    """Whether it changes no result. An extra bias or scale that is frozen stays where it has no effect."""
+    """Whether it changes no result. An extra bias or scale counts if it is frozen, as it then stays neutral."""
     if isinstance(difference, kinds.ExtraOperand):
         return not model.tensors[difference.slots[0].tensor].trainable
     return isinstance(difference, kinds.Harmless)

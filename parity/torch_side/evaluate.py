@@ -41,7 +41,7 @@ class Jitter:
     table_units: float = 1.0  # how many rounding errors a table that was computed ahead may be off by
 
     def move(self, tensor: Tensor, value: int, units: float = 1.0) -> Tensor:
-        """Values move towards zero, so that a probability is still one afterwards."""
+        """Values move towards zero, so that a probability never rises above one."""
         noise = torch.from_numpy(seeded.uniform(tensor.shape, self.seed, str(value), _EPSILON * units)).to(tensor)
         moved = tensor * (1 - _EPSILON * units + noise)
         return moved + noise if value in self.absolute else moved
@@ -134,7 +134,7 @@ class Whole:
         return self._segment(self.graph.outputs).forward(self._given, precise=self._precise, jitter=jitter)
 
     def backward(self, seeds: Mapping[int, Array], names: Container[str]) -> dict[str, Array]:
-        """The gradients of these tensors, from the loss or else from the `seeds` of the outputs."""
+        """The gradients of these tensors, from the loss or else from `seeds`, the gradients of the outputs."""
         graph = self.graph
         ends = (
             {graph.outputs[i]: seed for i, seed in seeds.items()} if graph.loss is None else {graph.loss: np.ones(())}
@@ -162,7 +162,7 @@ def _apply(op: Op, held: Mapping[int, Tensor], dtype: torch.dtype) -> list[Tenso
         return [held[op.inputs[0]].to(dtype)]
     written = {*op.mutates, op.operand("running_mean"), op.operand("running_var")}
     operands = {value: held[value].clone() if value in written else held[value] for value in op.inputs}
-    # A recorded value is laid out otherwise than the one it replaces. A view refuses that, and group norm can crash.
+    # A recorded array can have other strides than the one it replaces. A view refuses that; group norm can crash.
     if op.kind in ("view", "view_as", "group_norm"):
         operands = {value: tensor.contiguous() for value, tensor in operands.items()}
 

@@ -13,9 +13,9 @@ from parity.program.graph import Graph
 
 @dataclass(frozen=True)
 class FastPath:
-    """A fused path, as the fix that turns it off."""
+    """A fused path that PyTorch takes only when it is not traced. It prints as the fix that turns it off."""
 
-    module: str  # the first that may take it
+    module: str  # the name of the first module that may take it
 
     effect: ClassVar[str]
 

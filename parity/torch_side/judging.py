@@ -53,7 +53,10 @@ def reseed(seed: int, device: torch.device) -> None:
 
 
 def safe_kernels(graph: Graph) -> AbstractContextManager[None]:
-    """On one thread, oneDNN corrupts the heap in the backward pass of a strided 1x1 convolution, channels last."""
+    """Turn oneDNN off if the graph has a strided 1x1 convolution that runs channels last.
+
+    On one thread, oneDNN corrupts the heap in the backward pass of such a convolution.
+    """
     return _switched_off(torch.backends.mkldnn, when=graph.has_fragile_convolution)
 
 
@@ -81,7 +84,10 @@ def _switched_off(backend: Any, when: bool = True) -> Iterator[None]:
 
 @contextmanager
 def _in_float32(setting: Any) -> Iterator[None]:
-    """A setting is touched only if it lowers the precision: PyTorch's older flags raise once the two kinds differ."""
+    """Force full float32 for one backend.
+
+    A setting that is already full is left alone, because PyTorch's older flags raise once they disagree with it.
+    """
     before = setting.fp32_precision
     if before in ("none", "ieee"):
         yield

@@ -58,9 +58,10 @@ class Tracer(TorchFunctionMode):
         self.buffers: dict[str, Tensor] = {}  # one copy each, as a call may write to them
         self._names, self._weights = names, weights
         self._modules = {id(module): name for name, module in model.named_modules()}
+        # By the id of each tensor seen: the tensor, its value, and its version counter when it had that value.
         self._known: dict[int, tuple[weakref.ref[Tensor], int, int]] = {}
         self._root: FrameType | None = None
-        self._busy = False
+        self._busy = False  # inside an operation, whose own calls are not recorded
 
     @contextmanager
     def tracing(self, root: FrameType) -> Iterator[None]:
@@ -154,6 +155,7 @@ class Tracer(TorchFunctionMode):
         return result
 
     def _add(self, op: Op, made: list[Tensor]) -> None:
+        """Add an operation. A layer reads its data through a tap, where a replay can put Keras's input."""
         graph = self.graph
         data = [value for value in op.inputs if graph.values[value].varies and graph.values[value].floating]
         main = op.operand("input") if op.operand("input") in data else data[0] if len(data) == 1 else None

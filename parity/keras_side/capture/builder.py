@@ -37,12 +37,12 @@ class Builder:
     def __init__(self, index: Index) -> None:
         self.index = index
         self.program = Program(index.model.name, type(index.model).__name__)
-        self.objects: list[Any] = []  # by value; this also keeps each alive, without which its id is not unique
+        self.objects: list[Any] = []  # the object for each value; holding it stops Python reusing its id
         self.body, self.path = self.program.nodes, index.model.name
-        self.boundary: Any = None  # the frame that called the open layer
-        self.diverted: Callable[..., None] | None = None  # while paused, this is told of each kernel
+        self.boundary: Any = None  # the stack frame that called the current layer
+        self.diverted: Callable[..., None] | None = None  # while paused, called for each TensorFlow kernel that runs
         self.thread: int | None = threading.get_ident()  # None once the capture has ended
-        self.from_weights: set[int] = set()  # the weights, and what was computed from them and no measurement
+        self.from_weights: set[int] = set()  # the weights, and what they give with no floating-point data
         self._values: dict[int, int] = {}
 
     @property
@@ -68,7 +68,7 @@ class Builder:
             self.body, self.path, self.boundary = before
 
     def add(self, kind: str, args: Any, kwargs: Any, outputs: list[int], kernels: list[Node] | None = None) -> None:
-        """Add a raw operation to the open scope."""
+        """Add a raw operation to the current scope."""
         fields = kind, args, kwargs, outputs, self.path, spans.caller(self.boundary)
         self.body.append(node := Composite(*fields, kernels) if kernels else Node(*fields))
         others = (v for v in node.inputs if v not in self.from_weights and v not in self.program.constants)

@@ -38,8 +38,8 @@ class Capture:
         self._raw_code = RawCode(self._builder)
         self._library = library_of(index.model)
         self._patches = ExitStack()
-        self._namespaces: set[int] = set()  # the ids of those in which aliases are watched
-        self._functions: set[Any] = set()  # those of the user's that have been searched for namespaces
+        self._namespaces: set[int] = set()  # the ids of the namespaces whose aliases of raw operations are watched
+        self._functions: set[Any] = set()  # the user's functions that have been searched for such namespaces
         self._sees_raw_code = self._in_attention = False
         self._dropouts = 0
 
@@ -92,7 +92,7 @@ class Capture:
         return result
 
     def _run_stock(self, node: StockCall, stock: Stock, layer: Any, call: Callable[[], Any]) -> Any:
-        """Also keep the value before a fused activation, since PyTorch computes it, and a dropout's mask."""
+        """Run the layer, and record a dropout's mask or the input of a fused activation, which PyTorch computes."""
         holder = stock.layer if stock.kind == "Activation" else stock.fused
         before: list[Any] = []
 
@@ -187,7 +187,7 @@ class Capture:
         return {self._builder.result(t): refer(mask).value for t, mask in pairs if isinstance(mask, EagerTensor)}
 
     def _watch_raw_code(self, layer: Any, code: Any) -> None:
-        """From here to the end of the call, see raw operations, also under the names that this code has for them."""
+        """Record raw operations until the model's call ends, including those that `code` calls through an alias."""
         if not self._sees_raw_code:
             self._sees_raw_code = True
             self._patches.enter_context(patches.raw_code_watched(self._library, self._raw_code))

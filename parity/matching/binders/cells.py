@@ -71,8 +71,8 @@ def _is_first_use(site: Site, scene: Scene) -> bool:
 def _other_directions(site: Site, scene: Scene) -> list[Site]:
     """The other direction of a bidirectional module, or else the later free modules of the same kind."""
     later = (s for s in scene.sites.all if s.family is site.family and s.rank > site.rank and s.tensors != site.tensors)
-    twins = [other for other in scene.sites.at[site.op] if other is not site]
-    return twins or [other for other in later if not scene.map.has_tensor(other.tensors[0])]
+    same_module = [other for other in scene.sites.at[site.op] if other is not site]
+    return same_module or [other for other in later if not scene.map.has_tensor(other.tensors[0])]
 
 
 def _fits(weights: dict[str, int], cell: Cell, scene: Scene) -> bool:
@@ -112,7 +112,7 @@ def _link_cell(
 
 
 def _halves(joined: Slot, features: int) -> list[tuple[Slot, Slot]]:
-    """The kernel and the recurrent kernel within one that takes both: with the input first, and with the state."""
+    """Both ways to split a joined kernel into (kernel, recurrent kernel): input columns first, or state first."""
     return [
         (joined.then(lambda w: w[:, :features]), joined.then(lambda w: w[:, features:])),
         (joined.then(lambda w: w[:, -features:]), joined.then(lambda w: w[:, :-features])),
@@ -124,7 +124,7 @@ def _hand_written(directions: int, sizes: _Sizes, site: Site, scene: Scene) -> I
     later = (s for s in scene.sites.all if s.rank >= site.rank and (s.is_bare or sizes.is_part(s)))
     names = dict.fromkeys(name for each in later for name in each.tensors if not scene.map.has_tensor(name))
     free = list(map(scene.sites.tensor_slot, names))
-    turns: list[Callable[[Array], Array]] = [np.asarray] if sizes.window else [np.asarray, np.transpose]
+    orientations: list[Callable[[Array], Array]] = [np.asarray] if sizes.window else [np.asarray, np.transpose]
     joined_size = (sizes.features + sizes.units) * sizes.width * math.prod(sizes.window)
     cells: list[list[Cell]] = []
     for _ in range(directions):
@@ -134,9 +134,9 @@ def _hand_written(directions: int, sizes: _Sizes, site: Site, scene: Scene) -> I
         joined = [slot for slot in kernels[:1] if slot.size == joined_size]
         biases = [slot for slot in near if slot.shape == (sizes.width,)][: 1 if joined else 2]
         options = []
-        for turn in turns:
-            options += [halves for slot in joined for halves in _halves(slot.then(turn), sizes.features)]
-            options += [(a.then(turn), b.then(turn)) for a, b in itertools.permutations(kernels, 2) if not joined]
+        for orient in orientations:
+            options += [halves for slot in joined for halves in _halves(slot.then(orient), sizes.features)]
+            options += [(a.then(orient), b.then(orient)) for a, b in itertools.permutations(kernels, 2) if not joined]
         orderings = itertools.product(options, itertools.permutations(biases))
         cells.append([dict(zip(TORCH_ROLES, (*pair, *rest), strict=False)) for pair, rest in orderings])
         free = [slot for slot in free if slot not in (*(joined or kernels), *biases)]
