@@ -10,13 +10,15 @@ from dataclasses import dataclass
 
 from parity.checks.referee import Referee
 from parity.measure import gradients
-from parity.measure.floor import EPSILON, LIFTED_EPSILON, is_same_table
+from parity.measure.floor import EPSILON, LIFTED_EPSILON, is_gradient_noise, is_same_table
 from parity.measure.gradients import GradientDifference, Reference, Seeds
 from parity.measure.replay import Replay
 from parity.recording.data import Array
+from parity.recording.seeded import rms
 from parity.rules import gradients as rules
 from parity.rules import notes, real_run
 from parity.rules.draft import Draft
+from parity.torch_side.evaluate import CannotRun
 from parity.torch_side.untraced import Backward, BackwardError
 
 
@@ -81,8 +83,21 @@ class RealBackward:
         traced = gradients.sketched(plan, self.referee.traced_gradients(self.seeds))
         absent = {key: 0 * real[key] for key in keys if key in real and key not in traced}
         epsilon = LIFTED_EPSILON if self.referee.is_in_half_precision else EPSILON
-        found = Reference(plan, traced | absent, self.seeds.values(), epsilon).differences(real)
-        return [difference for difference in found if difference.key in keys]
+        reference = Reference(plan, traced | absent, self.seeds.values(), epsilon)
+        if keys.isdisjoint(difference.key for difference in reference.differences(real)):
+            return []
+        noisy = {key: real[key] + noise for key, noise in self._noise(traced).items() if key in real}
+        return [difference for difference in reference.differences(real, noisy) if difference.key in keys]
+
+    def _noise(self, traced: gradients.Sketches) -> gradients.Sketches:
+        """The rounding error of the trace's gradients. That of a layer just before a norm can be all there is."""
+        try:
+            exact = gradients.sketched(self.replay.plan, self.referee.traced_gradients(self.seeds, precise=True))
+        except CannotRun:
+            return {}
+        largest = max(map(rms, exact.values()), default=0.0)
+        noises = {key: traced[key] - exact[key] for key in exact.keys() & traced.keys()}
+        return {key: noise for key, noise in noises.items() if is_gradient_noise(rms(noise), largest)}
 
     def _buffers(self, real: Backward) -> list[Draft]:
         """Code that a backward pass runs again may move the running statistics twice."""

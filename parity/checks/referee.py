@@ -6,7 +6,7 @@ real `backward()`. The real calls are in `torch_side/untraced.py`, which knows n
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 from parity.matching.connect import Connection
@@ -65,12 +65,13 @@ class Referee:
         epsilon = epsilon_of(*(value.dtype for value in self.traced.graph.values))
         return whole_call.against_trace(outputs, self.traced.outputs, jittered, epsilon)
 
-    def traced_gradients(self, seeds: Mapping[int, Array]) -> dict[str, Array]:
+    def traced_gradients(self, seeds: Mapping[int, Array], *, precise: bool = False) -> dict[str, Array]:
         """The gradients of the traced graph. It gets the module's own tensors, so that both round alike."""
         model = self.connection.model
         with untraced.holding(model, self.weights):
             self._reseed()
-            return self._whole(model.own).backward(seeds, model.parameters())
+            whole = self._whole(model.own)
+            return (replace(whole, precision="float64") if precise else whole).backward(seeds, model.parameters())
 
     def _whole(self, weights: TorchWeights) -> Whole:
         model = self.connection.model

@@ -194,6 +194,11 @@ def is_zero_gradient(size: float, largest: float) -> bool:
     return size < 1e-12 * largest
 
 
+def is_gradient_noise(error: float, largest: float) -> bool:
+    """Whether rounding can explain an error, beside the model's largest gradient. Other dropout masks give more."""
+    return error <= _GRADIENT_EPSILONS * EPSILON * largest
+
+
 def loss_floor(size: float, classes: int, noise: float, value: float, epsilon: float) -> float:
     """The floor of a loss whose terms add up to `size`, and whose `value` jitter moves by `noise`.
 

@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from parity.layers.merging import Concatenation
+from parity.layers.moves import RESHAPES, TRANSPOSES
+from parity.matching.arrangement import permutations
 from parity.program.edits import Expression, Fix, Remove
 from parity.program.graph import Graph, Op
 from parity.program.nodes import Ref
@@ -15,8 +17,16 @@ from parity.rules.draft import Draft
 
 _MERGES = ("a + b", "a * b", "a - b", "b - a")
 _ADDITIONS = ("add", "iadd", "radd")
-_MOST_STARTS = 8
+_MOST_PLACES = 16
 _MOST_ORDERS = 120
+
+
+@dataclass(frozen=True)
+class _Place:
+    """A value in the segment, and the Keras tensor that it holds."""
+
+    value: int
+    tensor: int
 
 
 @dataclass(frozen=True)
@@ -34,13 +44,13 @@ class _Reorder(Fix):
 
 def shortcut(difference: StepDifference) -> Iterator[Draft]:
     """A residual addition that only one side has."""
-    for start, tensor, other in _unused(difference):
+    for place, tensor, other, x in _unused(difference):
         step = next((index for index in difference.region if tensor in difference.plan.steps[index].inputs), None)
         message = (
             f"Keras adds {name_of(difference, tensor)} here as a shortcut (a residual addition), and PyTorch does not"
         )
         fix = difference.replacing(
-            start, Expression("out + x", {"out": start, "x": other}), "add the shortcut: out = {}"
+            place.value, Expression(f"out + {x}", {"out": place.value, "x": other}), "add the shortcut: out = {}"
         )
         draft = difference.draft("missing-shortcut", message, fix, "out + x", "out", step=step)
         if tensor != difference.tensor and (found := difference.mended_by(draft)):
@@ -78,8 +88,8 @@ def operands(difference: StepDifference) -> Iterator[Draft]:
 
 def wrong_input(difference: StepDifference) -> Iterator[Draft]:
     """PyTorch has the value that Keras uses here, but uses another."""
-    for start, tensor, other in _unused(difference):
-        keras, torch = name_of(difference, tensor), name_of(difference, difference.plan.anchors[start].tensor)
+    for place, tensor, other, x in _unused(difference):
+        keras, torch = name_of(difference, tensor), name_of(difference, place.tensor)
         is_result = tensor == difference.tensor
         if is_result and difference.value in difference.graph.outputs:
             step, message = None, f"Keras returns {keras} here, and PyTorch returns {torch}"
@@ -89,8 +99,8 @@ def wrong_input(difference: StepDifference) -> Iterator[Draft]:
                 f"Keras takes {keras} here, and PyTorch takes {torch}, so a shortcut or a layer is connected to"
                 " another place"
             )
-        wording = "use " + keras.replace("{", "{{").replace("}", "}}")
-        fix = difference.replacing(start, Expression("x", {"x": other}), wording)
+        wording = ("use " if x == "x" else "use {}, where x is ") + keras.replace("{", "{{").replace("}", "}}")
+        fix = difference.replacing(place.value, Expression(x, {"x": other}), wording)
         if found := difference.mended_by(difference.draft("wrong-input", message, fix, keras, torch, step=step)):
             yield from found
             return
@@ -113,19 +123,33 @@ def name_of(difference: StepDifference, tensor: int) -> str:
     return "the model's input" if step is None else f'the output of "{difference.plan.steps[step].layer}"'
 
 
-def _unused(difference: StepDifference) -> Iterator[tuple[int, int, int]]:
+def _unused(difference: StepDifference) -> Iterator[tuple[_Place, int, int, str]]:
     """The tensors that Keras uses here and PyTorch does not, though it has them elsewhere.
 
-    Each comes as a start that it could replace, the tensor, and the value that holds it in that start's layout.
+    Each comes as a place where it could go, the tensor, a value that holds it, and the code that gives that value
+    the shape of the place.
     """
-    anchors = difference.plan.anchors
+    anchors, values = difference.plan.anchors, difference.graph.values
     used = {anchors[start].tensor for start in difference.starts}
     wanted = [*(t for index in difference.region for t in difference.plan.steps[index].inputs), difference.tensor]
-    for start, tensor in itertools.product(difference.starts[:_MOST_STARTS], dict.fromkeys(wanted)):
-        holders = (value for value, anchor in anchors.items() if anchor.tensor == tensor and value != difference.value)
-        alike = (value for value in holders if anchors[value].arrangement.equals(anchors[start].arrangement))
-        if tensor not in used and (other := min(alike, default=None)) is not None:
-            yield start, tensor, other
+    for tensor in (tensor for tensor in dict.fromkeys(wanted) if tensor not in used):
+        holders = sorted(v for v, anchor in anchors.items() if anchor.tensor == tensor and v != difference.value)
+        options = [
+            (place, tensor, other, "x" if list(axes) == sorted(axes) else f"x.permute{axes}")
+            for place, other in itertools.product(_places(difference), holders)
+            for axes in permutations(values[other].shape, values[place.value].shape, exact=True)
+            if tuple(values[other].shape[axis] for axis in axes) == values[place.value].shape
+        ]
+        yield from sorted(options, key=lambda option: option[3] != "x")[:_MOST_PLACES]
+
+
+def _places(difference: StepDifference) -> list[_Place]:
+    """The starts, and the values that are only a start in another shape, which may be all that the user's code sees."""
+    tensors = {start: difference.plan.anchors[start].tensor for start in difference.starts}
+    for op in difference.ops.values():
+        if op.kind in TRANSPOSES | RESHAPES and op.inputs[0] in tensors:
+            tensors[op.outputs[0]] = tensors[op.inputs[0]]
+    return [_Place(value, tensor) for value, tensor in tensors.items()]
 
 
 def _binary(difference: StepDifference, *kinds: str) -> list[tuple[int, Op]]:

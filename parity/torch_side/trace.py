@@ -166,7 +166,7 @@ class Tracer(TorchFunctionMode):
             op = replace(op, args=args, kwargs=kwargs)
         op.outputs = [self._remember(tensor, graph.add_value(_describe(tensor))) for tensor in made]
         graph.add_op(op)
-        if op.mutates and (base := made[0]._base) is not None and id(base) in self._known:
+        if op.mutates and (base := made[0]._base) is not None and self._is_known(base):
             self._alias("write_through", _write_through, base, made[0], [self._known[id(base)][1], op.outputs[0]], base)
 
     def _tap(self, value: int, beside: Op) -> int:
@@ -178,18 +178,21 @@ class Tracer(TorchFunctionMode):
         """The value that a tensor is now. One that the call did not make is a weight or a constant."""
         graph = self.graph
         if (name := self._names.get(id(tensor))) is not None:
-            if name in self.buffers and id(self.buffers[name]) in self._known:
+            if name in self.buffers and self._is_known(self.buffers[name]):
                 return self.value_of(self.buffers[name])
             if name not in graph.tensors:
                 graph.tensors[name] = graph.add_value(_describe(tensor, tensor=name))
             return graph.tensors[name]
-        known = self._known.get(id(tensor))
-        if known is None or known[0]() is not tensor:
+        if not self._is_known(tensor):
             return self._remember(tensor, graph.add_value(_describe(tensor, constant=tensor.detach().clone())))
-        base = tensor._base
-        if known[2] != _version(tensor) and base is not None and id(base) in self._known:
+        known, base = self._known[id(tensor)], tensor._base
+        if known[2] != _version(tensor) and base is not None and self._is_known(base):
             return self._alias("read_through", _read_through, base, tensor, [self._known[id(base)][1]], tensor)
         return known[1]
+
+    def _is_known(self, tensor: Tensor) -> bool:
+        """Python gives the id of a tensor that is gone to a new one, so the id alone is not enough."""
+        return id(tensor) in self._known and self._known[id(tensor)][0]() is tensor
 
     def _alias(self, name: str, call: Any, base: Tensor, view: Tensor, sources: list[int], made: Tensor) -> int:
         """A write to a view changes its base, and the other views of it. The graph has to say so."""

@@ -12,6 +12,8 @@ from .families import FAMILIES, depth_of
 from .twin import Twin
 
 SAMPLE = [("dense", seed) for seed in range(40)] + [("layers", seed) for seed in range(16)]
+# A gradient that is all rounding error, and shortcuts around attention, whose result PyTorch holds in another shape.
+HARD = [("layers", seed) for seed in (50048, 50191, 50281)]
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -23,7 +25,7 @@ def one_thread():
     torch.set_num_threads(threads)
 
 
-@pytest.mark.parametrize(("family", "seed"), SAMPLE)
+@pytest.mark.parametrize(("family", "seed"), SAMPLE + HARD)
 def test_a_right_port_matches_and_a_planted_fault_gets_its_layer_and_rule(family, seed):
     result = trial.run(family, seed)
 
