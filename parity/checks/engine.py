@@ -8,6 +8,7 @@ from parity.checks import copying, findings, table, training
 from parity.checks.inference import Inference
 from parity.checks.options import Options
 from parity.checks.training import Trained
+from parity.checks.variations import Variations
 from parity.checks.waivers import Waivers
 from parity.errors import CannotCheck
 from parity.layers.stepped import SteppedPass
@@ -59,11 +60,14 @@ def _check(recording: Recording, model: TorchModel, options: Options, progress: 
     probe: SteppedPass | None = next(probes)
     assert probe is not None
     inference = Inference(connection, probe, Waivers(options.ignore))
+    varied = Variations(inference, probe, options.mapping or {})
     while probe is not None:
         progress(probe.name)
-        inference.probe(probe)
+        (varied.add if probe.varies not in (None, "constants") else inference.probe)(probe)
         del probe  # so that only one pass is in memory
         probe = next(probes, None)
+    inference.port_thresholds()
+    varied.compare()
 
     progress("your data")
     converted = connection.in_keras() if options.weights == "torch" else None

@@ -19,11 +19,12 @@ from parity.measure.evidence import Evidence
 from parity.measure.floor import Distance, epsilon_of
 from parity.measure.plan import Plan
 from parity.measure.replay import Replay
+from parity.measure.thresholds import Thresholds
 from parity.program.edits import edited
 from parity.recording import seeded
 from parity.recording.data import Array
 from parity.report.data import Weights
-from parity.rules import gradients, notes, real_run, structure, weights
+from parity.rules import gradients, notes, real_run, structure, variations, weights
 from parity.rules.draft import Draft
 from parity.torch_side.model import TorchWeights
 
@@ -49,10 +50,11 @@ class Inference:
         ]
         self.error: float | None = None  # of the outputs, on the user's weights and data
         self.has_standing_in_hooks = False  # whether only a real backward() gives Keras's gradients
-        self._drafts: list[Draft] = []
+        self.further_drafts = list(variations.input_order(connection))  # those that are about no single anchor
         self._end_to_end_drafts: list[Draft] = []  # the first whole call that differs from Keras's
         self._real_call_drafts: list[Draft] = []  # the first real call that differs from its trace
         self._has_non_finite_outputs = False
+        self._thresholds: Thresholds | None = None
 
     @property
     def plan(self) -> Plan:
@@ -65,13 +67,18 @@ class Inference:
             *self.steps.drafts,
             *(() if is_explained else self._end_to_end_drafts),
             *self._real_call_drafts,
-            *self._drafts,
+            *self.further_drafts,
         ]
 
     @property
     def open_drafts(self) -> list[Draft]:
         """The drafts, without those that were waived and whose fix is now in the graph."""
-        return [*self.steps.open_drafts, *self._real_call_drafts, *self._drafts]
+        return [*self.steps.open_drafts, *self._real_call_drafts, *self.further_drafts]
+
+    @property
+    def is_real_call_comparable(self) -> bool:
+        """Whether a real call should equal Keras's: no step differs, even if it is waived, and none is random."""
+        return not self.steps.drafts and not self.plan.pairing.borrowed and not self._real_call_drafts
 
     def weakness(self) -> str | None:
         """Why agreement would prove nothing, or None if it would count as a match."""
@@ -93,10 +100,32 @@ class Inference:
         self.evidence.add(probe)
         referee = Referee(self.connection, probe.input_arrays, self.connection.in_torch(keras))
         replay = self._step_by_step(probe, keras, referee, always=is_first)
-        if is_first or replay is None:
+        if is_first or (replay is None and not probe.varies):
             self._whole_call(probe, referee)
         if is_first and replay:
+            self._thresholds = Thresholds(replay)
             self._gradients(replay, referee)
+        if replay and self._thresholds:
+            self._thresholds.note(replay)
+        if probe.keeps_range:
+            self.notes.append(notes.kept_range("Keras"))
+
+    def port_thresholds(self) -> None:
+        """Ask for probes that cross the port's own constants, where those so far have not."""
+        if not self._thresholds or not (sizes := self._thresholds.sizes):
+            return
+        count = self.evidence.probes
+        for probe in map(SteppedPass.of, self.connection.recording.aimed(sizes)):
+            self.probe(probe)
+        if count == self.evidence.probes:
+            self.notes += (notes.not_crossed(self.plan, lead) for lead in self._thresholds.open)
+
+    def whole_pass(self, run: SteppedPass) -> None:
+        """Compare the pass that was paired, step by step and as a whole, without its gradients."""
+        keras = weights_of(run, self.connection.recording)
+        referee = Referee(self.connection, run.input_arrays, self.connection.in_torch(keras))
+        self._step_by_step(run, keras, referee, always=True)
+        self._whole_call(run, referee)
 
     def own_data(self, whose: Weights, keras: KerasWeights, converted: Sequence[Array] | None) -> None:
         """Compare the user's rows. `converted` are Keras's weights when they come from PyTorch."""
@@ -126,7 +155,7 @@ class Inference:
             if self._step_by_step(run, keras, Referee(connection, run.input_arrays, held)):
                 self.notes += notes.design(self.plan, run)
             self._whole_call(run, Referee(connection, run.input_arrays, loaded))
-        self._drafts += wrong + unsaved
+        self.further_drafts += wrong + unsaved
         self.error = None if wrong else self.error  # then it was measured on Keras's weights
 
     def _step_by_step(
@@ -134,10 +163,18 @@ class Inference:
     ) -> Replay | None:
         """Replay a pass, if both sides took the branches that they were paired on."""
         fits, trace = self.plan.fits(run), None
+        only = self._thresholds.anchors if run.varies == "constants" and self._thresholds else None
         if fits and self.plan.pairing.graph.follows_data:
-            fits = referee.traced.graph.path() == self.connection.path
-            trace = referee.traced.graph if fits else None
-        return self.steps.compare(run, keras, _cached(referee.weights), trace) if fits or always else None
+            try:
+                fits = referee.traced.graph.path() == self.connection.path
+                trace = referee.traced.graph if fits else None
+            except CannotCheck:
+                if run.kind not in ("small", "far"):
+                    raise
+                # The port checks its values, and has every right to. Its layers can still be given Keras's.
+                only = self.plan.behind_weights.intersection(self.plan.segments if only is None else only)
+                self.notes.append(notes.kept_range("PyTorch"))
+        return self.steps.compare(run, keras, _cached(referee.weights), trace, only) if fits or always else None
 
     def _whole_call(self, run: SteppedPass, referee: Referee) -> None:
         """Compare the real model's outputs with Keras's, and with those of its trace."""
@@ -203,7 +240,7 @@ class Inference:
             if anchor and output.dtype.kind == "f":
                 seeds[index] = anchor.arrangement.to_torch(seeded.cotangent(output.shape, probe.seed, position))
         by_value = {replay.graph.outputs[index]: seed for index, seed in seeds.items()}
-        self._drafts += gradients.frozen(plan, self.connection.model)
+        self.further_drafts += gradients.frozen(plan, self.connection.model)
         found, real = (
             backward.step_by_step(replay, lambda _: by_value, self.steps.faulty_steps),
             backward.RealBackward(referee, replay, seeds),
@@ -212,10 +249,10 @@ class Inference:
         # Where Keras's mask reaches the end, its loss leaves the padding out, and the probe's gradient does not.
         is_masked = any(step.is_masked and probe.tensors[step.outputs[0]].ndim > 2 for step in probe.steps[-2:])
         for draft in () if self.has_standing_in_hooks else found:
-            (self.notes if draft.rule == "padding-index" and is_masked else self._drafts).append(draft)
+            (self.notes if draft.rule == "padding-index" and is_masked else self.further_drafts).append(draft)
         drafts, remarks = real.compare()
         drafts = [draft for draft in drafts if not (self._real_call_drafts and draft.rule == "real-call")]
-        self._drafts += self.steps.waivers.up_to_first_standing(drafts)
+        self.further_drafts += self.steps.waivers.up_to_first_standing(drafts)
         self.notes += remarks
 
 

@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
+from parity.errors import CannotCheck
 from parity.matching.connect import Connection
 from parity.measure import whole_call
 from parity.measure.floor import Distance, epsilon_of
@@ -43,6 +44,14 @@ class Referee:
         with untraced.holding(self.connection.model, self.weights):
             self._reseed()
             return untraced.predict(self.connection.model, self.inputs, self.connection.feed)
+
+    def predict_after(self, batches: Sequence[Sequence[Array]]) -> list[list[Array] | CannotCheck]:
+        """Call the model on this batch, and then on each of those. Returns their outputs, or why a call failed."""
+        with untraced.holding(self.connection.model, self.weights):
+            self._reseed()
+            return list(untraced.predict_in_turn(self.connection.model, [self.inputs, *batches], self.connection.feed))[
+                1:
+            ]
 
     def backward(self, seeds: Mapping[int, Array], *, of_inputs: bool = False) -> untraced.Backward:
         """A real backward pass. Without a loss, `seeds` are the gradients of the outputs."""

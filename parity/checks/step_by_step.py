@@ -5,6 +5,7 @@ is compared again. All later stages then work on the mended graph.
 """
 
 from collections import Counter
+from collections.abc import Container
 from dataclasses import replace
 
 from parity.checks.structure import Structure
@@ -37,6 +38,7 @@ class StepByStep:
         self._first: Measured | None = None
         self._judged: set[int] = set()  # the anchors that some pass has compared conclusively
         self._found: dict[int, list[Draft]] = {}  # by anchor; Keras output i that PyTorch lacks is under ~i
+        self._witnesses: dict[int, StepDifference] = {}  # by anchor, the first pass on which it differed
         self._mended: list[Draft] = []
         self._mends = Counter[int]()
 
@@ -86,13 +88,18 @@ class StepByStep:
         return list(dict.fromkeys(step.layer for step in steps if step.layer not in named and not step.only_moves))
 
     def compare(
-        self, run: SteppedPass, keras: KerasWeights, weights: TorchWeights, trace: Graph | None = None
+        self,
+        run: SteppedPass,
+        keras: KerasWeights,
+        weights: TorchWeights,
+        trace: Graph | None = None,
+        only: Container[int] | None = None,
     ) -> Replay:
-        """Compare one pass, on the paired graph or on a new `trace` that took the same path."""
+        """Compare one pass, or `only` some anchors, on the paired graph or on a `trace` that took the same path."""
         while True:
             graph = self.plan.pairing.graph if trace is None else edited(trace, self.plan.pairing.edits)
             replay = Replay(self.plan, graph, run, weights)
-            measured = self._measure(replay)
+            measured = self._measure(replay, only)
             self._diagnose(replay, measured, keras)
             if not self._mend(replay):
                 break
@@ -102,11 +109,11 @@ class StepByStep:
         self._compare_outputs(replay, keras)
         return replace(replay, passed_over=frozenset(measured.passed_over))
 
-    def _measure(self, replay: Replay) -> Measured:
+    def _measure(self, replay: Replay, only: Container[int] | None) -> Measured:
         """On the user's data the floor is always measured, as the report shows it."""
         known = self._found.keys() | self._excused
         try:
-            measured = measure(replay, self._first, measured=replay.run.kind == "data", known=known)
+            measured = measure(replay, self._first, measured=replay.run.kind == "data", known=known, only=only)
         except CannotRun as error:
             raise CannotCheck(f"a PyTorch step could not be run again on Keras's values: {error}") from error
         self._judged |= measured.passed_over | {v for v, distance in measured.distances.items() if distance.conclusive}
@@ -131,16 +138,24 @@ class StepByStep:
                     self.errors[step] = max(self.errors.get(step, 0.0), distance.error)
 
     def _explain(self, difference: StepDifference) -> None:
-        """Diagnose an anchor, or try again if it is unexplained.
+        """Diagnose an anchor. A fix has to work on every pass on which the anchor differs.
 
-        The small probe gets no second try, because near zero all activations look alike.
+        Without that, "remove the clamp" would pass for a wrong bound, since one pass need not reach the right one.
         """
-        known = self._found.get(difference.value)
-        if known is None:
-            self._found[difference.value] = diagnosis.diagnose(difference)
-        elif any(draft.rule == "unexplained" for draft in known) and difference.replay.run.kind != "small":
-            drafts = diagnosis.diagnose(difference)
-            self._found[difference.value] = drafts if any(draft.is_certain for draft in drafts) else known
+        value = difference.value
+        if value not in self._found:
+            self._found[value], self._witnesses[value] = diagnosis.diagnose(difference), difference
+            return
+        known, witness = self._found[value], self._witnesses.get(value)
+        is_unexplained = any(draft.rule == "unexplained" for draft in known)
+        if witness is None or not (is_unexplained or (witness.is_mended(known) and not difference.is_mended(known))):
+            return
+        # Near zero all activations look alike, so the small probe cannot name one that the others could not.
+        drafts = [] if is_unexplained and difference.replay.run.kind == "small" else diagnosis.diagnose(difference)
+        if witness.is_mended(drafts) or any(draft.is_shown for draft in drafts):
+            self._found[value] = drafts
+        elif not is_unexplained:
+            self._found[value] = [diagnosis.unexplained(witness)]
 
     def _is_repeat(self, difference: StepDifference, wrong: set[int]) -> bool:
         """Whether an anchor differs only because another does.

@@ -1,6 +1,9 @@
 """Take the user's inputs as Keras does, or make some from the model's input shapes."""
 
+from __future__ import annotations
+
 import math
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,12 +12,9 @@ import numpy as np
 import tensorflow as tf
 
 from parity.errors import CannotCheck, summary
-from parity.keras_side.layers import stock_class
-from parity.layers.embedding import Embedding
-from parity.layers.step import Step
-from parity.layers.stepped import SteppedPass
+from parity.keras_side.uses import Use
 from parity.recording import seeded
-from parity.recording.data import Array, Pass
+from parity.recording.data import Array
 
 _ROWS = (2, 16)  # the fewest and the most; large rows are evidence enough, and make a large recording
 _VALUES = 13_000
@@ -40,7 +40,7 @@ class Inputs:
     def divisible(self) -> bool:
         return all(array.ndim and len(array) == self.rows for array in self.arrays)
 
-    def part(self, start: int, count: int) -> "Inputs":
+    def part(self, start: int, count: int) -> Inputs:
         return replace(self, arrays=[a[start : start + count] for a in self.arrays]) if self.divisible else self
 
     def packed(self, tensors: list[Any]) -> Any:
@@ -59,6 +59,16 @@ def declared(model: Any) -> dict[str, Any]:
     if named := _named_inputs(model):
         return named
     return {tensor.name.split(":")[0]: tensor for tensor in getattr(model, "inputs", None) or []}
+
+
+def given_names(model: Any) -> list[str]:
+    """The names of several inputs, if the user chose them all. Keras's own count every model in the process."""
+    names = list(declared(model))
+    return (
+        []
+        if len(names) < 2 or any(re.fullmatch(r"(input_layer|keras_tensor|input)(_\d+)?", n) for n in names)
+        else names
+    )
 
 
 def as_arrays(given: Any, what: str) -> Inputs:
@@ -120,7 +130,7 @@ def _fit(array: Array, name: str, spec: Any) -> Array:
     return array.astype(np.float64 if dtype == tf.float64 else np.float32, copy=False)
 
 
-def make_up(model: Any, seed: int, survey: Callable[[Inputs], Pass]) -> Inputs:
+def make_up(model: Any, seed: int, survey: Callable[[Inputs], list[Use]]) -> Inputs:
     """Seeded inputs. A trial call on zeros shows which of them are ids, and how large they may be."""
     specs = {name: (tuple(spec.shape), tf.as_dtype(spec.dtype)) for name, spec in declared(model).items()}
     built_for = getattr(model, "_build_shapes_dict", None) or {}
@@ -134,31 +144,27 @@ def make_up(model: Any, seed: int, survey: Callable[[Inputs], Pass]) -> Inputs:
     dtypes = [np.float32 if dtype.is_floating else dtype.as_numpy_dtype for _, dtype in specs.values()]
     zeros = [np.zeros((rows, *shape), dtype) for shape, dtype in zip(shapes, dtypes, strict=True)]
     inputs = Inputs(zeros, list(specs), _form(model, len(specs), by_name=False))
-    looks_up = any("embed" in weight.name for weight in model.weights) or any(a.dtype.kind == "i" for a in zeros)
-    tables = tables_fed(survey(inputs)) if looks_up else {}
-    sizes = {index: min(step.table_rows or 0 for step in steps) for index, steps in tables.items()}
+    may_look_up = any("embed" in weight.name for weight in model.weights) or any(a.dtype.kind == "i" for a in zeros)
+    is_masked = any(hasattr(layer, "mask_value") for layer in model._flatten_layers())
+    uses = survey(inputs) if may_look_up or is_masked else [Use(index) for index in range(len(zeros))]
     arrays = []
-    for index, (name, zero) in enumerate(zip(specs, zeros, strict=True)):
+    for name, zero, use in zip(specs, zeros, uses):
         fraction = (seeded.uniform(zero.shape, seed, name) + 1) / 2
-        if index in tables:
-            padded = any(isinstance(step, Embedding) and step.masks_zero for step in tables[index])
-            ids = (padded + fraction * (sizes[index] - padded)).astype(np.int64)
-            arrays.append((ids * _padding(zero.shape, seed) if padded else ids).astype(zero.dtype))
+        if use.rows or use.vocabulary:
+            pool = np.array([value for value in use.vocabulary or range(use.rows) if value != use.filler])
+            ids = pool[(fraction * len(pool)).astype(np.int64)]
+            ids = ids if use.filler is None else np.where(_padding(zero.shape, seed), ids, use.filler)
+            arrays.append(ids.astype(zero.dtype))
         elif zero.dtype == bool or (len(specs) > 1 and "mask" in name):
             arrays.append(_padding(zero.shape, seed).astype(zero.dtype))
         elif zero.dtype.kind == "f":
-            values, filler = seeded.noise(zero.shape, seed, name), mask_value(model)
-            is_masked = filler is not None and zero.ndim > 2
-            arrays.append(
-                np.where(_padding(zero.shape[:-1], seed)[..., None], values, filler or 0.0) if is_masked else values
-            )
+            values = seeded.noise(zero.shape, seed, name)
+            if use.filler is not None and zero.ndim > 2:
+                values = np.where(_padding(zero.shape[:-1], seed)[..., None], values, np.float32(use.filler))
+            arrays.append(values)
         else:
             arrays.append((fraction * (256 if zero.dtype == np.uint8 else 2)).astype(zero.dtype))
     return replace(inputs, arrays=arrays)
-
-
-def mask_value(model: Any) -> float | None:
-    return next((layer.mask_value for layer in model._flatten_layers() if stock_class(layer) == "Masking"), None)
 
 
 def _padding(shape: tuple[int, ...], seed: int) -> Array:
@@ -168,17 +174,3 @@ def _padding(shape: tuple[int, ...], seed: int) -> Array:
     lengths = 1 + ((seeded.uniform((*shape[:-1], 1), seed, "lengths") + 1) / 2 * shape[-1]).astype(int)
     lengths.flat[0] = shape[-1]
     return np.arange(shape[-1]) < lengths
-
-
-def tables_fed(run: Pass) -> dict[int, list[Step]]:
-    """For each input that holds ids, the lookups that it feeds."""
-    sources = {number: {index} for index, number in enumerate(run.inputs)}
-    tables: dict[int, list[Step]] = {}
-    for step in SteppedPass.of(run).steps:
-        reaching = {index for number in step.inputs for index in sources.get(number, ())}
-        if step.table_rows:
-            for index in reaching:
-                tables.setdefault(index, []).append(step)
-        elif not step.weights:
-            sources.update((number, reaching) for number in step.outputs)
-    return tables

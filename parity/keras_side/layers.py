@@ -100,6 +100,7 @@ class Index:
 
     def __init__(self, model: Any) -> None:
         self.model = model
+        self.is_wrapped = True  # whether a capture may wrap the functions that raw code calls, or sees only kernels
         self.layers: list[Any] = []
         self.paths: dict[int, str] = {}
         self.stock: dict[int, Stock | None] = {}
@@ -109,6 +110,10 @@ class Index:
         self._configs: dict[int, dict[str, Any]] = {}
         self._named_weights: dict[int, dict[str, int]] = {}
         self._visit(model, model.name, "", whole=False)
+
+    def layer_at(self, path: str) -> Any:
+        """The stock layer that has a path, out of any wrapper."""
+        return next(stock.layer for key, stock in self.stock.items() if stock and self.paths[key] == path)
 
     def config(self, layer: Any) -> dict[str, Any]:
         """A layer's whole configuration, which is read once for all passes."""

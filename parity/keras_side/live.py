@@ -3,28 +3,31 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
 from parity.errors import CannotCheck
-from parity.keras_side.capture import Capture, tensors_in
-from parity.keras_side.inputs import Inputs, as_arrays, declared, make_up, mask_value, tables_fed, take
-from parity.keras_side.layers import Index, backing, library_of, to_numpy
-from parity.keras_side.probes import FAR, MIDDLE, SMALL, Coverage, ProbeWeights, Range, probe_input
-from parity.keras_side.state import model_kept, refresh, require_refreshed, running
-from parity.keras_side.training import record_training, sketch_of
-from parity.recording import seeded
-from parity.recording.data import Array, Outline, Pass, PassKind, Sketch, Training
+from parity.keras_side.batch import Batch
+from parity.keras_side.calling import Caller
+from parity.keras_side.inputs import Inputs, as_arrays, declared, given_names, make_up, take
+from parity.keras_side.layers import backing, library_of, stock_class, to_numpy
+from parity.keras_side.probes import FAR, MIDDLE, SMALL, Coverage, ProbeWeights, Range, put_draws
+from parity.keras_side.state import attributes_kept, model_kept, refresh, require_refreshed, running
+from parity.keras_side.training import record_training
+from parity.keras_side.uses import Use, uses_of
+from parity.keras_side.variations import Variations
+from parity.program.thresholds import keras_thresholds, probe_sizes
+from parity.recording.data import Array, Outline, Pass, Training
 
 _FEW_ROWS = 16  # up to this many rows are never split into batches
 _MOST_ROWS = 256
 _STEPWISE_VALUES = 4_000_000  # activations of the batch that is compared step by step
 _END_TO_END_VALUES = 32_000_000  # activations of each later batch, of which only the outputs are compared
 _MOST_FAR_PROBES = 16
+_MOST_AIMED_PROBES = 4  # for one size
 _CHEAP_PROBE_VALUES = 2_000_000  # a model with more values in a pass and its weights gets two far probes at most
 
 
@@ -36,174 +39,178 @@ class LiveRecording:
         self.model, self._seed = model, seed
         require_refreshed(model)
         self._targets = None if targets is None else as_arrays(targets, "targets")
-        self._inputs = make_up(model, seed, self._trial_pass) if inputs is None else take(model, inputs)
-        self._batch_rows, self._chunk_rows = self._inputs.rows, self._inputs.rows
-        self._ids: set[int] = set()
-        fixed = next((spec.shape[0] for spec in declared(model).values()), None)
-        whole = [a.dtype.kind == "f" and np.array_equal(a[:2], np.rint(a[:2])) for a in self._inputs.arrays if a.ndim]
-        if not declared(model) or any(whole) or self._inputs.rows > _FEW_ROWS:
-            self._find_ids_and_batch_sizes(fixed)
-        self._index = Index(model)
-        self._batch = self._with_integer_ids(self._inputs.part(0, self._batch_rows))
-        self._first = self._probe(MIDDLE, seed, gradients=True)
+        self._inputs = (
+            make_up(model, seed, lambda made: self._trial(made)[1]) if inputs is None else take(model, inputs)
+        )
+        self._caller = Caller(model, self._inputs)
+        self._batch_rows = self._chunk_rows = self._inputs.rows
+        self._fixed_rows = next((spec.shape[0] for spec in declared(model).values()), None)
+        uses = self._survey() if self._needs_survey() else [Use(index) for index in range(len(self._inputs.arrays))]
+        self._batch = Batch(self._inputs.part(0, self._batch_rows).arrays, uses)
+        self._batch.arrays = self._arrays(0, self._batch_rows)
+        self._unread = [self._middle()]  # made now, so that a model that cannot run is refused at once
         self.outline = Outline(
             name=model.name,
             seed=seed,
-            precision=self._index.precision,
-            weights=self._index.weights,
+            precision=self._caller.index.precision,
+            weights=self._caller.index.weights,
             input_names=self._inputs.shown_names,
             inputs_by_name=self._inputs.form == "dict",
-            output_names=self._output_names,
-            outputs_by_name=self._outputs_by_name,
+            output_names=self._caller.output_names,
+            outputs_by_name=self._caller.outputs_by_name,
             rows=self._inputs.rows,
             made_up_inputs=inputs is None,
+            given_names=given_names(model),
         )
 
     def weight(self, index: int) -> Array:
-        return to_numpy(backing(self._index.variables[index]))
+        return to_numpy(backing(self._caller.index.variables[index]))
 
     def probes(self, drawn: Sequence[int] = ()) -> Iterator[Pass]:
         # No name may hold a pass once it is yielded, so that only one is in memory at a time.
-        first = None if drawn else self.__dict__.pop("_first", None)
-        ready = [first or self._probe(MIDDLE, self._seed, drawn, gradients=True)]
-        del first
-        is_cheap = (
-            sum(tensor.size for tensor in ready[0].tensors)
-            + sum(v.shape.num_elements() for v in map(backing, self._index.variables))
-            < _CHEAP_PROBE_VALUES
-        )
-        yield ready.pop()
+        if drawn or not self._unread:
+            self._unread = [self._middle(drawn)]
+        middle = self._unread[0].with_ends_only()
+        yield self._unread.pop()
         yield self._probe(SMALL, self._seed + 1, drawn)
-        coverage = Coverage()
-        for turn in range(_MOST_FAR_PROBES if is_cheap else 2):
-            yield coverage.noted(self._probe(FAR, self._seed + 2 + turn, drawn))
-            if coverage.is_complete:
-                return
+        values = sum(tensor.size for tensor in middle.tensors) + sum(np.prod(w.shape) for w in self.outline.weights)
+        yield from self._covering(FAR, _MOST_FAR_PROBES if values < _CHEAP_PROBE_VALUES else 2, drawn)
+        assert middle.program is not None
+        yield from self.aimed(probe_sizes(keras_thresholds(middle.program, middle.program.all_nodes())))
+        yield from self._variations(middle)
+
+    def aimed(self, sizes: Sequence[float]) -> Iterator[Pass]:
+        for size in sizes:
+            with suppress(CannotCheck):  # Keras itself may not take such values
+                yield from self._covering(Range.aimed_at(size), _MOST_AIMED_PROBES if size > 1 else 1, ())
 
     def runs(self, weights: Sequence[Array] | None = None) -> Iterator[Pass]:
         with self.holding(weights):
-            run = self._call("own", "data", self._batch, Capture(self._index, self._seed))
-        run.predicted = self._predicted(self._batch, weights)
+            run = self._caller.watched("own", "data", self._batch.arrays, self._seed)
+        with self.holding(weights):
+            run.predicted = self._caller.outputs(self._batch.arrays)
         yield run
         del run
         for start in range(self._batch_rows, self._inputs.rows, self._chunk_rows):
-            inputs = self._with_integer_ids(self._inputs.part(start, self._chunk_rows))
-            tensors, count = [*inputs.arrays, *self._predicted(inputs, weights)], len(inputs.arrays)
-            yield Pass(f"rows from {start}", "rows", tensors, list(range(count)), list(range(count, len(tensors))))
+            with self.holding(weights):
+                rows = self._caller.unwatched(f"rows from {start}", "rows", self._arrays(start, self._chunk_rows), 0)
+            yield rows
 
     def training(self, weights: Sequence[Array] | None = None) -> Training | None:
         if self._targets is None:
             return None
         if self._targets.rows != self._inputs.rows:
             raise CannotCheck(f"there are {self._inputs.rows} rows of inputs, but {self._targets.rows} of targets")
+        batch = replace(self._inputs, arrays=self._batch.arrays)
         with self.holding(weights, changing=True), running():
-            tensors, targets = self._tensors(self._batch), self._targets.part(0, self._batch_rows)
-            return record_training(self._index, self._batch, tensors, targets, self.outline)
+            tensors, targets = self._caller.tensors(batch.arrays), self._targets.part(0, self._batch_rows)
+            return record_training(self._caller.index, batch, tensors, targets, self.outline)
 
     @contextmanager
     def holding(self, weights: Sequence[Array] | None, *, changing: bool = False) -> Iterator[None]:
         """Whatever happens to the model's state in here is undone, and it starts with these weights."""
-        with model_kept(self.model, everything=changing or weights is not None):
+        with model_kept(self.model, everything=changing or weights is not None), attributes_kept(self.model):
             if weights is not None:
                 self.assign(weights)
             yield
 
     def assign(self, weights: Sequence[Array]) -> None:
-        for variable, values in zip(self._index.variables, weights):
+        for variable, values in zip(self._caller.index.variables, weights):
             backing(variable).assign(np.asarray(values, backing(variable).dtype.as_numpy_dtype))
         refresh(self.model)
 
-    def _predict(self, inputs: Any) -> Any:
-        """Make the call that `predict()` makes. A plain call would leave each layer to its own default mode."""
-        if not hasattr(self.model, "predict_step"):  # a bare layer
-            return self.model(inputs, training=False)
-        return self.model.predict_step(library_of(self.model).utils.pack_x_y_sample_weight(inputs))
+    # The inputs.
 
-    def _predicted(self, inputs: Inputs, weights: Sequence[Array] | None) -> list[Array]:
-        """The outputs of a call that nothing watches."""
-        with self.holding(weights), running():
-            return list(map(to_numpy, tensors_in(self._predict(inputs.packed(self._tensors(inputs))))))
+    def _needs_survey(self) -> bool:
+        """A few rows of plain measurements need none, which saves a call."""
+        is_plain = all(
+            a.dtype.kind == "f" and not (a == np.rint(a)).all(axis=0).any()
+            for a in self._inputs.part(0, _FEW_ROWS).arrays
+            if a.ndim
+        )
+        is_masked = any(stock_class(layer) == "Masking" for layer in self.model._flatten_layers())
+        return not (is_plain and declared(self.model)) or is_masked or self._inputs.rows > _FEW_ROWS
 
-    def _find_ids_and_batch_sizes(self, fixed_rows: int | None) -> None:
-        """A trial call builds the model, and shows which inputs are ids and how many rows fit in memory."""
-        sample = self._inputs.part(0, fixed_rows or 2)
-        trial = self._trial_pass(sample)
-        self._ids = set(tables_fed(trial))
+    def _survey(self) -> list[Use]:
+        """A trial call builds the model, and shows what the inputs stand for and how many rows fit in memory."""
+        sample = self._inputs.part(0, self._fixed_rows or 2)
+        trial, uses = self._trial(sample)
         if self._inputs.divisible and self._inputs.rows > _FEW_ROWS:
             per_row = sum(tensor.size for tensor in trial.tensors) // sample.rows
-            self._batch_rows = fixed_rows or min(max(_STEPWISE_VALUES // per_row, 2), _MOST_ROWS, self._inputs.rows)
-            self._chunk_rows = fixed_rows or max(_END_TO_END_VALUES // per_row, 2)
+            self._batch_rows = self._fixed_rows or min(
+                max(_STEPWISE_VALUES // per_row, 2), _MOST_ROWS, self._inputs.rows
+            )
+            self._chunk_rows = self._fixed_rows or max(_END_TO_END_VALUES // per_row, 2)
+        return uses
 
-    def _trial_pass(self, inputs: Inputs) -> Pass:
+    def _trial(self, inputs: Inputs) -> tuple[Pass, list[Use]]:
+        caller = Caller(self.model, inputs)
         if not declared(self.model):  # a subclassed model may say it is built before its layers are
-            with model_kept(self.model, everything=False), running():
-                self._predict(inputs.packed(self._tensors(inputs)))
-        with model_kept(self.model, everything=False):
-            return self._call("trial", "data", inputs, Capture(Index(self.model), self._seed))
+            with model_kept(self.model, everything=False):
+                caller.outputs(inputs.arrays)
+        with caller.state_kept():
+            run = caller.watched("trial", "data", inputs.arrays, self._seed)
+        return run, uses_of(run, caller.index.layer_at)
 
-    def _with_integer_ids(self, inputs: Inputs) -> Inputs:
-        """Turn ids that were given as whole floats into integers. Keras takes either."""
-        arrays = list(inputs.arrays)
-        for index in self._ids:
-            if arrays[index].dtype.kind == "f" and np.array_equal(arrays[index], np.rint(arrays[index])):
-                arrays[index] = arrays[index].astype(np.int64)
-        return replace(inputs, arrays=arrays)
+    def _arrays(self, start: int, count: int) -> list[Array]:
+        """Some of the user's rows. Ids that were given as whole floats become integers, as Keras takes either."""
+        pairs = zip(self._inputs.part(start, count).arrays, self._batch.roles)
+        return [a.astype(np.int64) if role == "ids" and a.dtype.kind == "f" else a for a, role in pairs]
 
-    def _tensors(self, inputs: Inputs) -> list[Any]:
-        dtypes = [spec.dtype for spec in declared(self.model).values()] or [a.dtype for a in inputs.arrays]
-        return [tf.cast(tf.constant(array), dtype) for array, dtype in zip(inputs.arrays, dtypes)]
+    # The probes.
 
-    def _is_continuous(self, index: int) -> bool:
-        """Whether an input is real-valued data, and so neither ids nor a mask. Only such inputs are probed."""
-        array = self._batch.arrays[index]
-        is_mask = len(self._batch.arrays) > 1 and array.dtype.kind == "f" and np.isin(array, (0, 1)).all()
-        return array.dtype.kind == "f" and index not in self._ids and not is_mask
+    def _middle(self, drawn: Sequence[int] = ()) -> Pass:
+        return self._probe(MIDDLE, self._seed, drawn)
 
-    def _probe(self, target: Range, seed: int, drawn: Sequence[int] = (), *, gradients: bool = False) -> Pass:
-        filler = mask_value(self.model)
-        arrays = [
-            probe_input(array, target, seed, index, filler) if self._is_continuous(index) else array
-            for index, array in enumerate(self._batch.arrays)
-        ]
+    def _covering(self, target: Range, most: int, drawn: Sequence[int]) -> Iterator[Pass]:
+        """Probes of one range, until every layer has gone far enough in both directions."""
+        coverage = Coverage(target.reach)
+        for turn in range(most):
+            probe = [self._probe(target, self._seed + 2 + turn, drawn)]
+            if target.signed and not all(np.isfinite(probe[0].tensors[n] * 1.0).all() for n in probe[0].outputs):
+                target = replace(target, signed=False)  # the model takes the root or the logarithm of a weight
+                probe = [self._probe(target, self._seed + 2 + turn, drawn)]
+            yield coverage.noted(probe.pop())
+            if coverage.is_complete:
+                return
+
+    def _probe(self, target: Range, seed: int, drawn: Sequence[int]) -> Pass:
+        """If Keras rejects inputs of the probe's size, they are like the user's, and only the weights go that far."""
+        if target is not MIDDLE:
+            with suppress(CannotCheck):
+                return self._probe_on(
+                    self._batch.with_numbers(seed, target.size, spread=target.spread), target, seed, drawn
+                )
+        run = self._probe_on(self._batch.with_numbers(seed), target, seed, drawn)
+        run.keeps_range = target is not MIDDLE
+        return run
+
+    def _probe_on(self, arrays: list[Array], target: Range, seed: int, drawn: Sequence[int]) -> Pass:
+        numbers = [index for index, role in enumerate(self._batch.roles) if role == "numbers"]
+        with model_kept(self.model, everything=True), attributes_kept(self.model) as has_changed:
+            weights = ProbeWeights(self._caller.index, target, seed, drawn)
+            run = self._caller.watched(
+                f"{target.name} probe",
+                target.kind,
+                arrays,
+                seed,
+                weights.before_layer,
+                numbers if target is MIDDLE else None,
+            )
+            self._sets_attributes = has_changed()
+        run.draws, run.varies = weights.draws, "constants" if target.is_aimed else None
+        return run
+
+    def _variations(self, middle: Pass) -> list[Pass]:
+        index, program = self._caller.index, middle.program
+        assert program is not None
+        batch = Batch(self._batch.arrays, uses_of(middle, index.layer_at))
+        is_stateful = (
+            self._sets_attributes
+            or any(getattr(layer, "stateful", False) for layer in index.layers)
+            or any(node.kind != "add_loss" for node in program.effects)
+        )
         with self.holding(None, changing=True):
-            weights = ProbeWeights(self._index, target, seed, drawn)
-            capture = Capture(self._index, seed, weights.before_layer)
-            inputs, kind = replace(self._batch, arrays=arrays), cast(PassKind, target.name)
-            run = self._call(f"{kind} probe", kind, inputs, capture, gradients=gradients)
-        run.draws = weights.draws
-        return run
-
-    def _call(self, name: str, kind: PassKind, inputs: Inputs, capture: Capture, *, gradients: bool = False) -> Pass:
-        with running():
-            tensors = self._tensors(inputs)
-            watched = [t if gradients and self._is_continuous(i) else None for i, t in enumerate(tensors)]
-            with tf.GradientTape(watch_accessed_variables=gradients) as tape, capture.watching(tensors):
-                tape.watch([tensor for tensor in watched if tensor is not None])
-                result = self._predict(inputs.packed(tensors))
-            outputs = tensors_in(result)
-            if not outputs:
-                raise CannotCheck("the Keras model returns no tensor")
-            run = capture.result(name, kind, outputs)
-            for number, array in zip(run.inputs, inputs.arrays):
-                run.tensors[number] = array
-            self._name_outputs(result, len(outputs))
-            if gradients:
-                self._differentiate(run, tape, outputs, watched)
-        return run
-
-    def _name_outputs(self, result: Any, count: int) -> None:
-        self._outputs_by_name = isinstance(result, dict) and len(result) == count
-        names = list(result) if self._outputs_by_name else list(getattr(self.model, "output_names", None) or [])
-        self._output_names = [str(n) for n in names] if len(names) == count else [f"output {i}" for i in range(count)]
-
-    def _differentiate(self, run: Pass, tape: Any, outputs: list[Any], inputs: list[Any]) -> None:
-        pairs = zip(self._index.variables, self._index.weights)
-        sources = [backing(variable) if weight.trainable else None for variable, weight in pairs] + inputs
-        floating = {i: output for i, output in enumerate(outputs) if output.dtype.is_floating}
-        cotangents = [tf.cast(seeded.cotangent(o.shape, run.seed, i), o.dtype) for i, o in floating.items()]
-        wanted = {i: source for i, source in enumerate(sources) if source is not None}
-        found = tape.gradient(list(floating.values()), wanted, cotangents) if floating and wanted else {}
-        sketches: list[Sketch | None] = [None] * len(sources)
-        for i, source in wanted.items():
-            sketches[i] = sketch_of(found.pop(i, None), source)
-        run.weight_gradients, run.input_gradients = sketches[: -len(inputs)], sketches[-len(inputs) :]
+            put_draws(index, middle.draws, middle.seed)
+            has_free_rows = self._inputs.divisible and not self._fixed_rows
+            return list(Variations(self._caller, batch, middle, has_free_rows, is_stateful))

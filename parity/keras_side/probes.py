@@ -1,8 +1,10 @@
-"""Choose probe weights and inputs that reach a given range at every depth.
+"""Choose probe weights that reach a given range at every depth.
 
 Each layer's weights are scaled as the call reaches it, from the size of the input that
 really arrives, so the hundredth layer sees the same range as the first.
 """
+
+from __future__ import annotations
 
 import math
 from collections.abc import Sequence
@@ -17,7 +19,7 @@ from parity.layers import family_of_kind
 from parity.layers.step import Aim
 from parity.layers.stepped import SteppedPass
 from parity.recording import seeded
-from parity.recording.data import Array, Draw, Pass
+from parity.recording.data import Array, Draw, Pass, PassKind
 
 # The largest size for softmax scores and recurrent gates. Beyond it they magnify rounding enough to hide a fault.
 _GATE_LIMIT = 2.0
@@ -26,13 +28,25 @@ _GATE_LIMIT = 2.0
 @dataclass(frozen=True)
 class Range:
     name: str
+    kind: PassKind
     size: float
     spread: bool = False  # channels differ in size, from an eighth to eight times
+    signed: bool = False  # scales, slopes and custom weights have both signs
+    is_aimed: bool = False  # it is for one constant
+
+    @classmethod
+    def aimed_at(cls, size: float) -> Range:
+        return cls(f"{'far' if size > 1 else 'small'} ({size:g})", "far" if size > 1 else "small", size, is_aimed=True)
+
+    @property
+    def reach(self) -> float:
+        """How far each layer has to go in both directions."""
+        return self.size if self.spread else self.size / 4
 
 
-MIDDLE = Range("middle", 1.0)
-SMALL = Range("small", 0.003)  # variances near a norm's epsilon
-FAR = Range("far", 8.0, spread=True)  # past caps and thresholds
+MIDDLE = Range("middle", "middle", 1.0)
+SMALL = Range("small", "small", 0.003)  # variances near a norm's epsilon
+FAR = Range("far", "far", 8.0, spread=True, signed=True)  # past caps and thresholds
 
 
 class ProbeWeights:
@@ -42,12 +56,13 @@ class ProbeWeights:
         self._index, self._target, self._seed = index, target, seed
         self.draws: list[Draw | None] = [None] * len(index.variables)
         known = {id(v) for stock in index.stock.values() if stock for v in stock.variables.values()}
-        for variable, weight in zip(index.variables, index.weights, strict=True):
+        for variable, weight in zip(index.variables, index.weights):
             # Custom state that is not trained may be a constant in PyTorch, so it keeps its value.
             if id(variable) not in known and weight.trainable and "float" in weight.dtype:
                 sizes = [n for n in weight.shape if n > 1]
                 fan_in = math.prod(sizes[:-1])
-                self._put(variable, Draw("plain", fan_in**-0.5) if len(sizes) > 1 else Draw("positive", 1.0))
+                draw = Draw("plain", fan_in**-0.5) if len(sizes) > 1 else Draw("positive", 1.0)
+                self._put(variable, self._within_bounds(variable, draw))
         for variable in (index.variables[position] for position in drawn):
             self._put(variable, Draw("positive", 2 * (seeded.rms(to_numpy(backing(variable))) or 1.0)))
         if drawn:
@@ -65,14 +80,32 @@ class ProbeWeights:
         )
         for role, variable in stock.variables.items():
             if self.draws[positions[role]] is None and (draw := step.draw(role, list(variable.shape), aim)):
-                self._put(variable, draw)
+                self._put(variable, draw if role == "variance" else self._within_bounds(variable, draw))
+
+    def _within_bounds(self, variable: Any, draw: Draw) -> Draw:
+        """Give a weight that is usually positive both signs, unless a constraint may forbid that."""
+        if not (self._target.signed and draw.style.startswith("positive")) or variable.constraint is not None:
+            return draw
+        return Draw(draw.style.replace("positive", "signed"), max(draw.scale, 1.0))  # a slope may also pass one
 
     def _put(self, variable: Any, draw: Draw) -> None:
         position = self._index.position[id(variable)]
         # Three digits, so that the last bit of an activation cannot change a recording.
         self.draws[position] = draw = Draw(draw.style, float(f"{draw.scale:.3g}"))
-        values = seeded.probe_weight(draw, list(variable.shape), self._seed, position)
-        backing(variable).assign(values.astype(backing(variable).dtype.as_numpy_dtype, copy=False))
+        _assign(variable, draw, self._seed, position)
+
+
+def put_draws(index: Index, draws: Sequence[Draw | None], seed: int) -> None:
+    """Put the weights of an earlier probe into the model again."""
+    for position, (variable, draw) in enumerate(zip(index.variables, draws)):
+        if draw is not None:
+            _assign(variable, draw, seed, position)
+    refresh(index.model)
+
+
+def _assign(variable: Any, draw: Draw, seed: int, position: int) -> None:
+    values = seeded.probe_weight(draw, list(variable.shape), seed, position)
+    backing(variable).assign(values.astype(backing(variable).dtype.as_numpy_dtype, copy=False))
 
 
 class Coverage:
@@ -81,7 +114,8 @@ class Coverage:
     A layer with few channels needs several probes for that.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, reach: float) -> None:
+        self._reach = reach
         self._reached: dict[int, Array] = {}
 
     @property
@@ -96,7 +130,7 @@ class Coverage:
                 # A maximum over positions hides an activation, unless a whole channel is negative.
                 shows_activation = values.ndim < 3 or "bias" not in step.weights or peaks.min() < 0
                 reached = (
-                    np.array([peaks.max() > 1.5 * FAR.size, values.min() < -FAR.size, shows_activation])
+                    np.array([peaks.max() > 1.5 * self._reach, values.min() < -self._reach, shows_activation])
                     | np.isnan(peaks).any()
                 )
                 self._reached[index] = self._reached.get(index, False) | reached
@@ -105,19 +139,3 @@ class Coverage:
                     [not probe.tensors[step.outputs[0]].all()]
                 )
         return probe
-
-
-def probe_input(given: Array, target: Range, seed: int, index: int, mask_value: float | None) -> Array:
-    """Fresh values in place of the user's. The middle range stays near them, where the model is defined."""
-    values = seeded.noise(given.shape, seed, f"input {index}")
-    if target is MIDDLE:
-        finite = given[np.isfinite(given)].astype(np.float64)
-        mean, deviation = (finite.mean(), finite.std()) if finite.size else (0.0, 1.0)
-        values = values * (deviation or abs(mean) or 1.0) + mean
-        if finite.size and finite.min() >= 0:
-            values = np.abs(values)
-    else:
-        values *= target.size * (seeded.gains(given.shape[-1], seed, "input") if target.spread and given.ndim else 1)
-    if mask_value is not None and given.ndim > 2:
-        values = np.where((given == mask_value).all(axis=-1, keepdims=True), given, values)
-    return np.asarray(values, given.dtype)

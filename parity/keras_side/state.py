@@ -3,7 +3,7 @@
 import logging
 import random
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -13,6 +13,8 @@ import tensorflow as tf
 from parity.blame import blaming
 from parity.errors import CannotCheck
 from parity.keras_side.layers import backing, to_numpy
+
+_KERAS = ("keras.", "tf_keras.")
 
 
 @contextmanager
@@ -58,6 +60,30 @@ def model_kept(model: Any, *, everything: bool) -> Iterator[None]:
     finally:
         if everything:
             refresh(model)
+
+
+@contextmanager
+def attributes_kept(model: Any) -> Iterator[Callable[[], bool]]:
+    """Put back the numbers and tensors that a call stores on the user's layers. Yields a test of whether it did."""
+    layers = (
+        layer for layer in model._flatten_layers() if layer.built and not type(layer).__module__.startswith(_KERAS)
+    )
+    saved = [(vars(layer), name, value) for layer in layers for name, value in vars(layer).items() if _is_plain(value)]
+
+    def changed() -> list[tuple[dict[str, Any], str, Any]]:
+        return [
+            (held, name, old) for held, name, old in saved if held.get(name) is not old and _is_plain(held.get(name))
+        ]
+
+    try:
+        yield lambda: any(not isinstance(old, bool) for _, _, old in changed())
+    finally:
+        for held, name, old in changed():
+            held[name] = old
+
+
+def _is_plain(value: Any) -> bool:
+    return value is None or isinstance(value, (int, float, np.ndarray, tf.Tensor))
 
 
 def refresh(model: Any) -> None:

@@ -64,6 +64,11 @@ class Step(Part):
         return bool(self.settings.get("random"))
 
     @property
+    def keeps_state(self) -> bool:
+        """Whether it starts a call from where the last one ended."""
+        return bool(self.settings.get("stateful")) or any(node.kind.startswith("assign") for node in self.nodes)
+
+    @property
     def has_channels_first(self) -> bool:
         return self.settings.get("data_format") == "channels_first"
 

@@ -95,6 +95,17 @@ def connect(
     return connection, _starting_with([first], probes)
 
 
+def paired_again(connection: Connection, run: SteppedPass, pins: Mapping[str, str]) -> Connection:
+    """The connection for a probe on other inputs. It keeps to the same links where the values leave a choice."""
+    keras, before = weights_of(run, connection.recording), {link.key for link in connection.pairing.map.links()}
+    graph = connection.model.call(run.input_arrays, connection.feed).graph
+    pairing = pair(
+        graph, connection.feed, connection.model, run, connection.outline, keras,
+        pins=pins, preferred=lambda binding: all(link.key in before for link in binding.links),
+    )  # fmt: skip
+    return replace(connection, pairing=pairing, path=graph.path())
+
+
 def _starting_with(first: list[SteppedPass], rest: Iterator[SteppedPass]) -> Iterator[SteppedPass]:
     yield first.pop()  # so that it is not kept in memory while the rest are read
     yield from rest
@@ -107,7 +118,7 @@ def _best(
     outline, keras, inputs = recording.outline, weights_of(probe, recording), probe.input_arrays
     best: Connection | None = None
     errors: list[str] = []
-    for feed in feeds(probe, outline):
+    for feed in feeds(probe, outline, model.module):
         try:
             built = model.built(inputs, feed)
             graph = built.call(inputs, feed).graph

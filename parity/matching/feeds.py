@@ -10,10 +10,10 @@ from parity.matching import scores
 from parity.matching.arrangement import channel_positions
 from parity.program.graph import Graph
 from parity.recording.data import Outline
-from parity.torch_side.feeding import Feed
+from parity.torch_side.feeding import Feed, are_crossed
 
 
-def feeds(probe: SteppedPass, outline: Outline) -> Iterator[Feed]:
+def feeds(probe: SteppedPass, outline: Outline, module: object) -> Iterator[Feed]:
     """The inputs as they are, and then with the channel axis of images, sequences and videos moved."""
     arrays = probe.input_arrays
     movable = [index for index, array in enumerate(arrays) if array.ndim > 2 and array.dtype.kind in "fu"]
@@ -23,8 +23,10 @@ def feeds(probe: SteppedPass, outline: Outline) -> Iterator[Feed]:
         for subset in subsets
         for positions in itertools.product(*(channel_positions(arrays[index].ndim) for index in subset))
     )
+    names = outline.given_names if are_crossed(outline.given_names, module) else None
+    names = outline.input_names if outline.inputs_by_name else names
     for moved in itertools.islice(itertools.chain([{}], moves), scores.FEEDS):
-        yield Feed(outline.input_names if outline.inputs_by_name else None, moved)
+        yield Feed(names, moved)
 
 
 def with_final_activations(feed: Feed, probe: SteppedPass, outline: Outline, graph: Graph) -> Feed:

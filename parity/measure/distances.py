@@ -29,7 +29,9 @@ class Measured:
     copies: set[int] = field(default_factory=set)  # those that are only an earlier anchor, rearranged
 
 
-def measure(replay: Replay, first: Measured | None, *, measured: bool, known: Container[int]) -> Measured:
+def measure(
+    replay: Replay, first: Measured | None, *, measured: bool, known: Container[int], only: Container[int] | None = None
+) -> Measured:
     """Compare every anchor of one pass.
 
     `first` is the result for the pass that was paired, or None if this is that pass. `measured` is passed on to
@@ -37,7 +39,7 @@ def measure(replay: Replay, first: Measured | None, *, measured: bool, known: Co
     """
     plan, result = replay.plan, Measured()
     for value in plan.segments:
-        if value in result.distances or (first and value in first.copies):
+        if value in result.distances or (first and value in first.copies) or (only is not None and value not in only):
             continue
         attempt = replay.attempt(value, measured=measured)
         starts = (start for start in replay.segment(value).starts if start in plan.anchors)

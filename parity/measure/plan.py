@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 
 from parity.layers.step import Step
 from parity.layers.stepped import SteppedPass
@@ -42,6 +43,17 @@ class Plan:
         if step is None or any(anchor and anchor.tensor == tensor for anchor in starts):
             return []
         return sorted([*self.flow.upstream(self.steps[step].inputs, self.anchored), step])
+
+    @cached_property
+    def behind_weights(self) -> set[int]:
+        """The anchors that a weighted layer comes before. The others only prepare the inputs."""
+        reached: set[int] = set()
+        for step in self.steps:
+            if not reached.isdisjoint(step.inputs) or any(
+                self.outline.weights[w].trainable for w in step.weights.values()
+            ):
+                reached.update(step.outputs)
+        return {value for value in self.segments if self.anchors[value].tensor in reached}
 
     def fits(self, run: SteppedPass) -> bool:
         """Whether Keras took the same steps in another pass."""

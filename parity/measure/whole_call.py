@@ -17,7 +17,7 @@ from parity.torch_side.feeding import Feed
 
 Outputs = Sequence[Array]
 
-_OTHER_SHAPES = Distance(math.inf, math.inf)
+OTHER_SHAPES = Distance(math.inf, math.inf)
 
 
 def replayed(replay: Replay, feed: Feed, *, precise: bool = False, jitter: Jitter | None = None) -> list[Array]:
@@ -43,7 +43,7 @@ def against_keras(
         for position, index in plan.pairing.outputs.items():
             expected, value = keras[position], plan.pairing.graph.outputs[index]
             if index >= min(len(torch), len(exact)) or {torch[index].size, exact[index].size} != {expected.size}:
-                return _OTHER_SHAPES
+                return OTHER_SHAPES
             back = replace(plan.anchors[value].arrangement, keras_shape=expected.shape).to_keras
             result = np.where(np.isfinite(torch[index]), torch[index], exact[index]) if may_overflow else torch[index]
             # Only the trace's rounding makes the floor. The error of the call that is judged must not raise it.
@@ -64,10 +64,21 @@ def against_keras(
     return worst([*runs, *(trace(jitter=jitter) for jitter in jitters(absolute))], exact)
 
 
+def other_shapes(plan: Plan, keras: Outputs, torch: Outputs) -> tuple[tuple[int, ...], tuple[int, ...]] | None:
+    """The two shapes of the first output that is not laid out as it was in the call that was paired."""
+    for position, index in plan.pairing.outputs.items():
+        layout = plan.anchors[plan.pairing.graph.outputs[index]].arrangement
+        expected, found = keras[position].shape, torch[index].shape if index < len(torch) else ()
+        moved = [expected[axis] for axis in layout.axes]
+        if len(found) != len(layout.torch_shape) or [n for n in moved if n != 1] != [n for n in found if n != 1]:
+            return expected, found
+    return None
+
+
 def against_trace(real: Outputs, traced: Outputs, trace: Callable[[Jitter], Outputs], epsilon: float) -> Distance:
     """The distance between two PyTorch calls. In the result, the traced values stand where Keras's usually do."""
     if [output.shape for output in real] != [output.shape for output in traced]:
-        return _OTHER_SHAPES
+        return OTHER_SHAPES
 
     def worst(runs: list[Outputs]) -> Distance:
         found = (

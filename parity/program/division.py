@@ -7,11 +7,11 @@ the values at the ends of steps, and no others.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from parity.program.calls import NUMBERS, Composite, Program, Scope, StockCall, Summary
+from parity.program.calls import NUMBERS, Composite, Program, Scope, StockCall, Summary, descend
 from parity.program.nodes import Node, Ref, leaves
 from parity.program.settings import attention_settings, step_settings
 from parity.program.vocabulary import LOOKUPS, SIZES
@@ -28,6 +28,10 @@ class Part:
     weights: dict[str, int] = field(default_factory=dict)  # by role: "kernel", "bias", ...
     settings: dict[str, Any] = field(default_factory=dict)
     nodes: list[Node] = field(default_factory=list, repr=False)  # those that it covers, in order
+
+    def all_nodes(self) -> Iterator[Node]:
+        """Its nodes, and those inside them, such as the code of an activation."""
+        return descend(self.nodes)
 
 
 def divide(program: Program, stored: Sequence[int] | None = None) -> tuple[list[Part], list[int]]:

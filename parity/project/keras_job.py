@@ -73,6 +73,9 @@ class KerasJob:
     def probes(self, drawn: Sequence[int] = ()) -> Iterator[Pass]:
         yield from self._live.probes(drawn)
 
+    def aimed(self, sizes: Sequence[float]) -> Iterator[Pass]:
+        yield from self._live.aimed(sizes)
+
     def runs(self, weights: Sequence[Array] | None = None) -> Iterator[Pass]:
         yield from self._live.runs(weights)
 

@@ -64,6 +64,9 @@ class RemoteRecording:
     def probes(self, drawn: Sequence[int] = ()) -> Iterator[Pass]:
         return self._call("probes", list(drawn)) if drawn else self._call("probes")
 
+    def aimed(self, sizes: Sequence[float]) -> Iterator[Pass]:
+        return self._call("aimed", list(sizes))
+
     def runs(self, weights: Sequence[Array] | None = None) -> Iterator[Pass]:
         return self._call("runs") if weights is None else self._call("runs", list(weights))
 

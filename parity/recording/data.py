@@ -7,7 +7,7 @@ model, a worker process and a file. Tensors and weights are referred to by posit
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, Protocol
 
@@ -20,6 +20,8 @@ Array = np.ndarray
 # The first three are probes, named for the size of their values: about 1, near a norm's epsilon, and past any cap.
 # "data" is the first batch of the user's rows, and "rows" are the later ones.
 PassKind = Literal["middle", "small", "far", "data", "rows", "training"]
+# What a further probe is for. All but the last have the middle probe's weights.
+Variation = Literal["choices", "rows", "sizes", "state", "constants"]
 FORMAT = 2
 
 
@@ -51,6 +53,7 @@ class Outline:
     rows: int
     made_up_inputs: bool
     format: int = FORMAT  # 1 if it comes from a file in that format, whose programs are only summaries
+    given_names: list[str] = field(default_factory=list)  # of the inputs, if the user named each one
 
 
 @dataclass
@@ -85,6 +88,16 @@ class Pass:
     weight_gradients: list[Sketch | None] = field(default_factory=list)
     input_gradients: list[Sketch | None] = field(default_factory=list)
     predicted: list[Array] = field(default_factory=list)  # the outputs of a second call, made without capture
+    varies: Variation | None = None
+    keeps_range: bool = False  # Keras rejected inputs of this probe's size, so they are like the user's
+
+    def with_ends_only(self) -> Pass:
+        """The same pass, whose inner tensors keep their shapes but take no memory."""
+        ends = {*self.inputs, *self.outputs}
+        blanks = [
+            t if n in ends else np.broadcast_to(np.zeros((), t.dtype), t.shape) for n, t in enumerate(self.tensors)
+        ]
+        return replace(self, tensors=blanks, weight_gradients=[], input_gradients=[])
 
     @cached_property
     def parts(self) -> list[Part]:
@@ -130,6 +143,9 @@ class Recording(Protocol):
 
         Weights that a port may have as constants keep their values, unless their positions are in `drawn`.
         """
+
+    def aimed(self, sizes: Sequence[float]) -> Iterator[Pass]:
+        """Further probes, on which each layer's output has one of these sizes. A file has none."""
 
     def runs(self, weights: Sequence[Array] | None = None) -> Iterator[Pass]:
         """Passes on the user's data: the first batch step by step, the rest end to end."""

@@ -66,6 +66,9 @@ class FileRecording:
         self._refuse(drawn or None)
         return (self._decode(tree, Pass) for tree in self._tree["probes"])
 
+    def aimed(self, sizes: Sequence[float]) -> Iterator[Pass]:
+        return iter(())
+
     def runs(self, weights: Sequence[Array] | None = None) -> Iterator[Pass]:
         self._refuse(weights)
         return (self._decode(tree, Pass) for tree in self._tree["runs"])

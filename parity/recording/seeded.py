@@ -48,11 +48,15 @@ def gains(size: int, seed: int, label: str) -> Array:
 
 def probe_weight(draw: Draw, shape: Sequence[int], seed: int, index: int) -> Array:
     label = f"weight {index}"
-    if draw.style.startswith("positive"):
+    if draw.style.startswith(("positive", "signed")):
         values = uniform(shape, seed, label, draw.scale / 2)
         values += np.float32(draw.scale)
     else:
         values = uniform(shape, seed, label, draw.scale * _UNIT_VARIANCE)
+    if draw.style.startswith("signed"):
+        signs = np.sign(uniform(shape, seed, f"{label} signs")).ravel()
+        signs[:1] = -1  # so that even a single number is
+        values = np.asarray(values * signs.reshape(shape))
     if draw.style.endswith("spread") and shape:
         values *= gains(shape[-1], seed, label)
     return values

@@ -50,9 +50,19 @@ def _other_crop(pair: WindowPair, step: TransposedConvolution) -> list[Draft]:
     sizes, result = step.spatial(pair.difference.tensors[step.outputs[0]].shape), pair.op.outputs[0]
     if keras == torch and sizes == pair.difference.graph.values[result].shape[2:]:
         return []
-    crop = ", ".join(f"{start}:{start + size}" for start, size in zip(keras, sizes, strict=True))
+    given = step.spatial(pair.difference.tensors[step.inputs[0]].shape)
+    ends = [str(start + size) for start, size in zip(keras, sizes, strict=True)]
+    if pair.has_free_sizes:
+        rests = (int(end) - stride * n for end, stride, n in zip(ends, step.window.stride, given, strict=True))
+        ends = [
+            f"{s} * x.shape[{axis}] + {rest}"
+            for axis, (s, rest) in enumerate(zip(step.window.stride, rests, strict=True), 2)
+        ]
+    crop = ", ".join(f"{start}:{end.removesuffix(' + 0')}" for start, end in zip(keras, ends, strict=True))
     uncropped = SetArguments(pair.position, {"padding": 0, "output_padding": 0})
-    fix = InTurn((uncropped, Redefine(result, Expression(f"y[..., {crop}]", {"y": result}), "keep {}")))
+    fix = InTurn(
+        (uncropped, Redefine(result, Expression(f"y[..., {crop}]", {"y": result, "x": pair.source}), "keep {}"))
+    )
     message = (
         f"Keras crops {keras} from the front of a transposed convolution's result, and PyTorch's padding crops {torch}"
     )

@@ -10,9 +10,11 @@ from parity.rules import (
     axes,
     constants,
     convolutions,
+    lookups,
     merges,
     norm_formulas,
     norms,
+    order,
     pooling,
     recurrent,
     resizing,
@@ -35,6 +37,8 @@ TRIALS: tuple[Rule, ...] = (
     recurrent.stacked_state,
     attention.attention,
     activations.activation,
+    order.swapped_layers,
+    lookups.other_vocabulary,
     merges.shortcut,
     merges.operands,
     constants.factor,
@@ -54,7 +58,7 @@ def diagnose(difference: StepDifference) -> list[Draft]:
             # The numbers that were measured belong to the cause that is known to give them.
             return [draft if draft.is_certain else replace(draft, measured=None) for draft in drafts]
         seen = seen or drafts
-    return seen or [_unexplained(difference)]
+    return seen or [unexplained(difference)]
 
 
 def geometry(difference: StepDifference) -> list[Draft]:
@@ -62,7 +66,7 @@ def geometry(difference: StepDifference) -> list[Draft]:
     return [*attempted(convolutions.convolution, difference), *attempted(pooling.window, difference)]
 
 
-def _unexplained(difference: StepDifference) -> Draft:
+def unexplained(difference: StepDifference) -> Draft:
     assert difference.distance is not None
     steps = [difference.plan.steps[index] for index in difference.region]
     keras = ", ".join(dict.fromkeys(name for step in steps for name in step.description)) or "nothing"

@@ -5,6 +5,8 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any, TypeVar
 
+import numpy as np
+
 from parity.layers import family_of_operation
 from parity.layers.moves import MOVES
 from parity.layers.step import Step
@@ -16,7 +18,7 @@ from parity.program.edits import Expression, Fix, Redefine, Rewire
 from parity.program.graph import Op
 from parity.program.nodes import leaves
 from parity.recording.data import Array
-from parity.rules.draft import Draft, tried
+from parity.rules.draft import Draft, Tried, tried
 from parity.torch_side.evaluate import Segment
 
 Family = TypeVar("Family", bound=Step)
@@ -97,6 +99,11 @@ class StepDifference:
         """What PyTorch computes, in Keras's layout."""
         return self.anchor.arrangement.to_keras(self.replay.attempt(self.value).exact)
 
+    @cached_property
+    def is_rearranged(self) -> bool:
+        """Whether PyTorch has Keras's values, only in other places."""
+        return bool(self.distance) and self.equal(np.sort(self.expected, axis=None), np.sort(self.result, axis=None))
+
     def compute(self, values: list[int], instead: Mapping[int, Array] | None = None) -> list[Array]:
         """Values inside the segment, in float64, with some starts replaced."""
         given = dict(instead or {})
@@ -118,6 +125,11 @@ class StepDifference:
         """Apply the drafts' fixes together, and mark them as tried if the step then agrees."""
         fixes = fixes_of(drafts)
         return tried(drafts, bool(fixes and self.distance) and self.replay.after(fixes).agrees(self.value))
+
+    def is_mended(self, drafts: Sequence[Draft]) -> bool:
+        """Whether the fixes that were tried, perhaps on another pass, make the step agree on this one."""
+        fixes = [d.fix.fix for d in drafts if isinstance(d.fix, Tried) and isinstance(d.fix.fix, Fix)]
+        return bool(fixes) and self.replay.after(fixes).agrees(self.value)
 
     def mended_by(self, draft: Draft) -> list[Draft]:
         """The draft if its fix works, and otherwise nothing."""

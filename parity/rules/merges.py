@@ -107,12 +107,21 @@ def wrong_input(difference: StepDifference) -> Iterator[Draft]:
 
 
 def rearranged(difference: StepDifference) -> Iterator[Draft]:
-    if difference.equal(np.sort(difference.expected, axis=None), np.sort(difference.result, axis=None)):
+    if difference.is_rearranged:
         message = (
             "the values are the same, but in another order: a reshape stands where a transpose is needed, or the axes"
             " differ"
         )
         fix = "permute the axes into Keras's order, with channels last, before the reshape or view"
+        rows = (
+            np.sort(array.reshape(len(array), -1))
+            for array in map(np.atleast_1d, (difference.expected, difference.result))
+        )
+        if not difference.equal(*rows):
+            message, fix = (
+                f"{message}. It mixes the rows of the batch",
+                "transpose the batch axis to the front before the reshape or view",
+            )
         op = next((op for _, op in difference.ops_named("view", "reshape", "perm", "transp")), None)
         yield difference.draft("value-order", message, fix, op=op)
 

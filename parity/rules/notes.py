@@ -12,9 +12,11 @@ from parity.layers.step import Step
 from parity.layers.stepped import SteppedPass
 from parity.matching.connect import Connection
 from parity.measure.plan import Plan
+from parity.measure.thresholds import Lead
 from parity.recording.data import Outline
 from parity.rules import statistics
 from parity.rules.draft import Draft
+from parity.rules.places import step_before
 
 
 def not_compared(what: str) -> Draft:
@@ -28,6 +30,20 @@ def old_recording(outline: Outline) -> Iterator[Draft]:
             " so a finding there may have no cause"
         )
         yield Draft("old-recording", message, "record it again, if you still have the Keras model")
+
+
+def kept_range(side: str) -> Draft:
+    message = f"{side} rejects inputs that are unlike yours, so only the weights took the probes to other ranges"
+    return Draft("kept-range", message)
+
+
+def not_crossed(plan: Plan, lead: Lead) -> Draft:
+    op = plan.pairing.graph.ops[lead.op]
+    message = (
+        f"not compared: values beyond {lead.threshold:g}, which PyTorch's {op.kind} tests for; no stored pass has any"
+    )
+    step = step_before(plan.pairing, plan.run, lead.operand)
+    return Draft("not-compared", message, "check against the Keras model once", step=step, op=op)
 
 
 def interface(connection: Connection, probe: SteppedPass) -> Iterator[Draft]:

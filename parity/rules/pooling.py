@@ -82,7 +82,7 @@ def _other_edges(pair: WindowPair, step: WindowPooling) -> list[Draft]:
         fix = SetArguments(pair.position, {"count_include_pad": False})
     elif pair.step_pads != own:
         keras, torch = "leaves padding out of a window", "counts it as zeros"
-        fix = Pad(pair.position, pair.source, pair.keras_pads, ", value=-torch.inf", replaces=True)
+        fix = Pad(pair.position, pair.source, pair.keras_pads, ", value=-torch.inf", False, True, pair.formulas)
     else:
         return []
     return [pair.draft("pooling-padding", f"at the edges Keras {keras}, and PyTorch {torch}", fix, keras, torch)]

@@ -91,7 +91,7 @@ def _other_direction(difference: StepDifference, step: Recurrent) -> Iterator[Co
 
 def _other_output(difference: StepDifference, step: Recurrent, op: Op) -> Iterator[Contrast]:
     """The layers agree, but PyTorch hands on something else than the last state."""
-    if step.returns_sequences or not runs_whole_sequence(op):
+    if step.returns_sequences or not runs_whole_sequence(op) or difference.is_rearranged:
         return
     takes_states = any(op.outputs[1] in other.inputs for other in difference.ops.values())
     if op.kwargs["bidirectional"] and not takes_states:

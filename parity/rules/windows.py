@@ -26,10 +26,12 @@ class Pad(Fix):
     fill: str = ""  # the further argument of `F.pad`
     by_itself: bool = False  # whether the operation's own `padding` can do it
     replaces: bool = False  # whether there is an `F.pad` before it already
+    formulas: Sequence[tuple[str, str]] = ()  # the amounts as code, where they depend on a size that may change
 
     @property
     def _code(self) -> str:
-        return f"F.pad(x, {tuple(n for pair in self.pads[::-1] for n in pair)}{self.fill})"
+        amounts = ", ".join(str(amount) for pair in (self.formulas or self.pads)[::-1] for amount in pair)
+        return f"F.pad(x, ({amounts}){self.fill})"
 
     @property
     def _padding(self) -> tuple[int, ...] | int:
@@ -90,6 +92,25 @@ class WindowPair:
         return _plus(self.step_pads, self.zero_padding.pads if self.zero_padding else [])
 
     @property
+    def has_free_sizes(self) -> bool:
+        """Whether a fix has to hold at other sizes too. A subclassed model does not say."""
+        program = self.difference.replay.run.program
+        free = program.free_axes if program and self.difference.plan.outline.format > 1 else []
+        return free is None or any(axis > 0 for axes in free for axis in axes)
+
+    @property
+    def formulas(self) -> list[tuple[str, str]]:
+        """Keras's padding as code, if it changes with the size of an axis that is free."""
+        window = self.step.window
+        if not self.has_free_sizes or self.zero_padding or self.step.padding != "same":
+            return []
+        formulas = [
+            _same(f"x.shape[{axis}]", *both)
+            for axis, both in enumerate(zip(window.reach, window.stride, strict=True), 2)
+        ]
+        return formulas if "x" in str(formulas) else []
+
+    @property
     def torch_pads(self) -> Pads:
         amounts = [] if self.pad is None else list(self.difference.ops[self.pad].kwargs["pad"])
         rank = len(self.window.size)
@@ -112,7 +133,8 @@ class WindowPair:
         )
         if not (is_even := all(before == after for before, after in keras)):
             message += "; Keras's padding is asymmetric"
-        fix = Pad(self.position, self.source, keras, fill, by_itself and is_even, self.pad is not None)
+        formulas, replaces = self.formulas, self.pad is not None
+        fix = Pad(self.position, self.source, keras, fill, by_itself and is_even and not formulas, replaces, formulas)
         return [self.draft("padding", message, fix, keras, torch)] * (keras != torch)
 
     def trying(self, drafts: Sequence[Draft], output: int) -> list[Draft]:
@@ -138,6 +160,22 @@ class WindowPair:
         if any(link.only == "to torch" for link in links.get(step.weights.get("bias", -1), ())):
             result = result + difference.keras_weight(step.weights["bias"])  # PyTorch has it in a later mean
         return tried(drafts, difference.equal(np.moveaxis(expected, 1, -1), result))
+
+
+def _same(size: str, reach: int, stride: int) -> tuple[str, str]:
+    """What "same" adds before and after an axis, as code.
+
+    >>> _same("n", 3, 2), _same("n", 3, 1)
+    (('n % 2', '1'), ('1', '1'))
+    """
+    if stride == 1 or reach == 1:
+        return str((reach - 1) // 2), str(reach // 2)
+    if stride == 2:
+        varying = f"{reach // 2 - 1} + {size} % 2".removeprefix("0 + ")
+        return (varying, str(reach // 2)) if reach % 2 else (str(reach // 2 - 1), varying)
+    total = f"{reach - 1} - ({size} - 1) % {stride}"
+    total = f"({total})" if reach >= stride else f"max({total}, 0)"
+    return f"{total} // 2", f"({total} + 1) // 2"
 
 
 def _plus(first: Pads, second: Sequence[Sequence[int]]) -> Pads:

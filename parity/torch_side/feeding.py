@@ -55,6 +55,16 @@ class Feed:
         return outputs
 
 
+def are_crossed(names: Sequence[str], module: Any) -> bool:
+    """Whether `forward` begins with exactly these names, but in another order."""
+    own = parameter_names(module)[: len(names)]
+    return sorted(own) == sorted(names) and own != list(names)
+
+
+def parameter_names(module: Any) -> list[str]:
+    return list(inspect.signature(module.forward).parameters)
+
+
 def tensors_in(result: Any) -> list[Tensor]:
     if isinstance(result, Mapping):
         result = list(result.values())

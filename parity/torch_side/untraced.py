@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from parity.blame import blaming
+from parity.errors import CannotCheck
 from parity.recording.data import Array
 from parity.torch_side.arrays import to_array, to_tensor
 from parity.torch_side.feeding import Feed
@@ -43,6 +44,20 @@ def predict(model: TorchModel, inputs: Sequence[Array], feed: Feed) -> list[Arra
     with model.calling(training=False), torch.no_grad(), blaming("the PyTorch model, under eval() and no_grad(),"):
         outputs = feed.outputs(feed.call(model.module, model.inputs(inputs, feed)))
         return [to_array(output.clone()) for output in outputs]
+
+
+def predict_in_turn(
+    model: TorchModel, batches: Sequence[Sequence[Array]], feed: Feed
+) -> Iterator[list[Array] | CannotCheck]:
+    """The outputs of one call after another, or why a call failed. What each call leaves behind stays for the next."""
+    with model.calling(training=False), torch.no_grad():
+        for inputs in batches:
+            try:
+                with blaming("PyTorch"):
+                    outputs = feed.outputs(feed.call(model.module, model.inputs(inputs, feed)))
+                yield [to_array(output.clone()) for output in outputs]
+            except CannotCheck as error:
+                yield error
 
 
 def differentiate(

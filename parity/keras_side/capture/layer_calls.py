@@ -188,6 +188,8 @@ class Capture:
 
     def _watch_raw_code(self, layer: Any, code: Any) -> None:
         """Record raw operations until the model's call ends, including those that `code` calls through an alias."""
+        if not self._index.is_wrapped:
+            return
         if not self._sees_raw_code:
             self._sees_raw_code = True
             self._patches.enter_context(patches.raw_code_watched(self._library, self._raw_code))

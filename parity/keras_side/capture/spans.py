@@ -51,7 +51,7 @@ def caller(boundary: FrameType | None) -> Span | None:
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and frame is not boundary:
         module = f"{frame.f_globals.get('__name__')}."
-        if not module.startswith(_LIBRARIES):
+        if not module.startswith(_LIBRARIES) and "__autograph_generated" not in frame.f_code.co_filename:
             return _span(frame.f_code, frame.f_code.co_filename, frame.f_lasti, frame.f_lineno)
         if module.startswith("parity.") and not module.startswith(f"{__package__}."):
             break  # the code beyond asked for the check, and is no part of the model

@@ -163,9 +163,11 @@ def _gate_by_gate(weights: dict[str, int], sizes: _Sizes, site: Site, scene: Sce
     if site.slots["kernel"].shape[1] == sizes.features + sizes.units:
         ways = [[cell(*_halves(s.slots["kernel"], sizes.features)[way], s) for s in layers[:count]] for way in (0, 1)]
     else:
+        ops = scene.sites.graph.ops
         added: dict[int, list[Site]] = {}  # a gate adds its two layers, so one operation uses both
         for layer in layers[: 2 * count]:
-            added.setdefault(scene.sites.users[layer.output][0], []).append(layer)
+            users = (user for user in scene.sites.users[layer.output] if not ops[user].kind.endswith("_like"))
+            added.setdefault(next(users, layer.op), []).append(layer)
         pairs = [pair for pair in added.values() if len(pair) == 2]
         ways = [
             [cell(a.slots["kernel"], b.slots["kernel"], a, b) for a, b in (p[::way] for p in pairs)] for way in (1, -1)

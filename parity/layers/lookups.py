@@ -1,0 +1,27 @@
+"""Layers that turn codes or measurements into categories. PyTorch has none of them, so a port writes each by hand."""
+
+from __future__ import annotations
+
+from typing import ClassVar
+
+from parity.layers.step import Step
+
+
+class Categories(Step):
+    """Its output is in range for the next table, whatever its input is."""
+
+    kinds: ClassVar[tuple[str, ...]] = ("Hashing", "HashedCrossing", "Discretization")
+
+
+class Lookup(Categories):
+    kinds = ("IntegerLookup", "StringLookup")
+
+
+class Encoding(Step):
+    """One-hot, multi-hot or counts."""
+
+    kinds = ("CategoryEncoding",)
+
+    @property
+    def table_rows(self) -> int:
+        return int(self.settings["num_tokens"])

@@ -1,0 +1,69 @@
+"""The constants at which a program changes its behaviour: caps, floors, comparisons and tiny offsets.
+
+The usual probes reach values from a thousandth to a dozen everywhere. A constant outside that range calls for a probe
+of its own. The names here are those of both frameworks.
+
+>>> probe_sizes([6.0, 255.0, 300.0, 1e-7, -1e9])
+[1e-07, 2400.0]
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable
+
+import numpy as np
+
+from parity.program.calls import Call, Program
+from parity.program.nodes import Node, Ref, leaves
+
+COMPARISONS = frozenset("greater greater_equal less less_equal equal not_equal gt ge lt le eq ne bucketize".split())
+_LIMITS = frozenset(
+    """clip clamp clamp_min clamp_max maximum minimum fmax fmin hardtanh threshold hardshrink softshrink hard_shrink
+    soft_shrink clip_by_norm renorm""".split()
+)
+_SETTINGS = ("max_value", "threshold", "bin_boundaries")  # of stock Keras layers
+_REACHED = (1e-3, 12.0)
+_MET = (1e-10, 1e6)  # a constant beyond these only guards against zero or infinity, or marks a masked score
+_BEYOND = 8  # how far past a large constant a probe aims
+_MOST_VALUES = 64  # a larger array is a table
+
+
+def thresholds(node: Node, constant: Callable[[int], np.ndarray | None]) -> list[float]:
+    """The constants that one node holds its data against. `constant` gives a value's numbers, if it has fixed ones."""
+    if isinstance(node, Call):
+        return list(map(float, leaves([node.config.get(name) for name in _SETTINGS], (int, float))))
+    kind = node.kind.rpartition(".")[2].strip("_")
+    is_offset = kind in ("add", "iadd", "radd")
+    if not (is_offset or kind in _LIMITS or kind in COMPARISONS or kind in ("max", "min")):
+        return []
+    arguments = (node.args, node.kwargs)
+    numbers = [] if kind in ("max", "min") else [n for n in leaves(arguments, (int, float)) if not isinstance(n, bool)]
+    for array in (constant(ref.value) for ref in leaves(arguments, Ref)):
+        numbers += [] if array is None or array.size > _MOST_VALUES else array.ravel().tolist()
+    return [float(n) for n in numbers if not is_offset or 0 < abs(n) < _REACHED[0]]
+
+
+def keras_thresholds(program: Program, nodes: Iterable[Node]) -> list[float]:
+    """The thresholds of some of a Keras program's nodes."""
+    return [number for node in nodes for number in thresholds(node, program.fixed.get)]
+
+
+def is_out_of_reach(threshold: float) -> bool:
+    """Whether real data could cross a threshold that the usual probes may not."""
+    return _MET[0] <= abs(threshold) <= _MET[1] and not _REACHED[0] <= abs(threshold) <= _REACHED[1]
+
+
+def is_crossed(threshold: float, values: np.ndarray) -> bool:
+    """Whether some values lie on that side of a threshold which is hard to reach."""
+    if abs(threshold) < 1:
+        return bool((np.abs(values) <= _BEYOND * abs(threshold)).any())
+    return bool((values / threshold > 1).any())
+
+
+def probe_sizes(found: Iterable[float]) -> list[float]:
+    """The sizes of the probes that these thresholds call for. Those within a factor of a hundred share one."""
+    sizes: dict[int, float] = {}
+    for size in sorted((abs(n) for n in found if is_out_of_reach(n)), key=lambda n: abs(math.log(n))):
+        sizes[math.floor(math.log10(size) / 2)] = float(f"{size * _BEYOND if size > 1 else size:.3g}")
+    return sorted(sizes.values())

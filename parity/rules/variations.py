@@ -1,0 +1,107 @@
+"""A port that is right on the batch that it was given, but not on every call that Keras takes."""
+
+import traceback
+from collections.abc import Iterator
+
+from parity.errors import CannotCheck
+from parity.layers.recurrent import Recurrent
+from parity.layers.stepped import SteppedPass
+from parity.matching.connect import Connection
+from parity.measure.floor import Distance
+from parity.measure.plan import Plan
+from parity.program.graph import Op
+from parity.rules.draft import Draft
+from parity.rules.places import step_before
+from parity.torch_side.feeding import are_crossed, parameter_names
+from parity.torch_side.model import TorchModel
+
+_FOR_ANY_SIZE = {
+    "rows": "take the batch size from the input, and give squeeze() its axis",
+    "sizes": "take each size from the input's shape; or, if no other size will occur, fix it in keras.Input",
+}
+
+
+def input_order(connection: Connection) -> Iterator[Draft]:
+    """Values cannot show this, where the two inputs are treated alike: the weights would be crossed too."""
+    names, module = connection.outline.given_names, connection.model.module
+    if are_crossed(names, module) and not connection.outline.inputs_by_name:
+        keras, torch = ", ".join(names), ", ".join(parameter_names(module)[: len(names)])
+        message = f"Keras takes its inputs in the order [{keras}], and forward() has the same names as ({torch})"
+        yield Draft("input-order", message, f"write forward(self, {keras})", keras, torch, step=0)
+
+
+def refused(plan: Plan, model: TorchModel, run: SteppedPass, error: CannotCheck) -> Draft:
+    """The port raises where Keras gives a result."""
+    op, what = _raising_op(plan, model, error), run.name.removeprefix("probe with ")
+    step = None if op is None else _step_of(plan, op)
+    if run.varies == "choices":
+        advice = "take every id, and padding in any row"
+        return Draft("refused-input", f"Keras takes {what}, and {error}", advice, step=step, op=op)
+    return Draft("fixed-size", f"Keras takes {what}, and {error}", _FOR_ANY_SIZE[str(run.varies)], step=step, op=op)
+
+
+def is_guard(error: CannotCheck) -> bool:
+    """Whether the port's own code says that it does not take such values."""
+    cause = error.__cause__
+    line = traceback.extract_tb(cause.__traceback__)[-1] if cause else None
+    is_own = line is not None and "torch" not in line.filename.split("/")[-4:-1]
+    return isinstance(cause, AssertionError) or (is_own and (line.line or "").startswith("raise "))  # type: ignore[union-attr]
+
+
+def other_shape(plan: Plan, run: SteppedPass, keras: tuple[int, ...], torch: tuple[int, ...]) -> Draft:
+    message = f"given {run.name.removeprefix('probe with ')}, Keras returns the shape {keras}, and PyTorch {torch}"
+    squeezes = (
+        op
+        for op in plan.pairing.graph.live_ops().values()
+        if op.kind == "squeeze" and len(op.args) + len(op.kwargs) == 1
+    )
+    if op := next(squeezes, None):
+        message += ": a bare squeeze() also removes any other axis of length one"
+    step = len(plan.steps) - 1 if op is None else _step_of(plan, op)
+    advice = _FOR_ANY_SIZE.get(str(run.varies), "keep the padded length, as pad_packed_sequence does with total_length")
+    return Draft("fixed-size", message, advice, keras, torch, step, op)
+
+
+def whole_call(plan: Plan, run: SteppedPass, distance: Distance) -> Draft:
+    message = f"the outputs of a whole call differ on the {run.name}, though they agree on yours"
+    advice = "look for code that depends on the values or the sizes"
+    return Draft("end-to-end", message, advice, step=len(plan.steps) - 1, measured=str(distance))
+
+
+def state(plan: Plan, result: Distance | CannotCheck, *, in_keras: bool) -> Draft:
+    """The first call agrees, and the second does not."""
+    kept = (index for index, step in enumerate(plan.steps) if step.keeps_state)
+    recurrent = (index for index, step in enumerate(plan.steps) if isinstance(step, Recurrent))
+    step = next(kept, next(recurrent, len(plan.steps) - 1))
+    if in_keras:
+        message = (
+            "Keras carries state from one call to the next, and PyTorch's second call does not start from the same"
+        )
+        advice, values = (
+            "keep the last state on the module, detached, and start the next call from it",
+            ("kept", "other"),
+        )
+    else:
+        message = "PyTorch keeps state from one call to the next, and Keras starts each call afresh"
+        advice, values = (
+            "store nothing on the module that a later call reads, or renew it for each input",
+            ("none", "kept"),
+        )
+    return Draft(
+        "kept-state", message, advice, *values, step, plan.pairing.op_of(step), measured=f"on a second call, {result}"
+    )
+
+
+def _step_of(plan: Plan, op: Op) -> int | None:
+    bound = (step for step in plan.pairing.bindings if plan.pairing.op_of(step) is op)
+    return next(bound, step_before(plan.pairing, plan.run, op.outputs[0]))
+
+
+def _raising_op(plan: Plan, model: TorchModel, error: CannotCheck) -> Op | None:
+    """The operation of the paired call that is in the module, and at the line, where another call raised."""
+    frames = list(traceback.walk_tb(error.__cause__.__traceback__)) if error.__cause__ else []
+    names = {id(module): name for name, module in model.module.named_modules()}
+    scopes = [names[id(frame.f_locals["self"])] for frame, _ in frames if id(frame.f_locals.get("self")) in names]
+    lines = {(frame.f_code.co_filename, line) for frame, line in frames}
+    ops = (op for op in plan.pairing.graph.ops if op.kind != "tap" and [op.scope] == scopes[-1:])
+    return next((op for op in ops if op.span is None or (op.span.file, op.span.line) in lines), None)
