@@ -19,7 +19,7 @@ from parity.keras_side.state import attributes_kept, model_kept, refresh, requir
 from parity.keras_side.training import record_training
 from parity.keras_side.uses import Use, uses_of
 from parity.keras_side.variations import Variations
-from parity.program.thresholds import keras_thresholds, probe_sizes
+from parity.program.thresholds import KerasThresholds, probe_sizes
 from parity.recording.data import Array, Outline, Pass, Training
 
 _FEW_ROWS = 16  # up to this many rows are never split into batches
@@ -76,7 +76,7 @@ class LiveRecording:
         values = sum(tensor.size for tensor in middle.tensors) + sum(np.prod(w.shape) for w in self.outline.weights)
         yield from self._covering(FAR, _MOST_FAR_PROBES if values < _CHEAP_PROBE_VALUES else 2, drawn)
         assert middle.program is not None
-        yield from self.aimed(probe_sizes(keras_thresholds(middle.program, middle.program.all_nodes())))
+        yield from self.aimed(probe_sizes(KerasThresholds(middle.program)(middle.program.all_nodes())))
         yield from self._variations(middle)
 
     def aimed(self, sizes: Sequence[float]) -> Iterator[Pass]:

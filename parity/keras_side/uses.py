@@ -16,7 +16,7 @@ from parity.layers.stepped import SteppedPass
 from parity.program import vocabulary
 from parity.program.calls import Program, Scope
 from parity.program.nodes import Node
-from parity.program.thresholds import COMPARISONS, keras_thresholds
+from parity.program.thresholds import COMPARISONS, KerasThresholds
 from parity.recording.data import Pass
 
 _JOINS = ("Concatenate", "Add", "Subtract", "concatenate")
@@ -49,7 +49,7 @@ def uses_of(run: Pass, layer_at: Callable[[str], Any]) -> list[Use]:
 
 class _Reader:
     def __init__(self, program: Program, layer_at: Callable[[str], Any]) -> None:
-        self._program, self._layer_at = program, layer_at
+        self._program, self._layer_at, self._thresholds = program, layer_at, KerasThresholds(program)
         self.uses = [Use(index) for index in range(len(program.inputs))]
         self._sources = {value: {index} for index, value in enumerate(program.inputs)}
         # The values that are made of one input and constants, each with that input, and whether it was only moved.
@@ -76,7 +76,7 @@ class _Reader:
     def _note(self, node: Node, step: Step | None, value: int) -> bool:
         """Note what a node does with an input. Returns whether its result is still only that input, changed."""
         index, is_plain = self._bare[value]
-        use, constants = self.uses[index], keras_thresholds(self._program, [node])
+        use, constants = self.uses[index], self._thresholds([node])
         if node.kind in COMPARISONS or isinstance(step, Categories):
             use.marks += constants
         if rows := self._table_rows(node, step, value):

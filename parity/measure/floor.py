@@ -134,8 +134,7 @@ def judge(keras: Array, rounded: Sequence[Array], exact: Array, rounding: Roundi
     worst = int(gap.argmax()) if multiple > LIMIT else 0
     conclusive = usable and floor <= max(_HIGHEST_FLOOR, 4 * rounding.epsilon) * size + _UNDERFLOW
     where = tuple(map(int, np.unravel_index(worst, shape)))
-    channel = int((gaps / floors).argmax())
-    magnified = multiple < LIMIT**2 and floors[channel] - least > _MAGNIFIED * rounding.epsilon * magnitudes[channel]
+    magnified = multiple < LIMIT**2 and (floors - least > _MAGNIFIED * rounding.epsilon * magnitudes).any()
     values = float(keras.flat[worst]), float(exact.flat[worst])
     return Distance(float(gaps.max()), multiple, conclusive, where, *values, bool(magnified))
 

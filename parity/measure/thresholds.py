@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from parity.measure.replay import Replay
-from parity.program.thresholds import is_crossed, is_out_of_reach, keras_thresholds, probe_sizes, thresholds
+from parity.program.thresholds import KerasThresholds, is_crossed, is_out_of_reach, probe_sizes, thresholds
 from parity.recording.data import Array
 from parity.torch_side.evaluate import CannotRun, Segment
 
@@ -22,14 +22,15 @@ class Lead:
 
 class Thresholds:
     def __init__(self, replay: Replay) -> None:
-        plan, program = replay.plan, replay.run.program
+        assert replay.run.program is not None
+        plan, in_keras = replay.plan, KerasThresholds(replay.run.program)
         self.open: list[Lead] = []  # those that no pass has crossed
         # A probe that is aimed at a threshold is compared only here. Elsewhere its values are none that a user meets.
         self.anchors: set[int] = set()
         for value, segment in plan.segments.items():
             leads = [lead for index in segment.ops for lead in _leads(replay, index)]
             nodes = (node for index in plan.regions[value] for node in plan.steps[index].all_nodes())
-            if leads or (program and any(map(is_out_of_reach, keras_thresholds(program, nodes)))):
+            if leads or any(map(is_out_of_reach, in_keras(nodes))):
                 self.anchors.add(value)
             self.open += leads
 

@@ -13,12 +13,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from parity.program.nodes import Node, Ref, Span, Value
+from parity.program.nodes import Node, Span, Value
 
 NUMBERS = ("python_int", "python_float", "python_bool")  # the dtypes of values, such as sizes, that are no tensors
 
@@ -105,16 +104,6 @@ class Program:
     def all_nodes(self) -> Iterator[Node]:
         """Every node, each before those inside it."""
         return descend(self.nodes)
-
-    @cached_property
-    def fixed(self) -> dict[int, np.ndarray]:
-        """The constants, and the values that are only a constant in another type."""
-        found = dict(self.constants)
-        for node in (node for node in self.all_nodes() if node.kind in ("cast", "array", "copy") and node.args):
-            source = node.args[0]
-            if isinstance(source, (int, float)) or (isinstance(source, Ref) and source.value in found):
-                found[node.outputs[0]] = found[source.value] if isinstance(source, Ref) else np.asarray(source)
-        return found
 
     @property
     def effects(self) -> list[Node]:

@@ -40,13 +40,26 @@ def thresholds(node: Node, constant: Callable[[int], np.ndarray | None]) -> list
     arguments = (node.args, node.kwargs)
     numbers = [] if kind in ("max", "min") else [n for n in leaves(arguments, (int, float)) if not isinstance(n, bool)]
     for array in (constant(ref.value) for ref in leaves(arguments, Ref)):
-        numbers += [] if array is None or array.size > _MOST_VALUES else array.ravel().tolist()
+        numbers += (
+            []
+            if array is None or array.size > _MOST_VALUES or array.dtype.kind not in "iuf"
+            else array.ravel().tolist()
+        )
     return [float(n) for n in numbers if not is_offset or 0 < abs(n) < _REACHED[0]]
 
 
-def keras_thresholds(program: Program, nodes: Iterable[Node]) -> list[float]:
-    """The thresholds of some of a Keras program's nodes."""
-    return [number for node in nodes for number in thresholds(node, program.fixed.get)]
+class KerasThresholds:
+    """Gives the thresholds of some of a Keras program's nodes."""
+
+    def __init__(self, program: Program) -> None:
+        self._fixed = dict(program.constants)  # and the values that are only a constant in another type
+        for node in (node for node in program.all_nodes() if node.kind in ("cast", "array", "copy") and node.args):
+            source = self._fixed.get(node.args[0].value) if isinstance(node.args[0], Ref) else node.args[0]
+            if isinstance(source, (int, float, np.ndarray)):
+                self._fixed[node.outputs[0]] = np.asarray(source)
+
+    def __call__(self, nodes: Iterable[Node]) -> list[float]:
+        return [number for node in nodes for number in thresholds(node, self._fixed.get)]
 
 
 def is_out_of_reach(threshold: float) -> bool:

@@ -161,7 +161,7 @@ def test_a_model_that_cannot_be_copied_or_run_in_float64():
 
 def test_a_difference_in_the_last_of_many_rows():
     model, inputs = chain((4,), L.Dense(3)), data(3000, 4).astype("float64")
-    port = Net(lambda m, x: m.a(x.clamp(max=1000)), a=nn.Linear(4, 3))
+    port = Net(lambda m, x: m.a(x - (x - 1000).relu()), a=nn.Linear(4, 3))
     assert parity.check(model, port, inputs).ok
     inputs[-1, 0] = 2000
     assert not parity.check(model, port, inputs).ok
