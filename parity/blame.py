@@ -31,9 +31,11 @@ def blaming(who: str, kind: type[Exception] = CannotCheck) -> Iterator[None]:
         raise CannotCheck(import_failure(error) or f"{who} {what}{_users_line(error)}") from error
 
 
+def is_users(file: str) -> bool:
+    """Whether a source file is the user's, and neither ours nor a library's."""
+    return Path(file).is_file() and _NOT_USERS.isdisjoint(Path(file).parents)
+
+
 def _users_line(error: BaseException) -> str:
-    for frame in reversed(traceback.extract_tb(error.__traceback__)):
-        file = Path(frame.filename)
-        if file.is_file() and _NOT_USERS.isdisjoint(file.parents):
-            return f" ({shown(file)}, line {frame.lineno})"
-    return ""
+    frames = (frame for frame in reversed(traceback.extract_tb(error.__traceback__)) if is_users(frame.filename))
+    return next((f" ({shown(frame.filename)}, line {frame.lineno})" for frame in frames), "")

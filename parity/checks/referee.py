@@ -53,6 +53,10 @@ class Referee:
                 1:
             ]
 
+    def stored_by_call(self) -> list[tuple[str, str]]:
+        with untraced.holding(self.connection.model, self.weights):
+            return untraced.stored_by_call(self.connection.model, self.inputs, self.connection.feed)
+
     def backward(self, seeds: Mapping[int, Array], *, of_inputs: bool = False) -> untraced.Backward:
         """A real backward pass. Without a loss, `seeds` are the gradients of the outputs."""
         model = self.connection.model

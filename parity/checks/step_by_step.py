@@ -124,7 +124,9 @@ class StepByStep:
         wrong = {anchors[value].tensor for value, distance in measured.distances.items() if not distance.agrees}
         for value, distance in measured.distances.items():
             step = self.plan.flow.producer.get(anchors[value].tensor)
-            if not distance.agrees:
+            if distance.agrees and value in self._witnesses:
+                self._hold_to(StepDifference(replay, value, anchors[value].tensor, distance, keras))
+            elif not distance.agrees:
                 difference = StepDifference(replay, value, anchors[value].tensor, distance, keras)
                 if value in self._excused or self._is_repeat(difference, wrong):
                     if value not in self._found:
@@ -156,6 +158,12 @@ class StepByStep:
             self._found[value] = drafts
         elif not is_unexplained:
             self._found[value] = [diagnosis.unexplained(witness)]
+
+    def _hold_to(self, agreeing: StepDifference) -> None:
+        """Drop a fix that breaks a pass on which the anchor agreed without it."""
+        known, witness = self._found.get(agreeing.value, []), self._witnesses[agreeing.value]
+        if witness.is_mended(known) and not agreeing.is_mended(known):
+            self._found[agreeing.value] = [diagnosis.unexplained(witness)]
 
     def _is_repeat(self, difference: StepDifference, wrong: set[int]) -> bool:
         """Whether an anchor differs only because another does.

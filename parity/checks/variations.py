@@ -6,6 +6,7 @@ again and compared step by step, to find where.
 
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 from parity.checks.inference import Inference
 from parity.checks.referee import Referee
@@ -18,9 +19,9 @@ from parity.measure.replay import Replay
 from parity.recording.data import Array
 from parity.rules import notes, variations
 from parity.rules.draft import Draft
-from parity.rules.windows import Pad
 
 Result = list[Array] | CannotCheck  # the outputs of a real call, or why there are none
+Verdict = Distance | CannotCheck
 
 
 class Variations:
@@ -53,22 +54,36 @@ class Variations:
     def _end_to_end(self) -> None:
         second_calls = [run for run in self._runs if run.varies == "state"]
         others = [run for run in self._runs if run.varies != "state"]
-        # Where Keras keeps no state, no call may depend on those before it. The first batch comes again at the end.
-        turns = second_calls or [*others, self._middle]
-        results = self._referee(self._middle).predict_after([run.input_arrays for run in turns])
-        is_spoiled = False  # a call that raises may leave anything behind
-        for run, result in zip(turns, results, strict=True):
-            if (verdict := self._judge(run, result)) is None:
+        if second_calls:
+            self._keras_state(second_calls[0])
+            results = list(map(self._first_call, others))
+        else:  # no call may depend on those before it
+            results = self._referee(self._middle).predict_after([run.input_arrays for run in others or [self._middle]])
+        has_fault = False
+        for run, result in zip(others or [self._middle], results, strict=False):
+            verdict = self._judge(run, result)
+            # Under a floor that is too high, as at a tie, agreement proves nothing and the steps must decide.
+            if isinstance(verdict, Distance) and verdict.agrees and (verdict.conclusive or run is self._middle):
                 continue
-            alone = result if second_calls else self._first_call(run)
-            if not second_calls and run is not self._middle and self._judge(run, alone) is not None:
+            alone = self._first_call(run)
+            if run is not self._middle and (_agrees(verdict) or not _agrees(self._judge(run, alone))):
                 self._report(self._explain(run, alone))
-            elif not is_spoiled:
-                self._report([variations.state(self._inference.plan, verdict, in_keras=bool(second_calls))])
-            is_spoiled |= isinstance(result, CannotCheck)
-        for run in others if second_calls else ():
-            if self._judge(run, result := self._first_call(run)) is not None:
-                self._report(self._explain(run, result))
+                has_fault = True
+            else:
+                self._torch_state(verdict)
+        if has_fault and not second_calls:  # that may be waived, so a second call is tried by itself
+            (again,) = self._referee(self._middle).predict_after([self._middle.input_arrays])
+            if not _agrees(verdict := self._judge(self._middle, again)):
+                self._torch_state(verdict)
+
+    def _keras_state(self, run: SteppedPass) -> None:
+        (result,) = self._referee(self._middle).predict_after([run.input_arrays])
+        if not _agrees(verdict := self._judge(run, result)):
+            self._report([variations.state_in_keras(self._inference.plan, verdict)])
+
+    def _torch_state(self, verdict: Verdict) -> None:
+        stored = self._referee(self._middle).stored_by_call()
+        self._report([variations.state_in_torch(self._inference.plan, verdict, stored)])
 
     def _referee(self, run: SteppedPass) -> Referee:
         return Referee(self._connection, run.input_arrays, self._weights)
@@ -79,20 +94,18 @@ class Variations:
         except CannotCheck as error:
             return error
 
-    def _judge(self, run: SteppedPass, result: Result) -> Distance | CannotCheck | None:
-        """What is wrong with a real call, or None if it gives Keras's outputs."""
+    def _judge(self, run: SteppedPass, result: Result) -> Verdict:
         if isinstance(result, CannotCheck):
             return result
         plan, referee = self._inference.plan, self._referee(run)
         if whole_call.other_shapes(plan, run.output_arrays, result):
             return whole_call.OTHER_SHAPES
 
-        def trace(**how: object) -> list[Array]:
+        def trace(**how: Any) -> list[Array]:
             replay = Replay(plan, referee.traced.graph, run, self._weights)
-            return whole_call.replayed(replay, self._connection.feed, **how)  # type: ignore[arg-type]
+            return whole_call.replayed(replay, self._connection.feed, **how)
 
-        distance = whole_call.against_keras(plan, run.output_arrays, result, trace, may_overflow=True)
-        return None if distance.agrees else distance
+        return whole_call.against_keras(plan, run.output_arrays, result, trace, may_overflow=True)
 
     def _explain(self, run: SteppedPass, result: Result) -> list[Draft]:
         inference, plan = self._inference, self._inference.plan
@@ -106,9 +119,9 @@ class Variations:
         causes = [draft for draft in found if draft.rule not in ("unexplained", "end-to-end", "output-shape")]
         if shapes:
             return causes or [variations.other_shape(plan, run, *shapes)]
-        if found or not inference.is_real_call_comparable or not isinstance(gap := self._judge(run, result), Distance):
+        if found or not inference.is_real_call_comparable or _agrees(verdict := self._judge(run, result)):
             return found
-        return [variations.whole_call(plan, run, gap)]
+        return [variations.whole_call(plan, run, verdict)]
 
     def _has_fixed_rows(self) -> bool:
         return any(isinstance(self._first_call(run), CannotCheck) for run in self._runs if run.varies == "rows")
@@ -129,9 +142,7 @@ class Variations:
         is_alike = layers == [step.layer for step in run.steps]
 
         def moved(draft: Draft) -> Draft:
-            # A fix that was tried at one other size may well be wrong at the first.
-            is_general = run.varies == "choices" or isinstance(getattr(draft.fix, "fix", None), Pad)
-            draft = draft if is_general else replace(draft, fix=str(draft.fix))
+            draft = draft if run.varies == "choices" else variations.for_any_size(draft, run)
             if is_alike or draft.step is None:
                 return draft
             layer = run.steps[draft.step].layer
@@ -143,3 +154,7 @@ class Variations:
         """A fault that several probes show is reported once."""
         known = {(draft.rule, draft.step) for draft in self._inference.drafts}
         self._inference.further_drafts += [draft for draft in drafts if (draft.rule, draft.step) not in known]
+
+
+def _agrees(verdict: Verdict) -> bool:
+    return isinstance(verdict, Distance) and verdict.agrees

@@ -5,6 +5,10 @@ from __future__ import annotations
 from parity.layers.step import Step
 from parity.program import vocabulary
 
+_ARITHMETIC = set(
+    "add subtract multiply divide negative abs square sqrt rsqrt maximum minimum clip sum mean norm get_item".split()
+)
+
 
 class RawCode(Step):
     @property
@@ -24,6 +28,10 @@ class Code(RawCode):
     @property
     def only_moves(self) -> bool:
         return vocabulary.MOVES.issuperset(self.description) and not any(map(vocabulary.pads_with_values, self.nodes))
+
+    @property
+    def is_arithmetic(self) -> bool:
+        return (vocabulary.MOVES | _ARITHMETIC).issuperset(self.description)
 
     @property
     def activation(self) -> str | None:

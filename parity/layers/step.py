@@ -122,6 +122,11 @@ class Step(Part):
         return False
 
     @property
+    def is_arithmetic(self) -> bool:
+        """Whether it has no curve at all, so that it is exact enough to show a constant far below one epsilon."""
+        return not self.is_curved
+
+    @property
     def averages(self) -> bool:
         """Whether it adds many values up one after another, so that equal ones all round the same way."""
         return False

@@ -48,12 +48,18 @@ def measure(
             if first is None and _is_copy(replay, value, attempt):
                 result.copies.add(value)
         # A step that magnifies rounding, or is given NaN, is no evidence either way. Another pass has to judge it.
-        elif not attempt.distance.magnified and all(np.isfinite(replay.given(start)).all() for start in starts):
+        elif not _is_rough(replay, value, attempt.distance) and all(
+            np.isfinite(replay.given(start)).all() for start in starts
+        ):
             result.distances[value] = attempt.distance
             if value not in known and (undone := _undone(replay, value, attempt, first)):
                 result.distances |= undone.distances
                 result.passed_over |= undone.passed_over
     return result
+
+
+def _is_rough(replay: Replay, value: int, distance: Distance) -> bool:
+    return distance.magnified or (replay.run.kind == "far" and distance.may_be_drift(replay.plan.roundings[value]))
 
 
 def _is_copy(replay: Replay, value: int, attempt: Attempt) -> bool:

@@ -28,6 +28,7 @@ _HALF_EPSILONS = {"bfloat16": 2.0**-7, "float16": 2.0**-10}
 _HIGHEST_FLOOR = 1e-3  # as a share of a result's size; under a higher floor, agreement proves nothing
 _MAGNIFIED = 100  # a step whose floor has this many epsilons magnifies rounding
 _LEAST_CHANNEL_VALUES = 32  # fewer give too uncertain a floor, so such channels are judged in groups
+_LONG_SUM = 256
 _UNDERFLOW = 1e-30  # TensorFlow flushes tiny values to zero
 _SETTLED = 3  # up to this multiple, measuring the floor more closely would change nothing
 _JITTERS = 3  # the runs that measure it more closely
@@ -89,6 +90,10 @@ class Distance:
     def is_close_call(self) -> bool:
         """Whether a better measure of the floor could change the verdict. One float32 run can be lucky."""
         return _SETTLED < self.multiple < 1e3 * LIMIT
+
+    def may_be_drift(self, rounding: Rounding) -> bool:
+        """Whether Keras's long sums can explain the gap, if most of their terms are equal, as after a saturation."""
+        return self.multiple < LIMIT**2 and rounding.length > _LONG_SUM
 
     def over_whole_call(self) -> "Distance":
         """The same distance, for results that every layer of a model has added its rounding to."""

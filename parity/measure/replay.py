@@ -72,6 +72,8 @@ class Replay:
         """
         segment, earlier, anchor = self.segment(value), instead or {}, self.plan.anchors[value]
         keras, rounding, back = self.run.tensors[anchor.tensor], self.plan.roundings[value], anchor.arrangement.to_keras
+        if self.run.varies == "constants" and all(self.plan.steps[n].is_arithmetic for n in self.plan.regions[value]):
+            rounding = replace(rounding, absolute=False)
 
         def forward(*, precise: bool = False, jitter: Jitter | None = None) -> Array:
             def given(start: int) -> Array:

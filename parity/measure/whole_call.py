@@ -49,7 +49,11 @@ def against_keras(
             # Only the trace's rounding makes the floor. The error of the call that is judged must not raise it.
             moved = [back(result + (run[index] * 1.0 - exact[index])) for run in runs]
             distances.append(judge(expected, moved, back(result), rounding).over_whole_call())
-        return replace(max(distances, key=lambda d: d.multiple), error=max(d.error for d in distances))
+        return replace(
+            max(distances, key=lambda d: d.multiple),
+            error=max(d.error for d in distances),
+            conclusive=all(d.conclusive for d in distances),
+        )
 
     if (distance := worst([], torch)).agrees or trace is None:  # the measured floor could only be higher
         return distance

@@ -139,6 +139,17 @@ def extra_operation(difference: StepDifference) -> Iterator[Draft]:
             return
 
 
+def on_weight(difference: StepDifference) -> Iterator[Draft]:
+    """An operation that keeps a weight positive or within bounds, where Keras uses the weight as it is."""
+    for index, op in difference.ops_named("abs", "relu", "clamp", "clip", "softplus"):
+        if len(op.inputs) == 1 and (name := difference.graph.values[op.inputs[0]].tensor):
+            message = f"PyTorch applies {op.kind} to {name}, and Keras uses that weight as it is, with either sign"
+            draft = difference.draft(
+                "extra-operation", message, Remove(index, 0, f"the {op.kind}"), "nothing", op.kind, op=op
+            )
+            yield from difference.mended_by(draft)
+
+
 def _input_and_output(difference: StepDifference, op: Op, removal: Remove) -> tuple[Array, Array]:
     source = op.inputs[removal.kept]
     given = difference.replay.given(source) if source in difference.plan.anchors else difference.compute([source])[0]

@@ -11,6 +11,7 @@ from parity.rules import (
     constants,
     convolutions,
     lookups,
+    masks,
     merges,
     norm_formulas,
     norms,
@@ -41,10 +42,12 @@ TRIALS: tuple[Rule, ...] = (
     lookups.other_vocabulary,
     merges.shortcut,
     merges.operands,
+    activations.on_weight,
     constants.factor,
     activations.extra_operation,
     merges.wrong_input,
     merges.rearranged,
+    masks.only_in_torch,
     structure.absent,
 )
 

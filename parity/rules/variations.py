@@ -2,15 +2,18 @@
 
 import traceback
 from collections.abc import Iterator
+from dataclasses import replace
 
+from parity.blame import is_users
 from parity.errors import CannotCheck
+from parity.layers import family_of_operation
 from parity.layers.recurrent import Recurrent
 from parity.layers.stepped import SteppedPass
 from parity.matching.connect import Connection
 from parity.measure.floor import Distance
 from parity.measure.plan import Plan
 from parity.program.graph import Op
-from parity.rules.draft import Draft
+from parity.rules.draft import Draft, some
 from parity.rules.places import step_before
 from parity.torch_side.feeding import are_crossed, parameter_names
 from parity.torch_side.model import TorchModel
@@ -40,12 +43,20 @@ def refused(plan: Plan, model: TorchModel, run: SteppedPass, error: CannotCheck)
     return Draft("fixed-size", f"Keras takes {what}, and {error}", _FOR_ANY_SIZE[str(run.varies)], step=step, op=op)
 
 
+def for_any_size(draft: Draft, run: SteppedPass) -> Draft:
+    """A change that was worked out at one other size would break the port at the first, unless it reads the size."""
+    if isinstance(draft.fix, str) or ".shape[" in str(draft.fix):
+        return draft
+    return replace(draft, message=f"at this size, {draft.message}", fix=_FOR_ANY_SIZE[str(run.varies)])
+
+
 def is_guard(error: CannotCheck) -> bool:
     """Whether the port's own code says that it does not take such values."""
     cause = error.__cause__
-    line = traceback.extract_tb(cause.__traceback__)[-1] if cause else None
-    is_own = line is not None and "torch" not in line.filename.split("/")[-4:-1]
-    return isinstance(cause, AssertionError) or (is_own and (line.line or "").startswith("raise "))  # type: ignore[union-attr]
+    if cause is None or isinstance(cause, AssertionError):
+        return cause is not None
+    last = traceback.extract_tb(cause.__traceback__)[-1]
+    return is_users(last.filename) and (last.line or "").startswith("raise ")
 
 
 def other_shape(plan: Plan, run: SteppedPass, keras: tuple[int, ...], torch: tuple[int, ...]) -> Draft:
@@ -62,34 +73,42 @@ def other_shape(plan: Plan, run: SteppedPass, keras: tuple[int, ...], torch: tup
     return Draft("fixed-size", message, advice, keras, torch, step, op)
 
 
-def whole_call(plan: Plan, run: SteppedPass, distance: Distance) -> Draft:
+def whole_call(plan: Plan, run: SteppedPass, distance: object) -> Draft:
     message = f"the outputs of a whole call differ on the {run.name}, though they agree on yours"
     advice = "look for code that depends on the values or the sizes"
     return Draft("end-to-end", message, advice, step=len(plan.steps) - 1, measured=str(distance))
 
 
-def state(plan: Plan, result: Distance | CannotCheck, *, in_keras: bool) -> Draft:
+def state_in_keras(plan: Plan, result: Distance | CannotCheck) -> Draft:
     """The first call agrees, and the second does not."""
-    kept = (index for index, step in enumerate(plan.steps) if step.keeps_state)
-    recurrent = (index for index, step in enumerate(plan.steps) if isinstance(step, Recurrent))
-    step = next(kept, next(recurrent, len(plan.steps) - 1))
-    if in_keras:
-        message = (
-            "Keras carries state from one call to the next, and PyTorch's second call does not start from the same"
-        )
-        advice, values = (
-            "keep the last state on the module, detached, and start the next call from it",
-            ("kept", "other"),
-        )
-    else:
-        message = "PyTorch keeps state from one call to the next, and Keras starts each call afresh"
-        advice, values = (
-            "store nothing on the module that a later call reads, or renew it for each input",
-            ("none", "kept"),
-        )
+    step = next((index for index, step in enumerate(plan.steps) if step.keeps_state), len(plan.steps) - 1)
+    message = "Keras carries state from one call to the next, and PyTorch's second call does not start from the same"
+    advice = "keep the last state on the module, detached, and start the next call from it"
     return Draft(
-        "kept-state", message, advice, *values, step, plan.pairing.op_of(step), measured=f"on a second call, {result}"
+        "kept-state",
+        message,
+        advice,
+        "kept",
+        "other",
+        step,
+        plan.pairing.op_of(step),
+        measured=f"on a second call, {result}",
     )
+
+
+def state_in_torch(plan: Plan, result: Distance | CannotCheck, stored: list[tuple[str, str]]) -> Draft:
+    """`stored` has the module and the name of each attribute that a call changes."""
+    module, names = next((module for module, _ in stored), ""), [".".join(filter(None, place)) for place in stored]
+    inside = [
+        op for op in plan.pairing.graph.live_ops().values() if not module or f"{op.scope}.".startswith(f"{module}.")
+    ]
+    layers = [op for op in inside if op.kind != "tap"]
+    op = next((op for op in layers if issubclass(family_of_operation(op.kind), Recurrent)), next(iter(layers), None))
+    where = f" in {some(names)}" if names else ""
+    message = f"PyTorch keeps state from one call to the next{where}, and Keras starts each call afresh"
+    advice = "store nothing on the module that a later call reads, or renew it for each input"
+    step = None if op is None else _step_of(plan, op)
+    return Draft("kept-state", message, advice, "none", "kept", step, op, measured=f"on a later call, {result}")
 
 
 def _step_of(plan: Plan, op: Op) -> int | None:

@@ -7,6 +7,8 @@ from contextlib import ExitStack, contextmanager
 import torch
 from torch import Tensor, nn
 
+_OWN = vars(nn.Module()).keys()  # the attributes that every module has
+
 
 @contextmanager
 def in_mode(module: nn.Module, *, training: bool) -> Iterator[None]:
@@ -41,6 +43,18 @@ def attributes_kept(module: nn.Module) -> Iterator[None]:
                 if holder or contents:
                     holder.clear()
                     holder.extend(contents) if isinstance(holder, list) else holder.update(contents)
+
+
+def stored(module: nn.Module) -> dict[tuple[str, str], object]:
+    """A mark for each attribute and buffer, by module and name, which changes when a call stores something there."""
+
+    def mark(value: object) -> object:
+        return id(value), repr(value.sum()) if isinstance(value, Tensor) else isinstance(value, dict | list) and len(
+            value
+        )
+
+    attributes = ((path, {**vars(each), **each._buffers}) for path, each in module.named_modules())
+    return {(path, name): mark(value) for path, held in attributes for name, value in held.items() if name not in _OWN}
 
 
 @contextmanager

@@ -17,7 +17,7 @@ from parity.recording.data import Array
 from parity.torch_side.arrays import to_array, to_tensor
 from parity.torch_side.feeding import Feed
 from parity.torch_side.model import TorchModel, TorchWeights
-from parity.torch_side.state import attributes_kept, tensors_kept
+from parity.torch_side.state import attributes_kept, stored, tensors_kept
 
 
 class BackwardError(Exception):
@@ -58,6 +58,14 @@ def predict_in_turn(
                 yield [to_array(output.clone()) for output in outputs]
             except CannotCheck as error:
                 yield error
+
+
+def stored_by_call(model: TorchModel, inputs: Sequence[Array], feed: Feed) -> list[tuple[str, str]]:
+    """The attributes and buffers that a call changes, each as its module and its name."""
+    with model.calling(training=False), torch.no_grad(), blaming("the PyTorch model"):
+        before = stored(model.module)
+        feed.call(model.module, model.inputs(inputs, feed))
+        return [place for place, mark in stored(model.module).items() if before.get(place) != mark]
 
 
 def differentiate(

@@ -355,3 +355,19 @@ def test_autocast_inside_the_model_is_judged_on_the_copied_weights():
 
     model = chain((4,), L.Dense(3, dtype="mixed_bfloat16"))
     assert parity.check(model, Net(forward, a=nn.Linear(4, 3))).ok
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        lambda x, act=tf.nn.relu: act(x) * (2.0 if act is tf.nn.relu else 1.0),
+        lambda x, gains={tf.nn.relu: 2.0}: tf.nn.relu(x) * gains[tf.nn.relu],
+        lambda x: tf.nn.relu(x) * (2.0 if type(x.shape[-1]) is int else 1.0),
+    ],
+)
+def test_code_that_can_tell_when_it_is_watched(code):
+    class Custom(L.Layer):
+        def call(self, x):
+            return code(x)
+
+    assert parity.check(chain((4,), L.Dense(3), Custom()), Net(lambda m, x: m.a(x).relu() * 2, a=nn.Linear(4, 3))).ok

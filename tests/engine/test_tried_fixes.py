@@ -6,6 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from keras import layers as L
+from keras import ops
 from torch import nn
 
 import parity
@@ -74,3 +75,18 @@ def test_a_function_is_not_told_to_pass_a_modules_argument():
 
     assert (finding.fix, finding.verified) == ("pass an nn.Parameter of the shape (4,) to F.linear, as bias=", True)
     assert parity.check(model, Net(lambda m, x: F.linear(x, m.w, bias=m.b), w=torch.ones(4, 4), b=torch.ones(4))).ok
+
+
+@pytest.mark.parametrize(
+    ("keras_side", "torch_side"),
+    [
+        (lambda y: ops.clip(y, -5, 5), lambda y: y.clamp(-1, 1)),
+        (lambda y: ops.log(y * y + 1e-6), lambda y: (y * y + 1e-3).log()),
+        (lambda y: ops.softmax(y @ ops.swapaxes(y, 1, 2) / 8**0.5) @ y, lambda y: (y @ y.mT / 8).softmax(-1) @ y),
+    ],
+)
+def test_a_fix_that_works_on_one_probe_only_is_not_offered(keras_side, torch_side):
+    model = graph(lambda x: L.Dense(3)(keras_side(L.Dense(8)(x))), (6, 5))
+    port = Net(lambda m, x: m.b(torch_side(m.a(x))), a=nn.Linear(5, 8), b=nn.Linear(8, 3))
+    (finding,) = parity.check(model, port).findings
+    assert not finding.fix.startswith("remove")

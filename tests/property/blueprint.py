@@ -53,6 +53,9 @@ class Blueprint:
         # Two streams, so that a branch can be repeated in Keras and still be written another way in PyTorch.
         self.shape_rng, self.style_rng = random.Random(f"{seed} shape"), random.Random(f"{seed} style")
         self.nodes, self.faults, self.counts = [], [], Counter()
+        self.hidden = []  # the faults that one size or one batch size hides
+        self.is_free = False  # Keras leaves the spatial axes free
+        self.rows = None  # of the batch, once it is drawn
         self.input = None
         self.vocabulary = None  # set where the input holds ids
         self.channels_first = False  # the PyTorch model takes its input so
@@ -69,6 +72,9 @@ class Blueprint:
     def fault(self, node, kind, rule, /, **changes):
         """Offer a fault: the node's port, built with these arguments."""
         self.faults.append(Fault(kind, rule, {node.name: lambda: node.port(**changes)}))
+
+    def hide(self, node, kind, rule, /, **changes):
+        self.hidden.append(Fault(kind, rule, {node.name: lambda: node.port(**changes)}))
 
     def pick(self, *options):
         return self.shape_rng.choice(options)

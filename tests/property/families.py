@@ -5,6 +5,7 @@ import random
 from functools import partial
 
 from . import dense_layers as dense
+from . import hidden_faults
 from . import image_layers as image
 from . import sequence_layers as sequence
 from .activations import HIDDEN
@@ -151,4 +152,13 @@ def _attending(plan):
     return image.global_pooling(plan, x, channels_first=False) if plan.chance(0.6) else x
 
 
-FAMILIES = {"dense": dense_family, "layers": layer_family}
+def varied_family(seed):
+    """The same models, often with free axes or one row, and with faults that the given batch hides."""
+    plan = Blueprint(f"varied {seed}")
+    _finish(plan, (_convolutional, _convolutional, _recurrent, _attending)[seed % 4](plan))
+    plan.is_free = not plan.counts["flatten"] and plan.chance(0.7)
+    plan.faults = [*plan.hidden, *hidden_faults.offered(plan)]
+    return plan
+
+
+FAMILIES = {"dense": dense_family, "layers": layer_family, "varied": varied_family}

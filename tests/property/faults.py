@@ -7,22 +7,24 @@ import numpy as np
 import torch
 
 from .blueprint import Fault
+from .hidden_faults import is_exposed
 
 _WEIGHTED = ("dense", "norm", "conv", "transposed", "recurrent", "attention", "embedding")
 # Nearly every model offers these, and they would crowd out the rest.
 _EVERYWHERE = ("frozen", "detach", "constant factor", "extra activation", "missing bias")
+_EVERYWHERE += ("built-in batch size", "state between calls", "bare squeeze", "high cap")
 _COMMON = ("missing activation", "other activation", "logits for probabilities", "softmax axis")
 _FLOAT64_ROUNDING = 1e-9
 
 
 def choose(twin, rng):
     """A kind of fault, and then a place for it. Draws again if the fault has no effect."""
-    offered = twin.plan.faults + list(_general(twin.plan, rng))
+    offered = twin.plan.faults + ([] if twin.hides else list(_general(twin.plan, rng)))
     while True:
         kinds = sorted({fault.kind for fault in offered})
         (kind,) = rng.choices(kinds, [0.15 if k in _EVERYWHERE else 0.3 if k in _COMMON else 1 for k in kinds])
         fault = rng.choice([fault for fault in offered if fault.kind == kind])
-        if has_effect(twin, fault):
+        if (is_exposed if twin.hides else has_effect)(twin, fault):
             return fault
         offered.remove(fault)
 

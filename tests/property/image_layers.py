@@ -23,8 +23,13 @@ def _sizes_after(sizes, pads, reach, stride):
 
 
 def _padded(function, pads, value=0.0):
-    amounts = [amount for pad in reversed(pads) for amount in pad]
-    return (lambda x: function(F.pad(x, amounts, value=value))) if any(amounts) else function
+    """`pads` may be a function of the sizes."""
+
+    def call(x):
+        amounts = [amount for pad in reversed(pads(x.shape[2:]) if callable(pads) else pads) for amount in pad]
+        return function(F.pad(x, amounts, value=value) if any(amounts) else x)
+
+    return call
 
 
 def _channels_first(kernel):
@@ -47,6 +52,7 @@ def convolution(plan, x, filters, activation=None, *, kind="plain", keep_size=Fa
     padding = plan.pick(*modes, *["causal"] * (rank == 1 and kind == "plain"))
     pads = {"same": _same_pads(sizes, reach, stride), "valid": [(0, 0)] * rank, "causal": [(reach - 1, 0)]}[padding]
     settings = {"strides": stride, "padding": padding, "dilation_rate": dilation, "use_bias": bias}
+    given_pads = pads
     multiplier, groups = plan.pick(1, 1, 2), channels
     if kind == "depthwise":
         filters = channels * multiplier
@@ -60,8 +66,13 @@ def convolution(plan, x, filters, activation=None, *, kind="plain", keep_size=Fa
     functional, own_padding = plan.style(False, False, True), plan.style(True, True, False)
     conv = getattr(nn, f"Conv{rank}d")
 
-    def port(bias=bias, pads=pads, dilation=dilation, padding_mode="zeros"):
-        inside = all(front == back for front, back in pads) and (own_padding or padding_mode != "zeros")
+    follows = padding == "same" and stride > 1 and window > 1
+
+    def port(bias=bias, pads=None, dilation=dilation, padding_mode="zeros"):
+        any_size, pads = follows and plan.is_free and pads is None, pads or given_pads
+        inside = (
+            not any_size and all(front == back for front, back in pads) and (own_padding or padding_mode != "zeros")
+        )
         own = [front * inside for front, _ in pads]
         width, biased = (channels * multiplier, False) if kind == "separable" else (filters, bias)
         first = conv(channels, width, window, stride, own, dilation, groups, biased, padding_mode)
@@ -70,7 +81,7 @@ def convolution(plan, x, filters, activation=None, *, kind="plain", keep_size=Fa
             return getattr(F, f"conv{rank}d")(x, first.weight, first.bias, stride, own, dilation, groups)
 
         call = by_function if functional and padding_mode == "zeros" else first
-        call = call if inside else _padded(call, pads)
+        call = call if inside else _padded(call, partial(_same_pads, reach=reach, stride=stride) if any_size else pads)
         if kind != "separable":
             move = _depthwise if kind == "depthwise" else _channels_first
             return Port(call, first, lambda kernel, bias=None: {"weight": move(kernel), "bias": bias})
@@ -86,7 +97,9 @@ def convolution(plan, x, filters, activation=None, *, kind="plain", keep_size=Fa
     if any(front != back for front, back in pads):
         plan.fault(node, "padding side", "padding", pads=[pad[::-1] for pad in pads])
     elif any(front for front, _ in pads):
-        plan.fault(node, "padding values", "padding", padding_mode="replicate")
+        plan.fault(node, "padding values", "padding", pads=pads, padding_mode="replicate")
+    if follows:
+        plan.hide(node, "padding for one size", "padding", pads=pads)
     if dilation > 1 and padding == "same":
         plan.fault(node, "dilation", "dilation", dilation=1, pads=_same_pads(sizes, window, 1))
     return activate(plan, node, activation, fusable=True)
@@ -103,7 +116,9 @@ def transposed(plan, x, filters, activation=None):
         own = padding or start
         module = getattr(nn, f"ConvTranspose{rank}d")(channels, filters, window, 2, own, output_padding, bias=bias)
         return Port(
-            (lambda x: module(x)[(..., *map(slice, grown))]) if crops else module,
+            (lambda x: module(x)[(..., *(slice(2 * n + grown[0] - 2 * sizes[0]) for n in x.shape[2:]))])
+            if crops
+            else module,
             module,
             lambda kernel, bias=None: {"weight": _channels_first(kernel), "bias": bias},
         )
@@ -126,7 +141,12 @@ def pooling(plan, x):
         return x
     functional = plan.style(False, True)
 
-    def port(kind=kind, pads=pads, count_include_pad=False):
+    follows, given_pads = padding == "same" and stride > 1, pads
+
+    def port(kind=kind, pads=None, count_include_pad=False):
+        if follows and plan.is_free and pads is None and not count_include_pad:
+            return Port(_pooling_any_size(kind, rank, window, stride))
+        pads = pads or given_pads
         settings = {"kernel_size": window, "stride": stride, "padding": [front * even for front, _ in pads]}
         settings |= {"count_include_pad": count_include_pad} if kind == "avg" else {}
         module = None if functional else getattr(nn, f"{kind.title()}Pool{rank}d")(**settings)
@@ -142,7 +162,15 @@ def pooling(plan, x):
         plan.fault(node, "pooling type", "pooling-type", kind="avg" if kind == "max" else "max")
     elif kind == "avg":
         plan.fault(node, "padding counted in an average", "pooling-padding", count_include_pad=True)
+    if follows:
+        plan.hide(node, "padding for one size", "padding", pads=pads)
     return node
+
+
+def _pooling_any_size(kind, rank, window, stride):
+    pool = partial(getattr(F, f"{kind}_pool{rank}d"), kernel_size=window, stride=stride)
+    padded = _padded(pool, partial(_same_pads, reach=window, stride=stride), -math.inf if kind == "max" else 0.0)
+    return padded if kind == "max" else lambda x: padded(x) / padded(torch.ones_like(x))
 
 
 def group_norm(plan, x):

@@ -46,7 +46,7 @@ def recurrent(plan, x, units, *, sequences):
         make = partial(getattr(layers, kind), units, return_sequences=sequences, go_backwards=backwards)
         return layers.Bidirectional(make(), name=name) if both else make(name=name)
 
-    def port(batch_first=True, flips=backwards, from_output=from_output, **settings):
+    def port(batch_first=True, flips=backwards, from_output=from_output, views=False, **settings):
         stock = getattr(nn, kind.removeprefix("Simple"))
         module = stock(x.width, units, batch_first=batch_first, bidirectional=both, **settings)
 
@@ -55,6 +55,8 @@ def recurrent(plan, x, units, *, sequences):
             if sequences or from_output:
                 return output if sequences else output[:, -1]
             hidden = state[0] if kind == "LSTM" else state
+            if views:
+                return hidden.view(len(x), -1)
             return torch.cat([hidden[0], hidden[1]], 1) if both else hidden[-1]
 
         return Port(call, module, partial(_recurrent_state, kind))
@@ -69,6 +71,7 @@ def recurrent(plan, x, units, *, sequences):
         plan.fault(node, "recurrent direction", "recurrent-direction", flips=False)
     if both and not sequences:
         plan.fault(node, "last step for final states", "recurrent-output", from_output=True)
+        plan.hide(node, "view of the final states", "value-order", views=True)
     return node
 
 

@@ -23,6 +23,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--seeds", type=int, default=1000, help="how many dense twins")
     parser.add_argument("--layer-seeds", type=int, default=300, help="how many twins with other layers")
+    parser.add_argument("--varied-seeds", type=int, default=300, help="how many with a fault that the batch hides")
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--show", nargs=2, metavar=("FAMILY", "SEED"), help="print one twin and its two reports")
     options = parser.parse_args()
@@ -31,7 +32,7 @@ def main():
 
     if options.show:
         return show(trial.run(options.show[0], int(options.show[1])))
-    counts = {"dense": options.seeds, "layers": options.layer_seeds}
+    counts = {"dense": options.seeds, "layers": options.layer_seeds, "varied": options.varied_seeds}
     jobs = [(family, options.first + index) for family, count in counts.items() for index in range(count)]
     started = time.process_time()
     trials = [trial.run(*job) for job in track(jobs, "Checking", console=Console(stderr=True), transient=True)]

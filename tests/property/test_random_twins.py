@@ -12,6 +12,7 @@ from .families import FAMILIES, depth_of
 from .twin import Twin
 
 SAMPLE = [("dense", seed) for seed in range(40)] + [("layers", seed) for seed in range(16)]
+SAMPLE += [("varied", seed) for seed in range(16)]
 # A gradient that is all rounding error, and shortcuts around attention, whose result PyTorch holds in another shape.
 HARD = [("layers", seed) for seed in (50048, 50191, 50281)]
 

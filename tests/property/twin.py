@@ -16,6 +16,8 @@ class Twin:
         self.seed, self.plan = seed, FAMILIES[family](seed)
         draw, rng = random.Random(f"{family} {seed} data"), np.random.default_rng(seed)
         self.batch, self.signed = draw.choice([2, 4, 8, 16]), draw.random() < 0.7
+        self.hides = family == "varied"
+        self.batch = self.plan.rows = draw.choice([1, self.batch]) if self.hides else self.batch
         self.scale = draw.choice([0.01, 0.1, 1, 1, 1, 10, 255])
         self.inputs = self.random_inputs(rng, self.scale)
 
@@ -24,8 +26,11 @@ class Twin:
         if draw.random() < 0.15:
             self.keras_model = Subclassed(self._forward, draw.sample(list(self.layers.values()), len(self.layers)))
             self.keras_model(self.inputs)
+            self.plan.is_free = not self.plan.counts["flatten"]
         else:
-            x = keras.Input(self.plan.input.shape, dtype=self.inputs.dtype.name)
+            shape, fixed = self.plan.input.shape, not self.plan.vocabulary
+            shape = (None,) * (len(shape) - fixed) + shape[len(shape) - fixed :] if self.plan.is_free else shape
+            x = keras.Input(shape, dtype=self.inputs.dtype.name)
             self.keras_model = keras.Model(x, self._forward(x))
         # Fresh weights have zero biases and norms that do almost nothing; trained ones do not.
         if draw.random() < 0.5:
@@ -60,6 +65,8 @@ class Twin:
         shape = (self.batch, *self.plan.input.shape)
         if self.plan.vocabulary:
             ids = rng.integers(self.plan.vocabulary, size=shape, dtype="int32")
+            if self.hides:
+                return np.maximum(ids, 1)
             ids[0, -1] = 0  # without it, a planted padding_idx=0 has no effect on the data, and is only a note
             return ids
         return ((rng.normal(size=shape) if self.signed else rng.random(shape)) * scale).astype("float32")
