@@ -28,6 +28,7 @@ def check(
     torch_loss: Callable[[Any, Any], Any] | None = None,
     torch_optimizer: Callable[[Any], Any] | None = None,
     torch_logits: bool = False,
+    torch_inputs: Callable[[Any], Any] | None = None,
     mapping: Mapping[str, str] | None = None,
     ignore: Sequence[str] = (),
     seed: int = 0,
@@ -46,6 +47,7 @@ def check(
         torch_loss: `(output, target) -> scalar`.
         torch_optimizer: `(parameters) -> Optimizer`, or a scheduler around one.
         torch_logits: PyTorch returns the scores before Keras's final softmax or sigmoid.
+        torch_inputs: From Keras's inputs to PyTorch's argument, tuple of arguments or dict of keywords.
         mapping: `{keras layer: torch module}`, to pin part of the pairing.
         ignore: Rules to waive, each as "rule" or "rule:layer".
         seed: For the probes and made-up inputs.
@@ -56,7 +58,7 @@ def check(
     if targets is not None and (torch_loss is None or torch_optimizer is None):
         raise CannotCheck("the training check needs all of targets, torch_loss and torch_optimizer")
     waivers = (ignore,) if isinstance(ignore, str) else tuple(ignore)
-    options = Options(weights, torch_loss, torch_optimizer, torch_logits, mapping, waivers)
+    options = Options(weights, torch_loss, torch_optimizer, torch_logits, mapping, waivers, torch_inputs)
     file = relative(os.fspath(keras_model)) if isinstance(keras_model, str | os.PathLike) else None
     report = compare(_recording(keras_model, inputs, targets, seed), torch_model, options).report
     return replace(report, recording=file)
@@ -71,7 +73,14 @@ def assert_parity(keras_model: Any, torch_model: Any, inputs: Any = None, **opti
     return report
 
 
-def copy_weights(source: Any, target: Any, inputs: Any = None, *, mapping: Mapping[str, str] | None = None) -> None:
+def copy_weights(
+    source: Any,
+    target: Any,
+    inputs: Any = None,
+    *,
+    mapping: Mapping[str, str] | None = None,
+    torch_inputs: Callable[[Any], Any] | None = None,
+) -> None:
     """Copy every weight from a Keras model or recording to a PyTorch model, or from PyTorch to Keras.
 
     If some weight has no counterpart, raises `CannotCheck` and copies nothing. It does not judge
@@ -82,10 +91,10 @@ def copy_weights(source: Any, target: Any, inputs: Any = None, *, mapping: Mappi
     from parity.torch_side.model import is_module
 
     if not is_module(source):
-        copying.to_torch(_recording(source, inputs), target, mapping or {})
+        copying.to_torch(_recording(source, inputs), target, mapping or {}, torch_inputs)
         return
     recording = _live(target, inputs)
-    recording.assign(copying.for_keras(recording, source, mapping or {}))
+    recording.assign(copying.for_keras(recording, source, mapping or {}, torch_inputs))
 
 
 def record(

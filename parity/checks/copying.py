@@ -11,10 +11,11 @@ from parity.recording.data import Array, Recording
 from parity.rules import structure
 from parity.torch_side.judging import judging
 from parity.torch_side.model import TorchModel
+from parity.torch_side.preparing import Prepare
 
 
-def to_torch(recording: Recording, torch_model: Any, pins: Mapping[str, str]) -> None:
-    model = TorchModel(torch_model)
+def to_torch(recording: Recording, torch_model: Any, pins: Mapping[str, str], prepare: Prepare | None) -> None:
+    model = TorchModel(torch_model, prepare)
     with judging(model.module):
         connection, probes = connect(recording, model, "keras", pins)
         require_whole(connection, probe := next(probes))
@@ -24,9 +25,9 @@ def to_torch(recording: Recording, torch_model: Any, pins: Mapping[str, str]) ->
         model.built(probe.input_arrays, connection.feed, in_place=True).assign(values)
 
 
-def for_keras(recording: Recording, torch_model: Any, pins: Mapping[str, str]) -> list[Array]:
+def for_keras(recording: Recording, torch_model: Any, pins: Mapping[str, str], prepare: Prepare | None) -> list[Array]:
     """The values for each of Keras's weights."""
-    model = TorchModel(torch_model)
+    model = TorchModel(torch_model, prepare)
     if model.is_lazy:
         raise CannotCheck("the PyTorch model has lazy modules without weights yet: call it once first")
     with judging(model.module):

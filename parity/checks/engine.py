@@ -46,7 +46,7 @@ class Outcome:
 def compare(
     recording: Recording, torch_model: Any, options: Options, progress: Callable[[str], None] = lambda _: None
 ) -> Outcome:
-    model = TorchModel(torch_model)
+    model = TorchModel(torch_model, options.torch_inputs)
     with judging(model.module), attributes_kept(model.module):  # a replay may draw from a generator of the model's
         try:
             return _check(recording, model, options, progress)

@@ -15,6 +15,7 @@ class Options:
     torch_logits: bool = False
     mapping: Mapping[str, str] | None = None
     ignore: Sequence[str] = ()
+    torch_inputs: Callable[[Any], Any] | None = None
     name: str | None = None
     parameters: int | None = None  # the count that a twin pins
 

@@ -77,6 +77,7 @@ def _add_torch_side(command: argparse.ArgumentParser) -> None:
     add("--torch-weights", type=_text, metavar="FILE", help=".pt, .pth, .ckpt or .safetensors to load into it")
     add("--torch-loss", type=_text, metavar="SPEC", help="(output, target) -> scalar, for the training check")
     add("--torch-optimizer", type=_text, metavar="SPEC", help="(parameters) -> Optimizer, for the training check")
+    add("--torch-inputs", type=_text, metavar="SPEC", help="a function from Keras's inputs to its arguments")
     add("--torch-logits", action="store_true", help="it returns the scores before Keras's final softmax or sigmoid")
 
 

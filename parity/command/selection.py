@@ -11,7 +11,7 @@ from parity.project.discover import bundled, discover
 from parity.project.pair import Pair
 from parity.project.specs import file_of, resolve
 
-_SPECS = ("inputs", "targets", "keras_weights", "torch_weights", "torch_loss", "torch_optimizer")
+_SPECS = ("inputs", "targets", "keras_weights", "torch_weights", "torch_loss", "torch_optimizer", "torch_inputs")
 
 
 def select(arguments: Namespace) -> list[Pair]:

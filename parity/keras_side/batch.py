@@ -42,7 +42,11 @@ class Batch:
     @property
     def rows_for_choices(self) -> int:
         """How many rows it takes to hold every id, with half of the positions padded."""
-        needs = (2 * len(self._pool(i, 0)) / array[0].size for i, array in enumerate(self.arrays) if array.ndim)
+        needs = (
+            2 * len(self._pool(i, 0) or self.uses[i].vocabulary[:_MOST_IDS][::3]) / array[:1].size
+            for i, array in enumerate(self.arrays)
+            if array.ndim
+        )
         return min(max(math.ceil(max(needs, default=0)), 3), _MOST_IDS)
 
     def with_numbers(self, seed: int, size: float | None = None, *, spread: bool = False) -> list[Array]:
@@ -133,7 +137,7 @@ class Batch:
     def _pool(self, index: int, seed: int) -> list[Any]:
         """The ids that a probe should hold, if any id may stand at any place of this input."""
         use = self.uses[index]
-        if self.roles[index] != "ids" or (use.rows and not use.is_plain):
+        if self.roles[index] != "ids" or use.separator is not None or (use.rows and not use.is_plain):
             return []
         if use.vocabulary or use.rows <= _MOST_IDS:
             return list(dict.fromkeys(use.vocabulary)) or list(range(use.rows))
@@ -147,6 +151,8 @@ class Batch:
         if real is not None:
             axis = self._position_axis(index)
             where = where & real.reshape([n if a in (0, axis) else 1 for a, n in enumerate(array.shape)])
+        if use.separator is not None:
+            return texts(array.shape, use, max(len(text.split()) for text in array.flat), seed)
         if role == "mask":
             return np.where(where, 1 - filler, filler).astype(array.dtype)
         if role == "numbers":
@@ -158,10 +164,10 @@ class Batch:
             if use.rows > _MOST_IDS and not use.vocabulary:
                 more = _fractions((max(where.sum() - len(pool), 0),), seed, f"{label} more")
                 pool += [n for n in (1 + more * (use.rows - 1)).astype(int).tolist() if n != filler]
-            ids = np.resize(pool, where.sum())
-            array = np.full(array.shape, pool[0] if real is None else filler, np.result_type(array, ids))
+            ids = np.resize(np.array(pool, array.dtype), where.sum())
+            array = np.full(array.shape, pool[0] if real is None else filler, array.dtype)
             array[where] = ids[np.argsort(_fractions(ids.shape, seed, label), kind="stable")]
-            return array.astype(self.arrays[index].dtype) if array.dtype.kind != "U" else array
+            return array
         if real is not None and role == "ids":
             return np.where(where, np.where(array == filler, array.max(), array), filler).astype(array.dtype)
         return array if role == "lengths" else _other_values(array, index, seed)
@@ -171,6 +177,20 @@ class Batch:
         is_filler = (self.arrays[index] == self._filler(index)).reshape(*self._real[index].shape, -1).any(-1)
         is_led = self._leader(index) != index
         return bool((is_filler & self._users_real(index)).any()) and (is_led or self.uses[index].filler is None)
+
+
+def texts(shape: Sequence[int], use: Use, longest: int, seed: int) -> Array:
+    """Texts of known words and an unknown one. The first is longer than Keras keeps, and the last is one word.
+
+    They have no capitals or punctuation: a port may be meant for text that is clean already.
+    """
+    count, most = math.prod(shape), max(use.tokens or longest, 4) + 2
+    lengths = np.linspace(most, 1, count).astype(int)
+    pool = np.array([*use.vocabulary[-1:], *use.vocabulary[:-1]], object)
+    words = np.resize(pool[: lengths.sum()], lengths.sum())[np.argsort(_fractions((lengths.sum(),), seed, "words"))]
+    return np.array(
+        [str(use.separator).join(part) for part in np.split(words, np.cumsum(lengths)[:-1])], object
+    ).reshape(shape)
 
 
 def _role(array: Array, use: Use, inputs: int) -> str:
@@ -187,7 +207,7 @@ def _role(array: Array, use: Use, inputs: int) -> str:
 
 def _is_padding(array: Array) -> bool:
     """Whether each row is one run of ones at the same end, along the last axis that is longer than one."""
-    if array.ndim < 2 or array[0].size < 2:
+    if array.ndim < 2 or array[:1].size < 2:
         return False
     rows = array.reshape(len(array), -1, [n for n in array.shape if n > 1][-1]).astype(int)
     steps = np.diff(rows)

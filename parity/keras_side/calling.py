@@ -13,12 +13,12 @@ import tensorflow as tf
 from parity.errors import CannotCheck
 from parity.keras_side.capture import Capture, tensors_in
 from parity.keras_side.inputs import Inputs, declared
-from parity.keras_side.layers import Index, Stock, backing, library_of, to_numpy
+from parity.keras_side.layers import Index, Stock, backing, library_of, to_numpy, to_tensor
 from parity.keras_side.state import attributes_kept, model_kept, running
 from parity.keras_side.training import sketch_of
 from parity.program.calls import Scope
 from parity.recording import seeded
-from parity.recording.data import Array, Pass, PassKind, Sketch
+from parity.recording.data import Array, Pass, PassKind, Sketch, is_text
 
 
 class Caller:
@@ -41,7 +41,10 @@ class Caller:
 
     def tensors(self, arrays: list[Array]) -> list[Any]:
         dtypes = [spec.dtype for spec in declared(self._model).values()] or [array.dtype for array in arrays]
-        return [tf.cast(tf.constant(array), dtype) for array, dtype in zip(arrays, dtypes)]
+        return [
+            to_tensor(array) if is_text(array) else tf.cast(to_tensor(array), dtype)
+            for array, dtype in zip(arrays, dtypes)
+        ]
 
     def outputs(self, arrays: list[Array]) -> list[Array]:
         with running():
@@ -102,6 +105,10 @@ class Caller:
             outputs = tensors_in(result)
             if not outputs:
                 raise CannotCheck("the Keras model returns no tensor")
+            if any(output.dtype == tf.string for output in outputs):
+                raise CannotCheck(
+                    "the Keras model returns strings: check the model up to the numbers that they stand for"
+                )
             run = capture.result(name, kind, outputs)
             for number, array in zip(run.inputs, arrays):
                 run.tensors[number] = array

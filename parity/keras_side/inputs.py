@@ -12,9 +12,11 @@ import numpy as np
 import tensorflow as tf
 
 from parity.errors import CannotCheck, summary
+from parity.keras_side.batch import texts
+from parity.keras_side.layers import weights_of
 from parity.keras_side.uses import Use
 from parity.recording import seeded
-from parity.recording.data import Array
+from parity.recording.data import Array, as_text, is_text
 
 _ROWS = (2, 16)  # the fewest and the most; large rows are evidence enough, and make a large recording
 _VALUES = 13_000
@@ -72,13 +74,20 @@ def given_names(model: Any) -> list[str]:
 
 
 def as_arrays(given: Any, what: str) -> Inputs:
+    kinds = "numbers or of strings" if what == "inputs" else "numbers"
+
     def array(value: Any) -> Array:
         try:
             result = np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
         except (ValueError, TypeError) as error:
             raise CannotCheck(f"the {what} are not arrays: {summary(error)}") from error
-        if result.dtype.kind not in "biuf" and "float" not in result.dtype.name:
-            raise CannotCheck(f"the {what} must be arrays of numbers, but one holds {result.dtype}")
+        is_strings = result.dtype.kind in "US" or (
+            is_text(result) and all(isinstance(s, (str, bytes)) for s in result.flat)
+        )
+        if is_strings and what == "inputs":
+            result = as_text(result)
+        elif result.dtype.kind not in "biuf" and "float" not in result.dtype.name:
+            raise CannotCheck(f"the {what} must be arrays of {kinds}, but one holds {result.dtype}")
         if not result.size:
             raise CannotCheck(f"the {what} are empty: one has the shape {result.shape}")
         return result.astype(result.dtype.newbyteorder("="), copy=False)
@@ -96,7 +105,7 @@ def take(model: Any, given: Any) -> Inputs:
         dtype = "float64" if model.compute_dtype == "float64" else "float32"
         return replace(
             inputs,
-            arrays=[a if a.dtype.kind in "biu" and a.dtype != np.uint8 else a.astype(dtype) for a in inputs.arrays],
+            arrays=[a if a.dtype.kind in "biuO" and a.dtype != np.uint8 else a.astype(dtype) for a in inputs.arrays],
         )
     if len(inputs.arrays) != len(expected):
         raise CannotCheck(
@@ -125,6 +134,8 @@ def _fit(array: Array, name: str, spec: Any) -> Array:
     ):
         raise CannotCheck(f"the Keras input {name!r} has the shape {shape}, but the array given has {array.shape}")
     dtype = tf.as_dtype(spec.dtype)
+    if (dtype == tf.string) != is_text(array):
+        raise CannotCheck(f"the Keras input {name!r} has the type {dtype.name}, but the array given has {array.dtype}")
     if not dtype.is_floating:
         return array.astype(dtype.as_numpy_dtype, copy=False)
     return array.astype(np.float64 if dtype == tf.float64 else np.float32, copy=False)
@@ -142,19 +153,28 @@ def make_up(model: Any, seed: int, survey: Callable[[Inputs], list[Use]]) -> Inp
     shapes = [[n or _FREE_SIZE.get(len(shape), 32) for n in shape[1:]] for shape, _ in specs.values()]
     rows = next(iter(specs.values()))[0][0] or int(np.clip(_VALUES // max(map(math.prod, shapes)), *_ROWS))
     dtypes = [np.float32 if dtype.is_floating else dtype.as_numpy_dtype for _, dtype in specs.values()]
-    zeros = [np.zeros((rows, *shape), dtype) for shape, dtype in zip(shapes, dtypes, strict=True)]
+    zeros = [
+        np.full((rows, *shape), "1" if np.dtype(dtype).kind == "O" else 0, dtype)
+        for shape, dtype in zip(shapes, dtypes, strict=True)
+    ]
     inputs = Inputs(zeros, list(specs), _form(model, len(specs), by_name=False))
-    may_look_up = any("embed" in weight.name for weight in model.weights) or any(a.dtype.kind == "i" for a in zeros)
+    may_look_up = any("embed" in weight.name for weight in weights_of(model)) or any(
+        a.dtype.kind in "iO" for a in zeros
+    )
     is_masked = any(hasattr(layer, "mask_value") for layer in model._flatten_layers())
     uses = survey(inputs) if may_look_up or is_masked else [Use(index) for index in range(len(zeros))]
     arrays = []
     for name, zero, use in zip(specs, zeros, uses):
         fraction = (seeded.uniform(zero.shape, seed, name) + 1) / 2
-        if use.rows or use.vocabulary:
+        if use.separator is not None:
+            arrays.append(texts(zero.shape, use, 0, seed))
+        elif use.rows or use.vocabulary:
             pool = np.array([value for value in use.vocabulary or range(use.rows) if value != use.filler])
             ids = pool[(fraction * len(pool)).astype(np.int64)]
             ids = ids if use.filler is None else np.where(_padding(zero.shape, seed), ids, use.filler)
             arrays.append(ids.astype(zero.dtype))
+        elif is_text(zero):
+            arrays.append(as_text((fraction * 100).astype(int)))
         elif zero.dtype == bool or (len(specs) > 1 and "mask" in name):
             arrays.append(_padding(zero.shape, seed).astype(zero.dtype))
         elif zero.dtype.kind == "f":

@@ -11,8 +11,9 @@ import tensorflow as tf
 from parity.errors import CannotCheck
 from parity.keras_side.configuration import STOCK_MODULES, configuration, stock_type
 from parity.layers import family_of_kind
+from parity.layers.lookups import Categories
 from parity.program.settings import ATTENTION
-from parity.recording.data import Array, Weight
+from parity.recording.data import Array, Weight, as_text, is_text
 
 
 @dataclass
@@ -44,7 +45,20 @@ def library_of(model: Any) -> Any:
 def to_numpy(tensor: Any) -> Array:
     """Half precision is widened, as NumPy has no bfloat16."""
     tensor = tf.convert_to_tensor(tensor)
+    if tensor.dtype == tf.string:
+        return as_text(np.asarray(tensor.numpy(), object))
     return np.asarray(tf.cast(tensor, tf.float32) if tensor.dtype in (tf.float16, tf.bfloat16) else tensor)
+
+
+def to_tensor(array: Array) -> Any:
+    if not is_text(array):
+        return tf.constant(array)
+    return tf.constant([string.encode(errors="surrogateescape") for string in array.flat], tf.string, array.shape)
+
+
+def weights_of(layer: Any) -> list[Any]:
+    """Keras 2 lists a lookup's vocabulary among the weights, though it is no variable."""
+    return [weight for weight in layer.weights if hasattr(weight, "shape")]
 
 
 def backing(variable: Any) -> Any:
@@ -80,11 +94,13 @@ def describe(layer: Any) -> Stock | None:
         if not type(holder).__module__.startswith(STOCK_MODULES):
             return None
         kind = type(holder).__name__[: -len("Cell")] if kind == "RNN" else kind
+    elif issubclass(family_of_kind(kind), Categories):  # its parts and its counts are its own affair
+        return Stock(kind, {}, layer)
     elif (children(layer) and not hasattr(layer, "activation")) or kind in ("Lambda", "GaussianNoise"):
         return None
     family = family_of_kind(kind)
     if not family.roles:
-        return None if layer.weights or children(layer) else Stock(kind, {}, layer)
+        return None if weights_of(layer) or children(layer) else Stock(kind, {}, layer)
     owned = {id(variable) for variable in layer.weights} - {id(getattr(holder, n, None)) for n in family.bookkeeping}
     found = ((role, getattr(holder, name, None)) for role, names in family.roles.items() for name in names.split())
     variables = {role: variable for role, variable in found if id(variable) in owned}
@@ -104,7 +120,7 @@ class Index:
         self.layers: list[Any] = []
         self.paths: dict[int, str] = {}
         self.stock: dict[int, Stock | None] = {}
-        self.variables: list[Any] = list(model.weights)
+        self.variables: list[Any] = weights_of(model)
         self.position = {id(variable): index for index, variable in enumerate(self.variables)}
         self._owners: dict[int, tuple[str, str]] = {}
         self._configs: dict[int, dict[str, Any]] = {}
@@ -154,7 +170,7 @@ class Index:
             else:
                 named = is_attention(layer) or stock_class(layer) == "Bidirectional"
                 self._visit(child, path, f"{part}{name}/" if named else part, whole=True)
-        for variable in layer.weights:
+        for variable in weights_of(layer):
             self._owners.setdefault(id(variable), (path, part + variable.name.split("/")[-1].removesuffix(":0")))
 
     @cached_property
@@ -174,7 +190,7 @@ class Index:
 
     @cached_property
     def precision(self) -> str:
-        used = {layer.compute_dtype for layer in self.layers if layer.weights and not children(layer)}
+        used = {layer.compute_dtype for layer in self.layers if weights_of(layer) and not children(layer)}
         return next((name for name in ("bfloat16", "float16", "float32", "float64") if name in used), "float32")
 
 

@@ -55,7 +55,7 @@ def model_kept(model: Any, *, everything: bool) -> Iterator[None]:
         if getattr(layer, "stateful", False):
             variables += [state for state in tf.nest.flatten(getattr(layer, "states", None)) if state is not None]
     try:
-        with values_kept(variables):
+        with values_kept([variable for variable in variables if hasattr(variable, "shape")]):  # not a vocabulary
             yield
     finally:
         if everything:

@@ -10,7 +10,7 @@ import numpy as np
 
 from parity.layers.code import RawCode
 from parity.layers.embedding import Embedding
-from parity.layers.lookups import Categories, Lookup
+from parity.layers.lookups import Categories, Lookup, Vectorization
 from parity.layers.step import Step
 from parity.layers.stepped import SteppedPass
 from parity.program import vocabulary
@@ -28,6 +28,8 @@ class Use:
     group: int  # inputs whose positions belong together have the same group, as ids and their mask do
     rows: int = 0  # of the smallest table that it indexes, or 0
     vocabulary: list[Any] = field(default_factory=list)  # what its lookup layers know, and one value that they do not
+    separator: str | None = None  # it is text, of several entries of the vocabulary with this between them
+    tokens: int = 0  # how many of those Keras keeps, or 0 for all
     is_plain: bool = True  # each table takes all of it, as it is
     is_index: bool = False  # some of it is made an integer, or is tested for equality
     is_numbers: bool = False  # some of it reaches a layer as a quantity
@@ -82,6 +84,10 @@ class _Reader:
         if rows := self._table_rows(node, step, value):
             use.rows, use.is_plain, use.is_index = min(use.rows or rows, rows), use.is_plain and is_plain, True
             use.filler = 0 if isinstance(step, Embedding) and step.masks_zero and is_plain else use.filler
+        elif isinstance(step, Vectorization):
+            if step.separator is not None and is_plain:
+                use.vocabulary += _vocabulary(self._layer_at(step.layer))
+                use.separator, use.tokens = step.separator, step.settings.get("output_sequence_length", 0)
         elif isinstance(step, Lookup):
             use.vocabulary += _vocabulary(self._layer_at(step.layer))
             use.filler, use.is_index = step.settings.get("mask_token", use.filler), True
@@ -124,9 +130,11 @@ class _Reader:
 def _vocabulary(layer: Any) -> list[Any]:
     """Each entry, and an unknown value if the layer takes one. A gap is used, as a port may index a table by it."""
     known = [np.asarray(entry).item() for entry in layer.get_vocabulary(include_special_tokens=False)]
-    if layer.invert or not layer.num_oov_indices or not known:
-        return [] if layer.invert else known
+    if getattr(layer, "invert", False):
+        return []
+    if not known or not getattr(layer, "num_oov_indices", 1):
+        return known
     if isinstance(known[0], str):
-        return [*known, "unknown " + max(known, key=len)]
+        return [*known, "unknown" + max(known, key=len).replace(" ", "")]
     taken = set(known)
     return [*known, next(n + 1 for n in sorted(known) if n + 1 not in taken)]

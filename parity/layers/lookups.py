@@ -14,7 +14,18 @@ class Categories(Step):
 
 
 class Lookup(Categories):
-    kinds = ("IntegerLookup", "StringLookup")
+    kinds: ClassVar[tuple[str, ...]] = ("IntegerLookup", "StringLookup")
+
+
+class Vectorization(Lookup):
+    """It splits a text into tokens, and looks each one up."""
+
+    kinds = ("TextVectorization",)
+
+    @property
+    def separator(self) -> str | None:
+        """What goes between two tokens in a text, or None if the layer splits in no known way."""
+        return {"whitespace": " ", "character": ""}.get(self.settings.get("split", ""))
 
 
 class Encoding(Step):

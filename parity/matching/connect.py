@@ -118,7 +118,7 @@ def _best(
     outline, keras, inputs = recording.outline, weights_of(probe, recording), probe.input_arrays
     best: Connection | None = None
     errors: list[str] = []
-    for feed in feeds(probe, outline, model.module):
+    for feed in feeds(probe, outline, model):
         try:
             built = model.built(inputs, feed)
             graph = built.call(inputs, feed).graph

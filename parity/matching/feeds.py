@@ -11,10 +11,14 @@ from parity.matching.arrangement import channel_positions
 from parity.program.graph import Graph
 from parity.recording.data import Outline
 from parity.torch_side.feeding import Feed, are_crossed
+from parity.torch_side.model import TorchModel
 
 
-def feeds(probe: SteppedPass, outline: Outline, module: object) -> Iterator[Feed]:
+def feeds(probe: SteppedPass, outline: Outline, model: TorchModel) -> Iterator[Feed]:
     """The inputs as they are, and then with the channel axis of images, sequences and videos moved."""
+    if model.prepare:
+        yield Feed(outline.input_names if outline.inputs_by_name else None, prepare=model.prepare)
+        return
     arrays = probe.input_arrays
     movable = [index for index, array in enumerate(arrays) if array.ndim > 2 and array.dtype.kind in "fu"]
     subsets = (moved for count in range(len(movable), 0, -1) for moved in itertools.combinations(movable, count))
@@ -23,7 +27,7 @@ def feeds(probe: SteppedPass, outline: Outline, module: object) -> Iterator[Feed
         for subset in subsets
         for positions in itertools.product(*(channel_positions(arrays[index].ndim) for index in subset))
     )
-    names = outline.given_names if are_crossed(outline.given_names, module) else None
+    names = outline.given_names if are_crossed(outline.given_names, model.module) else None
     names = outline.input_names if outline.inputs_by_name else names
     for moved in itertools.islice(itertools.chain([{}], moves), scores.FEEDS):
         yield Feed(names, moved)

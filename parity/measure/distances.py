@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from parity.layers.moves import MOVES
-from parity.measure.floor import Distance, spares_some_positions
+from parity.measure.floor import Distance, is_finite, spares_some_positions
 from parity.measure.replay import Attempt, Replay
 from parity.recording import seeded
 
@@ -48,9 +48,7 @@ def measure(
             if first is None and _is_copy(replay, value, attempt):
                 result.copies.add(value)
         # A step that magnifies rounding, or is given NaN, is no evidence either way. Another pass has to judge it.
-        elif not _is_rough(replay, value, attempt.distance) and all(
-            np.isfinite(replay.given(start)).all() for start in starts
-        ):
+        elif not _is_rough(replay, value, attempt.distance) and all(is_finite(replay.given(start)) for start in starts):
             result.distances[value] = attempt.distance
             if value not in known and (undone := _undone(replay, value, attempt, first)):
                 result.distances |= undone.distances

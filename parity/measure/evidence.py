@@ -3,7 +3,7 @@
 import numpy as np
 
 from parity.layers.stepped import SteppedPass
-from parity.recording.data import Array
+from parity.recording.data import Array, is_text
 from parity.recording.seeded import rms, sample
 
 
@@ -43,5 +43,7 @@ def _spread(array: Array) -> float:
     """How much the rows of an array differ, relative to its size. A single row counts as differing."""
     if array.ndim == 0 or len(array) == 1:
         return 1.0
+    if is_text(array):
+        return float((array != array[:1]).any())
     array = array.astype(np.float32, copy=False)
     return rms(array - array[:1]) / (rms(array) or 1.0)

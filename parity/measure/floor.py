@@ -47,6 +47,10 @@ def epsilon_of(*precisions: str) -> float:
     return max(_HALF_EPSILONS.get(precision, EPSILON) for precision in precisions)
 
 
+def is_finite(array: Array) -> bool:
+    return array.dtype.kind != "f" or bool(np.isfinite(array).all())
+
+
 def jitters(absolute: Container[int] = ()) -> list[Jitter]:
     """The runs that measure a floor more closely, by moving every value by about one rounding error."""
     return [Jitter(seed, absolute, _TABLE_EPSILONS) for seed in range(_JITTERS)]

@@ -20,6 +20,7 @@ from parity.measure.plan import Plan
 from parity.measure.replay import Replay
 from parity.recording.data import Array, Sketch
 from parity.recording.seeded import rms, sample_positions, sketch
+from parity.torch_side import preparing
 from parity.torch_side.evaluate import CannotRun, Segment
 
 Sketches = dict[int, Array]
@@ -55,9 +56,10 @@ def compare(replay: Replay, seeds: Seeds) -> list[GradientDifference]:
 def recorded(replay: Replay) -> Sketches:
     """Keras's gradients: those of the inputs, and of the weights that PyTorch has too."""
     run, links = replay.run, replay.plan.pairing.map.by_weight
+    is_followed = all(op.kind != preparing.OPERATION for op in replay.graph.ops)  # no gradient passes through NumPy
     paired = {index for index in links if any(not link.only for link in links[index])}
     weights = {index: _flat(found) for index, found in enumerate(run.weight_gradients) if found and index in paired}
-    return weights | {~index: _flat(found) for index, found in enumerate(run.input_gradients) if found}
+    return weights | {~index: _flat(found) for index, found in enumerate(run.input_gradients) if found and is_followed}
 
 
 def sketched(plan: Plan, gradients: Mapping[Any, Array]) -> Sketches:

@@ -22,7 +22,7 @@ def read_arrays(path: Path) -> Array | list[Array] | dict[str, Array]:
         if "allow_pickle" in str(error):
             raise CannotCheck(
                 f"{path.name} holds pickled Python objects, and loading those could run code. "
-                "Save arrays of numbers, with np.savez if there are several."
+                "Save arrays of numbers, or text as np.array(texts, dtype=str), with np.savez if there are several."
             ) from error
         raise CannotCheck(f"{path.name} is truncated or damaged: {summary(error)}") from error
 
@@ -36,6 +36,6 @@ def read_arrays(path: Path) -> Array | list[Array] | dict[str, Array]:
 def _numbers(array: Array | bytes, path: Path) -> Array:
     if isinstance(array, bytes):  # NumPy hands back a member that it cannot parse
         raise CannotCheck(f"{path.name} is damaged: one of its members is not an array.")
-    if array.dtype.kind not in "biuf":
-        raise CannotCheck(f"{path.name} holds values of type {array.dtype}, not real numbers.")
+    if array.dtype.kind not in "biufUS":
+        raise CannotCheck(f"{path.name} holds values of type {array.dtype}, not real numbers or text.")
     return array.astype(array.dtype.newbyteorder("="), order="C", copy=False)

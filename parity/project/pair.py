@@ -24,6 +24,7 @@ class Pair:
     torch_weights: str | None = None
     torch_loss: str | None = None
     torch_optimizer: str | None = None
+    torch_inputs: str | None = None
     torch_logits: bool = False
     weights: Weights | None = None
     mapping: tuple[tuple[str, str], ...] = ()
@@ -60,7 +61,11 @@ class Pair:
 
     @property
     def torch_specs(self) -> list[str]:
-        return [spec for spec in (self.torch, self.torch_weights, self.torch_loss, self.torch_optimizer) if spec]
+        return [
+            spec
+            for spec in (self.torch, self.torch_weights, self.torch_loss, self.torch_optimizer, self.torch_inputs)
+            if spec
+        ]
 
     def files(self) -> list[Path]:
         """The files that it names, whether or not they exist."""

@@ -27,7 +27,7 @@ def _is_text(value: object) -> bool:
 
 
 _FILES = ("recording", "keras_weights", "torch_weights")
-_SPECS = ("keras", "torch", "inputs", "targets", "torch_loss", "torch_optimizer")
+_SPECS = ("keras", "torch", "inputs", "targets", "torch_loss", "torch_optimizer", "torch_inputs")
 _EXPECTED: dict[str, tuple[str, Callable[[Any], bool]]] = {
     **dict.fromkeys(_SPECS, ("a SPEC in quotes", _is_text)),
     **dict.fromkeys(_FILES, ("a path in quotes", _is_text)),

@@ -34,6 +34,8 @@ class TorchJob:
         if pair.torch_weights:
             files.load_weights(self._model, locate_file(pair.torch_weights, pair.root))
         self._loss, self._optimizer = self._training()
+        prepare = self._named(pair.torch_inputs, "torch_inputs")
+        self._prepare = _callable(self._code.get(prepare), prepare) if prepare else None
         if self._optimizer is not None:
             # The first stock optimizer imports as much again as PyTorch did, so make one while Keras is loading.
             with collector_paused(), suppress(Exception):  # the training check explains a failure
@@ -52,6 +54,7 @@ class TorchJob:
             torch_loss=self._loss,
             torch_optimizer=self._optimizer,
             torch_logits=pair.torch_logits,
+            torch_inputs=self._prepare,
             mapping=dict(pair.mapping) or None,
             ignore=pair.ignore,
             name=pair.name,
@@ -87,6 +90,7 @@ def _callable(value: Any, code: Code) -> Any:
     if not callable(value):
         raise CannotCheck(
             f"{code} gave {type(value).__name__}, which cannot be called. "
-            "A loss is (output, target) -> scalar, and an optimizer is (parameters) -> Optimizer."
+            "A loss is (output, target) -> scalar, an optimizer is (parameters) -> Optimizer, "
+            "and torch_inputs is (inputs) -> arguments."
         )
     return value

@@ -14,12 +14,13 @@ import numpy as np
 
 from parity.program.calls import Call, Program
 from parity.program.division import divide
-from parity.recording.data import Array, Outline, Pass, Recording, Training
+from parity.recording.data import Array, Outline, Pass, Recording, Training, is_text
 from parity.recording.programs import decode_program, encode_program, mentioned_values
 
 T = TypeVar("T")
 
 REFERENCE = "$array"
+_TEXT_SHAPE = "$text"  # beside a reference to the bytes of a JSON list of strings
 
 
 @dataclass
@@ -44,6 +45,9 @@ def encode(recording: Recording, sources: dict[str, Source], store: Callable[[Ar
     """The fields of `Contents`, one pass at a time. `store` takes each array and names it."""
 
     def leaf(value: object) -> object:
+        if isinstance(value, np.ndarray) and is_text(value):
+            strings = json.dumps(value.ravel().tolist()).encode()
+            return {REFERENCE: store(np.frombuffer(strings, np.uint8)), _TEXT_SHAPE: list(value.shape)}
         if isinstance(value, np.ndarray):
             return {REFERENCE: store(value)}
         if isinstance(value, np.generic):
@@ -95,7 +99,8 @@ def decode(tree: Any, kind: type[T], load: Callable[[str], Array], programs: Any
         if not isinstance(value, dict):
             return value
         if REFERENCE in value:
-            return load(str(value[REFERENCE]))
+            array = load(str(value[REFERENCE]))
+            return _text(array, value[_TEXT_SHAPE]) if _TEXT_SHAPE in value else array
         return {
             key: program(item) if key == "program" and "tensors" in value and item is not None else resolve(item)
             for key, item in value.items()
@@ -105,6 +110,14 @@ def decode(tree: Any, kind: type[T], load: Callable[[str], Array], programs: Any
         return msgspec.convert(resolve(tree), kind)
     except msgspec.ValidationError as error:
         raise ValueError(str(error)) from error
+
+
+def _text(stored: Array, shape: Any) -> Array:
+    """While a file is verified, each array is a stand-in of zeros."""
+    shape = msgspec.convert(shape, list[int])
+    if not stored.any():
+        return np.broadcast_to(np.array("", object), shape)
+    return np.array(msgspec.convert(json.loads(stored.tobytes()), list[str]), object).reshape(shape)
 
 
 def validate(contents: Contents) -> None:

@@ -25,6 +25,17 @@ Variation = Literal["choices", "rows", "sizes", "state", "constants"]
 FORMAT = 2
 
 
+def is_text(array: Array) -> bool:
+    """Text is an array of Python strings."""
+    return array.dtype.kind == "O"
+
+
+def as_text(array: Array) -> Array:
+    """Python strings. Bytes that are no UTF-8, such as an encoded image's, survive the way there and back."""
+    strings = [str(s.decode(errors="surrogateescape") if isinstance(s, bytes) else s) for s in array.flat]
+    return np.array(strings, object).reshape(array.shape)
+
+
 @dataclass
 class Weight:
     layer: str  # "outer/inner" when nested

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from parity.errors import CannotCheck
-from parity.recording.data import Array, Recording
+from parity.recording.data import Array, Recording, as_text, is_text
 
 
 def require_same_data(recording: Recording, inputs: Any, targets: Any) -> None:
@@ -32,4 +32,6 @@ def _listed(given: Any, names: Sequence[str]) -> list[Array]:
 
 def _same(held: Sequence[Array], given: Sequence[Array]) -> bool:
     pairs = zip(held, given, strict=False)
-    return len(held) == len(given) and all(np.array_equal(a.ravel(), b.astype(a.dtype).ravel()) for a, b in pairs)
+    return len(held) == len(given) and all(
+        np.array_equal(a.ravel(), (as_text(b) if is_text(a) else b.astype(a.dtype)).ravel()) for a, b in pairs
+    )

@@ -26,6 +26,6 @@ def other_vocabulary(difference: StepDifference) -> Iterator[Draft]:
     values = np.unique(given[wrong.reshape(*wrong.shape[:shared], -1).any(-1)]) if shared else given[:0]
     what = "another vocabulary" if isinstance(step, Lookup) else "other categories"
     message = f"PyTorch has {what} than Keras's {step.kind}"
-    message += f": the rows that differ hold {some([repr(value.item()) for value in values])}" if len(values) else ""
+    message += f": the rows that differ hold {some([repr(value) for value in values.tolist()])}" if len(values) else ""
     advice = _VOCABULARY if isinstance(step, Lookup) else _ADVICE.get(step.kind, "compute the categories as Keras does")
     yield difference.draft("lookup", message, advice, step=index)

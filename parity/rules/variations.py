@@ -27,7 +27,7 @@ _FOR_ANY_SIZE = {
 def input_order(connection: Connection) -> Iterator[Draft]:
     """Values cannot show this, where the two inputs are treated alike: the weights would be crossed too."""
     names, module = connection.outline.given_names, connection.model.module
-    if are_crossed(names, module) and not connection.outline.inputs_by_name:
+    if are_crossed(names, module) and not (connection.outline.inputs_by_name or connection.feed.prepare):
         keras, torch = ", ".join(names), ", ".join(parameter_names(module)[: len(names)])
         message = f"Keras takes its inputs in the order [{keras}], and forward() has the same names as ({torch})"
         yield Draft("input-order", message, f"write forward(self, {keras})", keras, torch, step=0)

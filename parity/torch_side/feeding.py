@@ -9,7 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from parity.recording.data import Array
+from parity.recording.data import Array, is_text
+from parity.torch_side.arrays import text_of, to_tensor
+from parity.torch_side.judging import device_of
+from parity.torch_side.preparing import Prepare, arguments
 
 
 @dataclass(frozen=True)
@@ -20,9 +23,12 @@ class Feed:
     moved: Mapping[int, int] = field(default_factory=dict)  # for some inputs, where their channel axis goes
     heads: Mapping[int, str] = field(default_factory=dict)  # outputs that still need Keras's softmax or sigmoid
     head_axes: Mapping[int, int] = field(default_factory=dict)
+    prepare: Prepare | None = None  # the user's `torch_inputs`
 
     def tensors(self, arrays: Sequence[Array], precision: str, device: torch.device) -> list[Tensor]:
         def convert(index: int, array: Array) -> Tensor:
+            if is_text(array):
+                return to_tensor(array)
             dtype = {"f": getattr(torch, precision), "b": torch.bool}.get(array.dtype.kind, torch.int64)
             array = np.moveaxis(array, -1, self.moved[index]) if index in self.moved else array
             array = np.array(array, np.int64 if dtype == torch.int64 else None, order="C")
@@ -31,6 +37,13 @@ class Feed:
         return [convert(index, array) for index, array in enumerate(arrays)]
 
     def call(self, module: nn.Module, tensors: list[Tensor]) -> Any:
+        if self.prepare is None:
+            return self._call(module, [t if (text := text_of(t)) is None else text.tolist() for t in tensors])
+        dtype = next((weight.dtype for weight in module.parameters() if weight.is_floating_point()), torch.float32)
+        args, kwargs = arguments(self.prepare, tensors, self.names, dtype, device_of(module))
+        return module(*args, **kwargs)
+
+    def _call(self, module: nn.Module, tensors: list[Any]) -> Any:
         parameters, names = inspect.signature(module.forward).parameters, self.names
         if names and set(names) <= set(parameters):
             return module(**dict(zip(names, tensors, strict=True)))

@@ -17,10 +17,11 @@ from parity.blame import blaming
 from parity.errors import CannotCheck
 from parity.program.graph import Graph, Op
 from parity.program.nodes import Span
-from parity.recording.data import Array
+from parity.recording.data import Array, is_text
 from parity.torch_side import origins
 from parity.torch_side.arrays import to_array, to_tensor
 from parity.torch_side.feeding import Feed, tensors_in
+from parity.torch_side.preparing import Prepare
 from parity.torch_side.state import attributes_kept, in_mode
 from parity.torch_side.trace import Tracer
 
@@ -57,7 +58,8 @@ def is_module(model: Any) -> bool:
 class TorchModel:
     """A module without its wrappers. `tensors` describes its floating-point parameters and buffers, by name."""
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, prepare: Prepare | None = None) -> None:
+        self.prepare = prepare  # the user's `torch_inputs`
         if not isinstance(model, nn.Module):
             raise CannotCheck(f"expected a torch.nn.Module, but got {type(model).__name__}")
         while hasattr(model, "_orig_mod") or isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
@@ -138,6 +140,8 @@ class TorchModel:
         tracer = Tracer(self.module, {id(tensor): name for name, tensor in self._tensors.items()}, fetch)
         graph, tensors = tracer.graph, self.inputs(arrays, feed)
         graph.device, graph.inputs = self.device, [tracer.add_input(tensor) for tensor in tensors]
+        tracer.texts = [] if feed.prepare else [v for v, a in zip(graph.inputs, arrays, strict=True) if is_text(a)]
+        graph.follows_data = bool(feed.prepare or tracer.texts)
         with self.calling(training=loss is not None), warnings.catch_warnings(record=True, action="always") as caught:
             with tracer.tracing(sys._getframe()):
                 with blaming(f"the PyTorch model, given {' and '.join(str(tuple(t.shape)) for t in tensors)},"):

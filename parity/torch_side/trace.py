@@ -37,6 +37,7 @@ _METADATA = frozenset(
 _HOOKS = ("register_hook", "retain_grad")
 _DATA_SHAPED = frozenset("nonzero masked_select unique unique_consecutive argwhere repeat_interleave".split())
 _RANDOM = ("bernoulli", "normal_", "uniform_", "multinomial", "randint", "randperm", "rrelu", "gumbel", "alpha_dropout")
+_FROM_PYTHON = ("tensor", "as_tensor", "asarray")
 _PRODUCTS = ("matmul", "mm", "addmm", "einsum")  # with a weight, each is a dense layer
 
 
@@ -56,6 +57,7 @@ class Tracer(TorchFunctionMode):
         super().__init__()
         self.graph = Graph()
         self.buffers: dict[str, Tensor] = {}  # one copy each, as a call may write to them
+        self.texts: list[int] = []  # the inputs that the model gets as strings
         self._names, self._weights = names, weights
         self._modules = {id(module): name for name, module in model.named_modules()}
         # By the id of each tensor seen: the tensor, its value, and its version counter when it had that value.
@@ -152,6 +154,8 @@ class Tracer(TorchFunctionMode):
                     return result
         if made:
             self._add(op, made)
+            if name in _FROM_PYTHON and not op.inputs:
+                self._from_text(made[0], op.outputs[0])
         return result
 
     def _add(self, op: Op, made: list[Tensor]) -> None:
@@ -184,11 +188,20 @@ class Tracer(TorchFunctionMode):
                 graph.tensors[name] = graph.add_value(_describe(tensor, tensor=name))
             return graph.tensors[name]
         if not self._is_known(tensor):
-            return self._remember(tensor, graph.add_value(_describe(tensor, constant=tensor.detach().clone())))
+            value = self._remember(tensor, graph.add_value(_describe(tensor, constant=tensor.detach().clone())))
+            return value if tensor.is_floating_point() else self._from_text(tensor, value)
         known, base = self._known[id(tensor)], tensor._base
         if known[2] != _version(tensor) and base is not None and self._is_known(base):
             return self._alias("read_through", _read_through, base, tensor, [self._known[id(base)][1]], tensor)
         return known[1]
+
+    def _from_text(self, tensor: Tensor, value: int) -> int:
+        """No trace sees what Python does with strings, so any tensor made from Python's data may be its result."""
+        if not self.texts:
+            return value
+        output, operands = self.graph.add_value(_describe(tensor)), tuple(map(Ref, (value, *self.texts)))
+        self.graph.add_op(replace(self._op("from_text", _first, operands, {}), outputs=[output]))
+        return self._remember(tensor, output)
 
     def _is_known(self, tensor: Tensor) -> bool:
         """Python gives the id of a tensor that is gone to a new one, so the id alone is not enough."""
@@ -256,6 +269,10 @@ def _is_fragile(input: Tensor, weight: Tensor, stride: Any, **_: Any) -> bool:
 
 def _describe(tensor: Tensor, /, **origin: Any) -> TracedValue:
     return TracedValue(tuple(tensor.shape), str(tensor.dtype).removeprefix("torch."), **origin)
+
+
+def _first(*tensors: Tensor) -> Tensor:
+    return tensors[0].clone()
 
 
 def _write_through(base: Tensor, view: Tensor, positions: Tensor) -> Tensor:
