@@ -11,6 +11,14 @@ class CannotCheck(Exception):
     """There can be no verdict. The message names the cause and what to do about it."""
 
 
+class CannotPair(CannotCheck):
+    """The weights cannot be paired, or the code cannot be followed. The models themselves may still be run."""
+
+    def __init__(self, cause: str, advice: str = "", layer: str | None = None) -> None:
+        self.cause = cause if layer is None else f"at the Keras layer {layer!r}, {cause}"
+        super().__init__(f'{self.cause}: {advice}, or copy the weights yourself and check with weights="own"')
+
+
 def summary(error: BaseException) -> str:
     """Someone else's exception as one short line."""
     text = " ".join(str(error).replace("\x1b[1m", "").replace("\x1b[0m", "").split())

@@ -18,6 +18,7 @@ def to_torch(recording: Recording, torch_model: Any, pins: Mapping[str, str]) ->
     with judging(model.module):
         connection, probes = connect(recording, model, "keras", pins)
         require_whole(connection, probe := next(probes))
+        _require_confirmed(connection, probe)
         copied, weights = connection.in_torch(recording.weight), connection.pairing.map
         names = (name for name in connection.model.tensors if weights.has_tensor(name) or name in weights.fills)
         values = [(name, copied(name)) for name in names]
@@ -31,8 +32,29 @@ def for_keras(recording: Recording, torch_model: Any, pins: Mapping[str, str]) -
         raise CannotCheck("the PyTorch model has lazy modules without weights yet: call it once first")
     with judging(model.module):
         connection, probes = connect(recording, model, "torch", pins)
-        require_whole(connection, next(probes))
+        require_whole(connection, probe := next(probes))
+        _require_confirmed(connection, probe)
+        _require_no_other_state(connection)
         return in_keras(connection)
+
+
+def _require_confirmed(connection: Connection, probe: SteppedPass) -> None:
+    """Where a weight's place does not follow from its layer, only equal values show that it is the right one."""
+    pairing = connection.pairing
+    if pairing.unconfirmed:
+        raise CannotCheck(
+            f"nothing was copied: the models differ at or after {probe.steps[pairing.unconfirmed[0]].layer!r}, so"
+            " nothing shows where its weights belong: run a check, and mend what it finds"
+        )
+
+
+def _require_no_other_state(connection: Connection) -> None:
+    """A saved buffer that Keras has no weight for may be why the models differ, and it would be lost."""
+    pairing, model = connection.pairing, connection.model
+    for site in pairing.sites.all if pairing.trouble else ():
+        lost = [n for n in site.tensors if n not in model.unsaved and not pairing.map.covers(n)]
+        if lost and site.is_bare:
+            raise CannotCheck(f"nothing was copied: the models differ, and Keras has no weight for {lost[0]}")
 
 
 def in_keras(connection: Connection) -> list[Array]:

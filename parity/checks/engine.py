@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from parity.checks import copying, findings, table, training
+from parity.checks import copying, end_to_end, findings, table, training
 from parity.checks.inference import Inference
 from parity.checks.options import Options
 from parity.checks.training import Trained
 from parity.checks.waivers import Waivers
-from parity.errors import CannotCheck
+from parity.errors import CannotCheck, CannotPair
 from parity.layers.stepped import SteppedPass
 from parity.matching.connect import Connection, connect
 from parity.measure.floor import LIMIT
@@ -29,17 +29,21 @@ class Outcome:
     """A report, and what is needed to convert the weights after a match."""
 
     report: Report
-    connection: Connection
-    probe: SteppedPass  # the one that was paired, without its values
+    paired: tuple[Connection, SteppedPass] | CannotPair  # with the probe that was paired, without its values
 
     def torch_state(self) -> dict[str, Any]:
         """PyTorch's whole state dict, holding Keras's weights."""
-        copying.require_whole(self.connection, self.probe, is_waived=True)
-        return self.connection.model.state_with(self.connection.in_torch(self.connection.recording.weight))
+        connection = self._whole()
+        return connection.model.state_with(connection.in_torch(connection.recording.weight))
 
     def keras_weights(self) -> list[Array]:
-        copying.require_whole(self.connection, self.probe, is_waived=True)
-        return copying.in_keras(self.connection)
+        return copying.in_keras(self._whole())
+
+    def _whole(self) -> Connection:
+        if isinstance(self.paired, CannotPair):
+            raise self.paired
+        copying.require_whole(*self.paired, is_waived=True)
+        return self.paired[0]
 
 
 def compare(
@@ -49,6 +53,10 @@ def compare(
     with judging(model.module), attributes_kept(model.module):  # a replay may draw from a generator of the model's
         try:
             return _check(recording, model, options, progress)
+        except CannotPair as obstacle:
+            if not end_to_end.is_enough(options):
+                raise
+            return Outcome(end_to_end.compare(recording, model, options, obstacle), obstacle)
         except CannotRun as error:
             raise CannotCheck(f"the PyTorch model could not be run again in parts: {error}") from error
 
@@ -77,7 +85,7 @@ def _check(recording: Recording, model: TorchModel, options: Options, progress: 
     else:
         progress("training")
         trained = training.compare(inference, recording.training(converted), keras, options)
-    return Outcome(_report(inference, trained, options), connection, inference.plan.run)
+    return Outcome(_report(inference, trained, options), (connection, inference.plan.run))
 
 
 def _report(inference: Inference, trained: Trained, options: Options) -> Report:
@@ -132,6 +140,11 @@ def _limits_of_match(inference: Inference) -> Iterator[Draft]:
     elif inference.steps.drafts:
         yield notes.not_compared(
             "a real call with Keras's; it was held to its own trace, which matches once the waived fixes are in it"
+        )
+    elif inference.steps.tables:
+        yield notes.not_compared(
+            "a real call with Keras's, as a computed table differs by its own rounding; it was held to its own trace,"
+            " which matches on Keras's table"
         )
     elif inference.plan.pairing.borrowed:
         yield notes.not_compared("a real call with Keras's, as it is random; it was held only to its own trace")

@@ -141,7 +141,7 @@ class Inference:
 
     def _whole_call(self, run: SteppedPass, referee: Referee) -> None:
         """Compare the real model's outputs with Keras's, and with those of its trace."""
-        real, is_clean = referee.predict(), not self.steps.drafts and not self.plan.pairing.borrowed
+        real, is_clean = referee.predict(), not (self.steps.drafts or self.steps.tables or self.plan.pairing.borrowed)
         distance = self._against_keras(run, referee, real, is_real=is_clean)
         if distance and not distance.agrees and not self._end_to_end_drafts:
             source = f"the {run.name}" if run.draws else "your data"

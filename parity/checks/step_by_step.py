@@ -13,6 +13,7 @@ from parity.errors import CannotCheck
 from parity.layers.moves import MOVES
 from parity.layers.stepped import SteppedPass
 from parity.matching.links import KerasWeights
+from parity.measure import tables
 from parity.measure.distances import Measured, measure
 from parity.measure.plan import Plan
 from parity.measure.replay import Replay
@@ -29,6 +30,8 @@ _MOST_MENDS = 4  # for one anchor
 
 class StepByStep:
     def __init__(self, plan: Plan, model: TorchModel, waivers: Waivers) -> None:
+        self.tables = list(tables.shared(plan, model))  # those of Keras's that stand in for PyTorch's
+        plan = plan.after(self.tables) if self.tables else plan
         self.plan, self.waivers = plan, replace(waivers, steps=plan.steps)
         self.structure = Structure.of(plan, model)
         self.multiples: dict[int, float] = {}  # the worst over all passes, by Keras step

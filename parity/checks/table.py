@@ -69,7 +69,9 @@ def _kind(steps: list[Step]) -> str:
 def _in_torch(connection: Connection, links: list[Link], sites: list[Site]) -> Count:
     """A layer's PyTorch parameters: the pieces that hold its weights, and whatever else its operations use."""
     tensors = connection.model.tensors
-    pieces = {(k.slot.tensor, k.start): (k.slot.size, tensors[k.slot.tensor].trainable) for k in links if k.sign > 0}
+    pieces = {
+        (k.slot.tensor, k.slot.start): (k.slot.size, tensors[k.slot.tensor].trainable) for k in links if k.sign > 0
+    }
     unpaired = {name for site in sites for name in site.tensors if not connection.pairing.map.has_tensor(name)}
     return _count([*pieces.values(), *(_sized(tensors[name]) for name in unpaired if tensors[name].is_parameter)])
 

@@ -11,6 +11,7 @@ import tensorflow as tf
 from parity.errors import CannotCheck
 from parity.keras_side.configuration import STOCK_MODULES, configuration, stock_type
 from parity.layers import family_of_kind
+from parity.layers.recurrent import Recurrent
 from parity.program.settings import ATTENTION
 from parity.recording.data import Array, Weight
 
@@ -77,7 +78,7 @@ def describe(layer: Any) -> Stock | None:
         return Stock(forward.kind, variables, forward.layer)
     holder = getattr(layer, "cell", layer)
     if holder is not layer:
-        if not type(holder).__module__.startswith(STOCK_MODULES):
+        if not type(holder).__module__.startswith(STOCK_MODULES) or hasattr(holder, "cells"):
             return None
         kind = type(holder).__name__[: -len("Cell")] if kind == "RNN" else kind
     elif (children(layer) and not hasattr(layer, "activation")) or kind in ("Lambda", "GaussianNoise"):
@@ -91,7 +92,7 @@ def describe(layer: Any) -> Stock | None:
     if len(variables) < len(owned):  # LoRA, quantisation, a weighted activation
         return None
     activation = getattr(layer, "activation", None)
-    fused = holder is layer and activation is not None and getattr(activation, "__name__", None) != "linear"
+    fused = not issubclass(family, Recurrent) and getattr(activation, "__name__", activation) not in (None, "linear")
     return Stock(kind, variables, layer, layer if fused else None)
 
 

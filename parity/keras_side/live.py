@@ -117,6 +117,8 @@ class LiveRecording:
         """Make the call that `predict()` makes. A plain call would leave each layer to its own default mode."""
         if not hasattr(self.model, "predict_step"):  # a bare layer
             return self.model(inputs, training=False)
+        if isinstance(inputs, list):  # Keras 2 would take a bare list for inputs, targets and weights
+            return self.model.predict_step((inputs,))
         return self.model.predict_step(library_of(self.model).utils.pack_x_y_sample_weight(inputs))
 
     def _predicted(self, inputs: Inputs, weights: Sequence[Array] | None) -> list[Array]:

@@ -41,12 +41,17 @@ class Recurrent(Step):
         return [{role: self.weights[p + role] for role in self.roles if p + role in self.weights} for p in prefixes]
 
     @property
+    def is_one_step(self) -> bool:
+        """Whether it is one call of a cell, in a loop of the user's or in a stack of cells."""
+        return self.kind.endswith("Cell")
+
+    @property
     def goes_backwards(self) -> bool:
-        return bool(self.settings["go_backwards"])
+        return bool(self.settings.get("go_backwards"))
 
     @property
     def returns_sequences(self) -> bool:
-        return bool(self.settings["return_sequences"])
+        return bool(self.settings.get("return_sequences"))
 
     @property
     def activations(self) -> tuple[str, str]:
@@ -97,7 +102,7 @@ def runs_whole_sequence(operation: Node) -> bool:
 class LSTM(Recurrent):
     """The gates are input, forget, candidate and output on both sides."""
 
-    kinds = ("LSTM",)
+    kinds = ("LSTM", "LSTMCell")
     operations = ("lstm", "lstm_cell")
     gate_orders = ((0, 1, 2, 3), (0, 1, 3, 2), (0, 2, 1, 3))
 
@@ -105,7 +110,7 @@ class LSTM(Recurrent):
 class GRU(Recurrent):
     """The gates are update, reset and candidate in Keras, and reset, update and candidate in PyTorch."""
 
-    kinds = ("GRU",)
+    kinds = ("GRU", "GRUCell")
     operations = ("gru", "gru_cell")
     gate_orders = ((1, 0, 2), (0, 1, 2))
 
@@ -115,7 +120,7 @@ class GRU(Recurrent):
 
 
 class SimpleRNN(Recurrent):
-    kinds = ("SimpleRNN",)
+    kinds = ("SimpleRNN", "SimpleRNNCell")
     operations = ("rnn_tanh", "rnn_relu", "rnn_tanh_cell", "rnn_relu_cell")
     gate_orders = ((0,),)
 

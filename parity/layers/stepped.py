@@ -20,6 +20,11 @@ class SteppedPass(Pass):
     @classmethod
     def of(cls, run: Pass) -> SteppedPass:
         steps = [family_of_kind(part.kind)(**vars(part)) for part in run.parts]
+        # Indices and flags that are kept as weights are constants of the code, with nothing to pair.
+        program = run.program
+        indices = {w for v, w in program.weights.items() if not program.values[v].floating} if program else set()
+        for step in steps if indices else ():
+            step.weights = {role: weight for role, weight in step.weights.items() if weight not in indices}
         return cls(**{each.name: getattr(run, each.name) for each in fields(Pass)}, steps=steps)
 
     @cached_property

@@ -4,7 +4,7 @@ import bisect
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
 
 import numpy as np
@@ -26,10 +26,19 @@ def distance(first: Array, second: Array) -> float:
 class Aligner:
     """Looks PyTorch values up among the tensors of one pass. Values closer than `same` count as equal."""
 
-    def __init__(self, run: SteppedPass, same: float = scores.SAME) -> None:
+    def __init__(
+        self, run: SteppedPass, same: float = scores.SAME, orders: Mapping[int, list[Array]] | None = None
+    ) -> None:
+        """`orders` are further orders that any tensor's channels may have, by their number."""
         self._tensors, self.same = run.tensors, same
         after, self.output_orders = flatten_orders.after_flattening(run), flatten_orders.before_reshaping(run)
         self.orders = {n: after.get(n, []) + self.output_orders.get(n, []) for n in after | self.output_orders}
+        self.flattened = set(self.orders)  # the tensors for which Keras's own steps suggest another order
+        for number, tensor in enumerate(run.tensors) if orders else ():
+            for table in (self.orders, self.output_orders) if orders and tensor.ndim > 1 else ():
+                known = table.get(number, [])
+                further = (o for o in orders.get(tensor.shape[-1], ()) if not any((o == k).all() for k in known))
+                table[number] = [*known, *further]
         # Neither the number of values nor their RMS depends on the layout, so the tensors are indexed by those.
         self._by_count: dict[int, list[tuple[float, int]]] = defaultdict(list)
         for number in {*run.inputs, *(number for step in run.steps for number in step.outputs)}:

@@ -28,6 +28,7 @@ class Binding:
     fills: dict[str, float] = field(default_factory=dict)  # see `WeightMap.fills`
     borrowed: dict[str, Anchor] = field(default_factory=dict)  # stand-in tensors that hold Keras's random draws
     speculative: bool = False  # it is taken only if the values then agree
+    is_guess: bool = False  # only what follows the step can show that its weights are in the right places
 
 
 @dataclass
@@ -64,6 +65,7 @@ class Scene:
 @dataclass(frozen=True)
 class Pairing:
     graph: Graph  # with the edits made
+    sites: Sites
     edits: list[Edit]
     map: WeightMap
     anchors: dict[int, Anchor]  # by PyTorch value
@@ -73,6 +75,7 @@ class Pairing:
     outputs: dict[int, int]  # for the position of each Keras output, that of the PyTorch one
     has_every_output: bool  # whether PyTorch returns each of Keras's outputs, in a shape that can be compared
     trouble: int
+    unconfirmed: list[int]  # the Keras steps whose weights were placed by a guess that no result bears out
 
     def op_of(self, step: int) -> Op | None:
         """The PyTorch operation that a Keras step is bound to."""

@@ -44,11 +44,12 @@ class Board:
     edits: Mapping[int, Edit]  # in the order that they were made
 
     def __init__(
-        self, sites: Sites, run: SteppedPass, weights: list[Weight], keras: KerasWeights, model: TorchModel, same: float
-    ) -> None:
+        self, sites: Sites, run: SteppedPass, weights: list[Weight], keras: KerasWeights, model: TorchModel,
+        aligner: Aligner,
+    ) -> None:  # fmt: skip
         self.sites, self.graph, self.run = sites, sites.graph, run
         self._keras, self._model = lru_cache(maxsize=8)(keras), model
-        self.aligner, self.map = Aligner(run, same), WeightMap()
+        self.aligner, self.map = aligner, WeightMap()
         self.values, self.anchors, self.found, self.computed, self.borrowed, self.edits = {}, {}, {}, {}, {}, {}
         self.waiting, self.claimed, self.released = {}, {}, {}
         self._bound: Mapping[int, None] = {}  # operands that are linked, though their tensor may not be whole yet
@@ -78,7 +79,7 @@ class Board:
             return None
         if anchor := self.match(tensor, value):
             return anchor
-        reordered = tensor in self.aligner.orders and was_flattened_channels_first(self.graph, value)
+        reordered = tensor in self.aligner.flattened and was_flattened_channels_first(self.graph, value)
         return self.aligner.nearest(tensor, self.values[value], self._usual_axes(tensor, value), reordered=reordered)
 
     def gap(self, tensor: int, value: int | None) -> float:
@@ -89,12 +90,12 @@ class Board:
         return self.aligner.gap(tensor, anchor.arrangement, self.values[value])
 
     def wrong_share(self, tensor: int, value: int | None) -> float:
-        """The share of a Keras tensor's channels in which a value differs from it."""
+        """The share of a Keras tensor's channels in which a value differs from it, or of its positions if less."""
         anchor, array = self.arrival(tensor, value), self.run.tensors[tensor]
         if anchor is None or value is None or array.dtype.kind != "f":
             return 1.0
         close = np.isclose(anchor.arrangement.to_keras(self.values[value]), array, self.aligner.same, 1e-6)
-        return 1 - float(close.reshape(-1, array.shape[-1]).all(axis=0).mean())
+        return 1 - max(float(close.reshape(-1, *array.shape[-1:]).all(axis).mean()) for axis in (0, -1))
 
     def has_result(self, step: Step) -> bool:
         """Whether PyTorch has computed one of the step's outputs. Noise never counts: it is copied from Keras."""
@@ -107,6 +108,10 @@ class Board:
         """The sites that have their data and wait for weights. Those that are claimed count only on request."""
         unfinished = (site for site in self.waiting if site.output not in self.values)
         return [site for site in unfinished if claimed or site not in self.claimed]
+
+    def has_room(self, site: Site) -> bool:
+        """Whether a site reads a tensor that is not wholly paired."""
+        return not all(map(self.map.covers, site.tensors))
 
     def blocked(self) -> list[Site]:
         """The sites that have their data and cannot run yet, whether claimed or not."""

@@ -1,5 +1,6 @@
 """Pair one Keras step: try the sites that wait for weights, and keep a binding whose result equals the step's."""
 
+import itertools
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
@@ -10,6 +11,7 @@ from parity.layers.norms import Norm
 from parity.layers.recurrent import Recurrent
 from parity.layers.step import Step
 from parity.matching import binders, scores, unpaired
+from parity.matching.binders import pieces
 from parity.matching.binding import Binding, Choice
 from parity.matching.board import Board
 from parity.matching.differences import MissingLayer, OtherOrder, OtherType, StructureDifference, TiedWeights
@@ -21,9 +23,13 @@ Preference = Callable[[Binding], bool]
 
 
 class Chooser:
-    """`pins` is the user's `mapping`. `preferred` breaks ties between bindings that the values cannot tell apart."""
+    """`pins` is the user's `mapping`. `preferred` breaks ties between bindings that the values cannot tell apart.
 
-    def __init__(self, board: Board, pins: Mapping[str, str], preferred: Preference | None) -> None:
+    With `in_pieces`, a step that fits no site as a whole is offered to `binders.pieces`.
+    """
+
+    def __init__(self, board: Board, pins: Mapping[str, str], preferred: Preference | None, *, in_pieces: bool) -> None:
+        self._in_pieces = in_pieces
         self.board, self._mapping, self._preferred, run = board, pins, preferred, board.run
         # Depth first from the outputs, like the sites, so that both follow operand order and not call order.
         self.indices = [index for index in run.flow.upstream(run.outputs) if binders.needs_binding(run.steps[index])]
@@ -43,17 +49,26 @@ class Chooser:
         board, step = self.board, self.steps[position]
         if step.weights and all(map(board.map.has_weight, step.weights.values())):
             return self._called_again(position)
-        while not (options := self._unless_norm_is_needed_later(position, self._options(step))):
+        while not (options := self._unless_norm_is_needed_later(position, self._options(position))):
             if not self._release_blocking_site(position):
                 return self._unpaired(position)
-        likely = [option for option in options if option.data is None or board.match(step.inputs[0], option.data)]
+        likely = [option for option in options if self._is_likely(step, option)]
         rivals = likely or [option for option in options if not option.speculative]
+        # The search should go back only on true ties.
+        if len(rivals) > 1 and any(rival.is_guess for rival in rivals):
+            rivals = [rival for rival in rivals if self._gives_result(step, rival)] or rivals
         tried = rivals if pick is None or not rivals else [rivals[pick % len(rivals)]]
         choice = (self._agreeing(step, tried) if likely else None) or self._nearest(step, tried)
         if choice is None:
             return self._unpaired(position)
         taken = next(index for index, rival in enumerate(rivals) if rival is choice.binding)
         return replace(choice, options=len(rivals), taken=taken)
+
+    def _gives_result(self, step: Step, option: Binding) -> bool:
+        mark = self.board.bind(step, option)
+        found = self.board.has_result(step)
+        self.board.rewind(mark)
+        return found
 
     def _agreeing(self, step: Step, options: list[Binding]) -> Choice | None:
         """Of the bindings that give the step's result, take the one with the least doubt (see `scores.py`)."""
@@ -67,7 +82,7 @@ class Chooser:
                     return found[-1]
             board.rewind(mark)
         # Some results need not exist in PyTorch at all. Such a binding is taken on trust, unless another agrees.
-        trusted = [option for option in options if option.output is None and not isinstance(step, Recurrent)]
+        trusted = [option for option in options if option.output is None and not _always_has_result(step)]
         found = found or [Choice(option, _trouble(option)) for option in trusted]
         best = min(found, key=lambda choice: choice.doubt, default=None)
         if best and best.binding:
@@ -97,7 +112,7 @@ class Chooser:
     def _called_again(self, position: int) -> Choice:
         """A shared layer's later call has run by itself, unless PyTorch gives it weights of its own."""
         board, step = self.board, self.steps[position]
-        for option in () if board.has_result(step) else self._options(step):
+        for option in () if board.has_result(step) else self._options(position):
             is_free = not any(board.map.has_tensor(link.slot.tensor) for link in option.links)
             if is_free and balance(board, self.steps[position + 1 :])[offers(board, option.sites[0])[0]] > 0:
                 board.bind(step, option, force_input=True, force_output=True)
@@ -105,19 +120,48 @@ class Chooser:
                 return Choice(option, scores.OTHER_RESULT, differences=[tied])
         return Choice()
 
-    def _options(self, step: Step) -> list[Binding]:
+    def _options(self, position: int) -> list[Binding]:
         """The bindings at the sites that wait, or failing those at sites that have run already."""
-        board = self.board
+        board, step = self.board, self.steps[position]
         is_loose = isinstance(step, Custom | Embedding)  # such weights may meet their data late, or bit by bit
-        sites = sorted(board.open_sites(claimed=is_loose), key=lambda site: site.rank)
+        waiting = sorted(board.open_sites(claimed=True), key=lambda site: site.rank)
+        sites = [site for site in waiting if is_loose or site not in board.claimed or self._has_free_layer(site)]
         options = [option for site in sites for option in self._bindings(step, site)]
+        fitting = [option for option in options if not option.speculative]
+        if self._in_pieces and not any(self._is_likely(step, option) for option in fitting):
+            # Beside a layer that fits but has other data, only a piece that has the right data is a rival.
+            found = self._pieces(position, waiting)
+            options += [piece for piece in found if not fitting or board.match(step.inputs[0], piece.data)]
         if not options:
             late = (site for site in board.sites.all if site.op in board.released or (is_loose and site.is_bare))
             free = (site for site in late if site.tensors and site not in board.claimed)
             options = [option for site in free for option in self._bindings(step, site)]
+        if not options and self._in_pieces:  # a site that takes several steps' data still waits for the rest
+            options = self._pieces(position, [site for site in board.sites.all if site.output not in board.values])
         if len(options) > 1:
             options.sort(key=lambda option: (not (self._preferred and self._preferred(option)), option.speculative))
         return options
+
+    def _is_likely(self, step: Step, option: Binding) -> bool:
+        return option.data is None or self.board.match(step.inputs[0], option.data) is not None
+
+    def _has_free_layer(self, site: Site) -> bool:
+        """A layer that is applied to a weight, such as a table of positions, is claimed first for that weight."""
+        return bool(site.slots) and site.data is None and all(map(self.board.map.is_free, site.slots.values()))
+
+    def _pieces(self, position: int, sites: list[Site]) -> list[Binding]:
+        """The bindings to pieces at these sites, other than layers that a later step needs as a whole."""
+        board, step = self.board, self.steps[position]
+        spare = balance(board, self.steps[position + 1 :])
+
+        def is_spare(site: Site) -> bool:
+            is_layer = site not in board.claimed and site.slots and all(slot.is_whole for slot in site.slots.values())
+            return not is_layer or spare[offers(board, site)[0]] > 0
+
+        roomy = (site for site in sites if board.has_room(site) and self._is_allowed(step, site) and is_spare(site))
+        each = [pieces.bindings(step, site, board.scene) for site in roomy]
+        in_turn = filter(None, itertools.chain.from_iterable(itertools.zip_longest(*each)))
+        return list(itertools.islice(in_turn, scores.LOOSE_BINDINGS))
 
     def _bindings(self, step: Step, site: Site) -> list[Binding]:
         return list(binders.bindings(step, site, self.board.scene)) if self._is_allowed(step, site) else []
@@ -175,6 +219,10 @@ class Chooser:
                 f"mapping pins the Keras layer {step.layer!r} to a module that cannot take its weights there"
             )
         return choice
+
+
+def _always_has_result(step: Step) -> bool:
+    return isinstance(step, Recurrent) and not step.is_one_step
 
 
 def _trouble(binding: Binding) -> int:

@@ -6,13 +6,14 @@ from functools import lru_cache
 
 import numpy as np
 
-from parity.errors import CannotCheck
+from parity.errors import CannotCheck, CannotPair
 from parity.layers.stepped import SteppedPass
 from parity.matching import scores
 from parity.matching.binding import Binding, Pairing
 from parity.matching.choose import Preference
 from parity.matching.feeds import feeds, with_final_activations
 from parity.matching.layouts import is_convolutional
+from parity.matching.leftovers import require_witness
 from parity.matching.links import KerasWeights
 from parity.matching.pair import pair
 from parity.recording import seeded
@@ -87,6 +88,7 @@ def connect(
     _require_known_pins(pins, first, model)
     _require_followed_weights(first, recording.outline)
     connection = _best(recording, model, first, whose, pins, logits)
+    require_witness(connection.pairing, first, recording.outline, connection.model)
     kept = [index for index, draw in enumerate(first.draws) if not draw and connection.pairing.map.has_weight(index)]
     if kept and whose == "torch":
         probes, trouble = map(SteppedPass.of, recording.probes(kept)), connection.pairing.trouble
@@ -111,6 +113,8 @@ def _best(
         try:
             built = model.built(inputs, feed)
             graph = built.call(inputs, feed).graph
+        except CannotPair:
+            raise
         except CannotCheck as error:
             errors.append(str(error))
             continue
@@ -146,10 +150,8 @@ def _require_followed_weights(probe: SteppedPass, outline: Outline) -> None:
     used = probe.used_weights()
     for index, gradient in enumerate(probe.weight_gradients):
         if index not in used and gradient is not None and gradient.samples.any():
-            raise CannotCheck(
-                f"the Keras layer {outline.weights[index].layer!r} uses its weights where they cannot be followed, "
-                "so it cannot be paired: write it with stock layers, or check the parts before and after it"
-            )
+            cause = "the weights are used where they cannot be followed"
+            raise CannotPair(cause, "write it with stock layers", outline.weights[index].layer)
 
 
 def _require_known_pins(pins: Mapping[str, str], probe: SteppedPass, model: TorchModel) -> None:

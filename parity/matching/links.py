@@ -50,6 +50,13 @@ class Slot:
     def is_whole(self) -> bool:
         return self.size == math.prod(self.tensor_shape)
 
+    @property
+    def start(self) -> int:
+        """Where in the tensor the piece begins."""
+        if self.is_whole:
+            return 0
+        return int(self.pick(np.arange(math.prod(self.tensor_shape), dtype=np.int32).reshape(self.tensor_shape)).min())
+
     def then(self, pick: Pick) -> "Slot":
         """The slot that a further rearrangement makes of this one."""
         shape = shape_after(pick, self.shape)
@@ -71,15 +78,7 @@ class Link:
 
     @property
     def key(self) -> tuple[int, str, str, int]:
-        return self.weight, self.slot.tensor, self.how, self.start
-
-    @property
-    def start(self) -> int:
-        """Where in the tensor the piece begins."""
-        if self.slot.is_whole:
-            return 0
-        shape = self.slot.tensor_shape
-        return int(self.slot.pick(np.arange(math.prod(shape), dtype=np.int32).reshape(shape)).min())
+        return self.weight, self.slot.tensor, self.how, self.slot.start
 
     def to_torch(self, weight: Array) -> Array:
         piece = self.pick(weight).reshape(self.slot.shape)
@@ -132,7 +131,17 @@ class WeightMap:
         links = self.by_tensor.get(name)
         if not links:
             return name in self.fills
-        return sum(link.slot.size for link in links) >= math.prod(links[0].slot.tensor_shape)
+        return sum(k.slot.size for k in links if k.only != "to torch") >= math.prod(links[0].slot.tensor_shape)
+
+    def taken(self, slot: Slot) -> Array:
+        """Which elements of a slot are linked."""
+        counts = np.zeros(slot.tensor_shape, np.float32)
+        for link in self.by_tensor.get(slot.tensor, ()):
+            add_into(counts, link.slot.pick, np.ones(link.slot.shape, np.float32))
+        return slot.pick(counts) > 0
+
+    def is_free(self, slot: Slot) -> bool:
+        return not self.has_tensor(slot.tensor) or not (self.covers(slot.tensor) or self.taken(slot).any())
 
     def torch_tensor(self, name: str, keras: KerasWeights, own: Callable[[str], Array]) -> Array:
         """What a tensor holds once Keras's weights are copied. One that is not paired keeps its own."""

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from parity.layers.activation import Activation
+from parity.layers.code import Custom
 from parity.layers.moves import MOVES
 from parity.layers.step import Step
 from parity.matching import scores
@@ -22,6 +23,8 @@ def doubt(board: Board, step: Step) -> float:
         return 0.0
     later = (run.steps[index] for index in run.flow.users[tensor])
     following = next((s for s in later if s.inputs == [tensor] and not s.weights and not s.only_moves), None)
+    if following is None and isinstance(step, Custom):  # raw code goes on without a result that could be compared
+        return 0.0
     if following is None:
         return scores.OTHER_ACTIVATION * any(op.kind not in MOVES for op in _functions_of(board, board.found[tensor]))
     if following.outputs[0] not in board.computed:

@@ -43,14 +43,14 @@ def pair_outputs(board: Board, outline: Outline) -> dict[int, Fit]:
 def _fit(board: Board, keras: int, torch: int) -> Fit:
     tensor, value = board.run.outputs[keras], board.graph.outputs[torch]
     expected, result = board.run.tensors[tensor], board.values.get(value)
-    layouts = _layouts(expected.shape, board.graph.values[value].shape, may_move=is_convolutional(board.graph))
+    layouts = output_layouts(expected.shape, board.graph.values[value].shape, may_move=is_convolutional(board.graph))
     if not layouts:
         return torch, None, False
     gaps = [np.inf if result is None else distance(layout.to_torch(expected), result) for layout in layouts]
     return torch, Anchor(tensor, layouts[int(np.argmin(gaps))]), min(gaps) < board.aligner.same
 
 
-def _layouts(keras: tuple[int, ...], torch: tuple[int, ...], *, may_move: bool) -> list[Arrangement]:
+def output_layouts(keras: tuple[int, ...], torch: tuple[int, ...], *, may_move: bool) -> list[Arrangement]:
     """An output may gain or lose axes of length one, and in a convolutional model have its channels first."""
     rank, squeezed = len(keras), [n for n in torch if n != 1]
     moved = [channels_at(position, rank) for position in channel_positions(rank) if may_move]

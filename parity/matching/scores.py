@@ -14,7 +14,7 @@ NO_COUNTERPART = 3
 OTHER_ACTIVATION = 0.25  # what follows the step on the two sides is plainly different
 NEAR_ACTIVATION = 0.1  # it is alike but not equal, as the two GELUs are
 NOT_PREFERRED = 0.3  # the caller prefers another binding, which counts for more than what follows
-WRONG_INPUT = 0.1  # times the share of the step's input channels that the counterpart does not get
+WRONG_INPUT = 0.1  # times the share of the step's input channels, or positions, that the counterpart does not get
 NO_DOUBT = 1e-6  # sums of doubt that are closer than this are equal
 
 # Relative distances.
@@ -34,9 +34,13 @@ SAMPLES = 96  # values that are compared before a whole array is
 FEEDS = 8  # ways to lay the inputs out
 FLATTEN_ORDERS = 8  # orders of a flattened axis
 LOOSE_BINDINGS = 24  # ways to link the weights of one custom layer
+PLACES = 8  # that are tried for one weight, where the two sides cut their weights differently
+PLACES_OF_THE_REST = 3  # and with each of those, for the step's other weights
+SIBLINGS_IN_ANY_ORDER = 3  # more layers that play one part are taken to be in the same order on both sides
 NORM_LAYOUTS = 4  # axis orders of a norm's weights, where it has several axes
 FORCED_BINDINGS = 24  # bindings that are tried on Keras's input when none agrees
 TIES = 8  # earlier choices that are reconsidered after a failure
 RETRIES = 48  # changes to those choices, for one failure
+RETRIES_OF_GUESSES = 120  # further changes where bare weights tie: enough for every order of five
 STEPS_TAKEN_AGAIN = 2000  # in one whole search, and as many again for each step:
 STEPS_TAKEN_AGAIN_EACH = 8

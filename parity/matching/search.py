@@ -5,7 +5,7 @@ that agrees, the latest such ties are tried the other way, and the pairing with 
 """
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from parity.matching import scores
 from parity.matching.binding import Choice
@@ -42,20 +42,30 @@ class Search:
         self._choices.append(Choice(trouble=self._wrong_outputs()))
 
     def _reconsider(self) -> None:
-        """Change one earlier tie, or two, until the latest trouble is gone. Keep whatever costs least."""
+        """Change earlier ties until the latest trouble is gone. Keep whatever costs least."""
         choices = self._choices
-        singles = [{p: n} for p in self._ties() for n in range(choices[p].options) if n != choices[p].taken]
-        doubles = (a | b for a, b in itertools.combinations(singles, 2) if a.keys() != b.keys())
         original = best = self._picks
         least = self._cost()
         mended = least - choices[-1].trouble + scores.NO_DOUBT
-        for change in itertools.islice(itertools.chain(singles, doubles), scores.RETRIES):
+        for change in self._changes():
             if self._budget < 0 or least <= mended:
                 break
             self._retake({position: pick for position, pick in original.items() if position < min(change)} | change)
             if self._cost() < least - scores.NO_DOUBT:
                 best, least = self._picks, self._cost()
         self._retake(best)
+
+    def _changes(self) -> Iterator[dict[int, int]]:
+        """Other picks for one tie or two, and then for more of the latest ties, as a group of like weights needs."""
+        choices, ties = self._choices, self._ties()
+        singles = [{p: n} for p in ties for n in range(choices[p].options) if n != choices[p].taken]
+        doubles = (a | b for a, b in itertools.combinations(singles, 2) if a.keys() != b.keys())
+        few = itertools.islice(itertools.chain(singles, doubles), scores.RETRIES)
+        # The last factor changes fastest, so the latest ties go through all their picks before an earlier one moves.
+        guesses = [p for p in reversed(ties) if (binding := choices[p].binding) and binding.is_guess]
+        picks = [[(choices[p].taken + n) % choices[p].options for n in range(choices[p].options)] for p in guesses]
+        every = (dict(zip(guesses, way, strict=True)) for way in itertools.product(*picks))
+        return itertools.chain(few, itertools.islice(every, 1, scores.RETRIES_OF_GUESSES if len(guesses) > 2 else 0))
 
     def _ties(self) -> list[int]:
         """The latest positions that had a choice, those that feed the failing step first."""

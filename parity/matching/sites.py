@@ -1,6 +1,6 @@
 """Find the sites of a PyTorch graph: the operations that bring weights and data together, or draw random numbers."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -16,6 +16,7 @@ from parity.matching.links import Slot, whole
 from parity.program.graph import Graph, Op
 from parity.program.nodes import Ref
 from parity.torch_side.evaluate import move
+from parity.torch_side.model import TensorInfo
 
 
 @dataclass(eq=False)
@@ -37,16 +38,19 @@ class Site:
 
 
 class Sites:
-    """The sites of one graph, and which of its values come from data and which from weights alone."""
+    """The sites of one graph, and which of its values come from data and which from weights alone.
 
-    def __init__(self, graph: Graph) -> None:
-        self.graph = graph
+    Only `tensors` count as weights. Any other parameter or buffer is a constant of the code.
+    """
+
+    def __init__(self, graph: Graph, tensors: Mapping[str, TensorInfo]) -> None:
+        self.graph, self._tensors = graph, tensors
         self.order = graph.between(graph.outputs)[0]
         self.users = graph.consumers()
         self.dynamic = set(graph.inputs)  # the values that depend on data, or on a site
         self.operands: dict[int, list[int]] = {}  # for each operation with a site, its values that are made of weights
         self.sources: dict[int, tuple[str, ...]] = {  # for each value that is made of weights alone, their names
-            value: (name,) for name, value in graph.tensors.items() if graph.values[value].floating
+            value: (name,) for name, value in graph.tensors.items() if name in tensors
         }
         self.at: dict[int, list[Site]] = {}  # by operation
         for rank, index in enumerate(self.order):
@@ -113,12 +117,24 @@ class Sites:
             if op.kind not in MOVES or (len(op.inputs) > 1 and op.kind not in ("to", "type_as")):
                 # It is computed from a weight, as `1 + scale` is. Pair it anyway, and let the values decide.
                 alike = [name for name in self.sources[value] if graph.values[graph.tensors[name]].shape == shape]
-                return Slot(alike[0], shape, shape, whole, value) if alike else None
+                return Slot(alike[0], shape, shape, whole, value) if alike and not self._combines(value) else None
             chain.insert(0, (op, current))
             current = op.inputs[0]
         root = graph.values[current]
         flipped = sum(op.kind in ("t", "T", "mT", "transpose") for op, _ in chain) % 2 == 1
         return Slot(str(root.tensor), root.shape, shape, partial(move, chain) if chain else whole, value, flipped)
+
+    def combines_tensors(self, site: Site) -> bool:
+        """Whether the site has an operand that is computed from several parameters."""
+        return any(map(self._combines, self.operands[site.op]))
+
+    def _combines(self, value: int) -> bool:
+        return sum(self._tensors[name].is_parameter for name in self.sources[value]) > 1
+
+    def source_of(self, site: Site) -> int | None:
+        """The value that a site's data is a tap of. It is the same for layers that read the same data."""
+        tap = None if site.data is None else self.graph.producer(site.data)
+        return tap.inputs[0] if tap and tap.kind == "tap" else site.data
 
     def tensor_slot(self, name: str) -> Slot:
         """A whole tensor as a slot."""

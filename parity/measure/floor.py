@@ -32,6 +32,7 @@ _UNDERFLOW = 1e-30  # TensorFlow flushes tiny values to zero
 _SETTLED = 3  # up to this multiple, measuring the floor more closely would change nothing
 _JITTERS = 3  # the runs that measure it more closely
 _TABLE_EPSILONS = 16  # a table that is computed ahead in float32, such as sines of positions, is off by several
+_ANGLE_EPSILONS = 2  # an angle is rounded as a rate, and again as that rate times the position
 _WHOLE_CALL = 4  # errors that pile up over many layers spread this much wider than those of one step
 _FORMULA_EPSILONS = 4  # a formula in float64 starts from values that were recorded in float32
 _GRADIENT_EPSILONS = 32  # a gradient passes through every later layer, and a sum over the batch
@@ -177,6 +178,19 @@ def is_copy(weight: Array, copy: Array, epsilon: float) -> bool:
 def is_same_table(first: Array, second: Array, epsilon: float) -> bool:
     """Whether two tables that each side computed for itself differ only by their rounding."""
     return rms(first - second) <= LIMIT * _TABLE_EPSILONS * epsilon * rms(first)
+
+
+def is_rounded_table(keras: Array, torch: Array) -> bool:
+    """Whether two tables with a row for each position differ, but only as sines of angles in float32 do.
+
+    The angle in row n is at most n, so that row may be off by about n epsilons.
+    """
+    keras, torch = keras.squeeze(), torch.squeeze()
+    if keras.shape != torch.shape or np.abs(keras).max() > 1:
+        return False
+    gaps = np.abs(keras - torch).reshape(len(keras), -1).max(axis=1)
+    allowed = EPSILON * (_TABLE_EPSILONS + _ANGLE_EPSILONS * np.arange(len(keras)))
+    return bool(gaps.max() > _FORMULA_EPSILONS * EPSILON and (gaps <= allowed).all())
 
 
 def gradient_floor(size: float, layer_size: float, noise: float, rows: int, epsilon: float) -> float:

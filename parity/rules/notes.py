@@ -62,6 +62,10 @@ def counts(connection: Connection, probe: SteppedPass) -> Iterator[Draft]:
             yield Draft("second-bias", message, step=index, op=pairing.op_of(index))
     used = probe.used_weights()
     for weight in (weight for index, weight in enumerate(connection.outline.weights) if index not in used):
+        if "float" not in weight.dtype:
+            message = f"{weight.path} holds integers, so it is compared as a constant, and is not copied"
+            yield Draft("constant-weight", message, layer=weight.layer)
+            continue
         yield Draft("unused-weight", _unused(weight.path, weight.shape, "Keras"), layer=weight.layer)
     reached = {graph.values[value].tensor for value in graph.between(graph.outputs)[1]}
     for name, tensor in connection.model.tensors.items():

@@ -4,9 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import singledispatch
 
-from parity.errors import CannotCheck
 from parity.layers import family_of_operation
-from parity.layers.code import Custom, RawCode
+from parity.layers.code import RawCode
 from parity.layers.dropout import Dropout
 from parity.layers.norms import BatchNorm, LayerNorm, Norm
 from parity.layers.step import Step
@@ -77,12 +76,6 @@ def _wording(difference: StructureDifference, sides: Sides) -> Draft:
 @_wording.register
 def _missing_layer(difference: kinds.MissingLayer, sides: Sides) -> Draft:
     step, pairing = sides.step(difference), sides.pairing
-    if isinstance(step, Custom) and any(isinstance(other, kinds.ExtraLayer) for other in pairing.differences):
-        paths = ", ".join(sides.outline.weights[weight].path for weight in step.weights.values())
-        raise CannotCheck(
-            f"the weight {paths} of the custom layer {step.layer!r} ({step.title}) fits no PyTorch "
-            "tensor: give its layout with parity.register_layout, or pin its module with mapping="
-        )
     if isinstance(step, Norm) and (bare := _norm_without_weights(pairing)):
         message = f"Keras's norm has a scale and a bias, and PyTorch's {bare.kind} has no affine weights"
         return Draft("missing-scale", message, "pass affine=True, or elementwise_affine=True", "affine", "none")

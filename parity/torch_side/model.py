@@ -1,8 +1,10 @@
 """The user's PyTorch model: its tensors, and calls that leave it as it was."""
 
 import copy
+import re
 import sys
 import warnings
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,18 +16,20 @@ import torch
 from torch import Tensor, nn
 
 from parity.blame import blaming
-from parity.errors import CannotCheck
+from parity.errors import CannotCheck, CannotPair
 from parity.program.graph import Graph, Op
 from parity.program.nodes import Span
 from parity.recording.data import Array
 from parity.torch_side import origins
 from parity.torch_side.arrays import to_array, to_tensor
 from parity.torch_side.feeding import Feed, tensors_in
-from parity.torch_side.state import attributes_kept, in_mode
+from parity.torch_side.state import attributes_kept, has_own_train, in_mode
 from parity.torch_side.trace import Tracer
 
 Loss = Callable[[Any, Any], Tensor]
 TorchWeights = Callable[[str], Array]  # gives the values of a parameter or buffer, by its name
+
+_REPARAMETRISED = re.compile(r"((?P<module>.*?)\.)?(parametrizations\..*|weight_(g|v|orig))")
 
 
 @dataclass(frozen=True)
@@ -62,21 +66,6 @@ class TorchModel:
             raise CannotCheck(f"expected a torch.nn.Module, but got {type(model).__name__}")
         while hasattr(model, "_orig_mod") or isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
             model = getattr(model, "_orig_mod", None) or model.module
-        for name, module in model.named_modules():
-            if isinstance(module, torch.jit.ScriptModule):
-                raise CannotCheck(
-                    f"{name or 'the model'} is TorchScript, which hides its layers: use the Python module"
-                )
-            if (
-                nn.utils.parametrize.is_parametrized(module)
-                or hasattr(module, "weight_g")
-                or hasattr(module, "weight_orig")
-            ):
-                raise CannotCheck(
-                    f"{name or 'the model'} computes its weight from other tensors (weight norm, spectral norm or"
-                    " pruning), so nothing can be copied into it: remove that first, as with"
-                    " parametrize.remove_parametrizations"
-                )
         self.module: nn.Module = model
         self._read_tensors()
 
@@ -106,6 +95,22 @@ class TorchModel:
         saved = {id(tensor) for tensor in self.module.state_dict(keep_vars=True).values()}
         return {name for name in self.tensors if id(self._tensors[name]) not in saved}
 
+    @property
+    def reparametrised(self) -> dict[str, list[str]]:
+        """For each module that computes its weight by one of PyTorch's own tools, the tensors that it starts from."""
+        found = defaultdict(list)
+        for name in self.tensors:
+            if match := _REPARAMETRISED.fullmatch(name):
+                found[match["module"] or ""].append(name)
+        return found
+
+    @property
+    def acted_on_by_mode(self) -> list[str]:
+        """The trained tensors of the modules that have a `train()` of the user's, which may merge them."""
+        modules = (item for item in self.module.named_modules() if has_own_train(item[1]))
+        names = (name for prefix, module in modules for name, _ in module.named_parameters(prefix, recurse=False))
+        return [name for name in names if name in self.tensors and self.tensors[name].trainable]
+
     def built(self, arrays: Sequence[Array], feed: Feed, *, in_place: bool = False) -> "TorchModel":
         """Lazy modules take their shapes from a first call, which only a copy of the model gets."""
         if not self.is_lazy:
@@ -131,6 +136,11 @@ class TorchModel:
         loss: Loss | None = None, targets: Sequence[Array] = (),
     ) -> Call:  # fmt: skip
         """One traced call: in training mode when there is a loss, and otherwise in evaluation mode."""
+        for name, module in self.module.named_modules():
+            if isinstance(module, torch.jit.ScriptModule):
+                raise CannotPair(
+                    f"{name or 'the model'} is TorchScript, which hides its layers", "use the Python module"
+                )
 
         def fetch(name: str) -> Tensor:
             return to_tensor(weights(name)) if weights and name in self.tensors else self._tensors[name].detach()

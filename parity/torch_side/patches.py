@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,14 +12,31 @@ from torch import nn
 
 @contextmanager
 def custom_functions_through(handle: Callable[..., Any]) -> Iterator[None]:
-    """Send this thread's calls of `autograd.Function.apply` to `handle(cls, apply, args, kwargs)`."""
-    original, thread = vars(torch.autograd.Function)["apply"], threading.get_ident()
+    """Send this thread's calls of `autograd.Function.apply` to `handle(cls, apply, args, kwargs)`.
+
+    An alias such as `tanh = Tanh.apply` was bound long ago, so the patch is on the base class that it calls in turn.
+    """
+    base: Any = torch.autograd.Function.__base__
+    thread = threading.get_ident()
 
     def apply(cls: type, *args: Any, **kwargs: Any) -> Any:
-        bound = original.__get__(None, cls)
+        bound = super(base, cls).apply
         return handle(cls, bound, args, kwargs) if threading.get_ident() == thread else bound(*args, **kwargs)
 
-    with _replaced(torch.autograd.Function, "apply", classmethod(apply)):
+    with _replaced(base, "apply", classmethod(apply)):
+        yield
+
+
+@contextmanager
+def scripted_functions_through(handle: Callable[..., Any]) -> Iterator[None]:
+    """Send this thread's calls of TorchScript functions to `handle(name, call, args, kwargs)`."""
+    original, thread = torch.jit.ScriptFunction.__call__, threading.get_ident()
+
+    def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        bound = partial(original, function)
+        return handle(function.name, bound, args, kwargs) if threading.get_ident() == thread else bound(*args, **kwargs)
+
+    with _replaced(torch.jit.ScriptFunction, "__call__", call):
         yield
 
 
@@ -37,9 +55,9 @@ def after_each_module(note: Callable[[nn.Module], None]) -> Iterator[None]:
 
 @contextmanager
 def _replaced(cls: type, name: str, value: Any) -> Iterator[None]:
-    original = vars(cls)[name]
+    original = vars(cls).get(name)
     setattr(cls, name, value)
     try:
         yield
     finally:
-        setattr(cls, name, original)
+        delattr(cls, name) if original is None else setattr(cls, name, original)

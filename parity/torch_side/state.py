@@ -8,12 +8,16 @@ import torch
 from torch import Tensor, nn
 
 
+def has_own_train(module: nn.Module) -> bool:
+    return not type(module).train.__module__.startswith("torch.")
+
+
 @contextmanager
 def in_mode(module: nn.Module, *, training: bool) -> Iterator[None]:
     """Set the mode for a while. A `train()` of the user's may also freeze weights or merge them, which is undone."""
     modules = list(module.modules())
     modes = [each.training for each in modules]
-    acts = any(not type(each).train.__module__.startswith("torch.") for each in modules)
+    acts = any(map(has_own_train, modules))
     with tensors_kept([*module.parameters(), *module.buffers()] if acts else ()):
         try:
             module.train(training)

@@ -19,6 +19,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 from torch.utils.hooks import RemovableHandle
 
+from parity.errors import CannotPair
 from parity.layers import family_of_operation
 from parity.layers.convolution import Convolution
 from parity.layers.dropout import Dropout
@@ -68,28 +69,42 @@ class Tracer(TorchFunctionMode):
         """Trace what runs in here. The user's code is looked for in the frames below `root`."""
         self._root = root
         try:
-            with patches.custom_functions_through(self._custom_function), self:
+            with (
+                patches.custom_functions_through(self._custom_function),
+                patches.scripted_functions_through(self._as_one),
+                self,
+            ):
                 yield
         finally:
             self._root = None  # a frame keeps its callers' arrays alive
 
     def _custom_function(self, cls: type, apply: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """A custom autograd function has its own backward pass, so it is kept as one operation."""
-        if self._busy:
-            return apply(*args, **kwargs)
-        if cls.__name__ == "CheckpointFunction":
+        if cls.__name__ == "CheckpointFunction" and not self._busy:
             return args[0](*args[2:])
+        return self._as_one(f"{cls.__name__}.apply", apply, args, kwargs)
+
+    def _as_one(self, name: str, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Record a function whose inside is not watched. It can still be run again as a whole."""
+        if self._busy:
+            return function(*args, **kwargs)
 
         def call(*args: Any, **kwargs: Any) -> Any:
-            return apply(*args, **kwargs)
+            return function(*args, **kwargs)
 
-        call.__name__ = f"{cls.__name__}.apply"
+        call.__name__ = name if "." in name else f"script.{name}"  # so that it is not taken for a stock operation
         return self.record(call, *args, **kwargs)
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if self._busy or _name(func) in _METADATA:
             return func(*args, **kwargs)
+        if torch._C._are_functorch_transforms_active() and any(map(_is_transformed, leaves((args, kwargs), Tensor))):
+            where = self._op(_name(func), func, (), {}).scope or "the model"
+            raise CannotPair(
+                f"{where} computes inside vmap or another torch.func transform, which cannot be followed",
+                "call the function on the whole batch, or in a loop with torch.stack",
+            )
         if _name(func) in _HOOKS:  # the copies that the tracer hands out have no gradient to hook
             self.graph.hooks += [self._op(_name(func), func, (), {})] if _name(func) != "retain_grad" else []
             return RemovableHandle(OrderedDict())
@@ -234,6 +249,11 @@ class Tracer(TorchFunctionMode):
             frame = frame.f_back
         how = {"call": call, "in_module": in_module, "tracks_gradient": torch.is_grad_enabled(), "mutates": mutates}
         return Op(kind, args, kwargs, [], scope or "", span, **how)
+
+
+def _is_transformed(tensor: Tensor) -> bool:
+    """Libraries build masks from indices with `vmap`. Those are constants, so only floating-point values count."""
+    return torch._C._functorch.is_functorch_wrapped_tensor(tensor) and tensor.is_floating_point()
 
 
 def _is_random(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:

@@ -4,6 +4,7 @@ This is the PyTorch half of the referee. A trace is only a picture of a model. I
 and has no gradient hooks. So nothing here may use the tracer, its graph or the pairing.
 """
 
+import copy
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,9 +13,10 @@ import torch
 from torch import Tensor
 
 from parity.blame import blaming
+from parity.errors import CannotCheck
 from parity.recording.data import Array
 from parity.torch_side.arrays import to_array, to_tensor
-from parity.torch_side.feeding import Feed
+from parity.torch_side.feeding import Feed, tensors_in
 from parity.torch_side.model import TorchModel, TorchWeights
 from parity.torch_side.state import attributes_kept, tensors_kept
 
@@ -40,9 +42,25 @@ def holding(model: TorchModel, weights: TorchWeights) -> Iterator[None]:
 
 def predict(model: TorchModel, inputs: Sequence[Array], feed: Feed) -> list[Array]:
     """The outputs under `eval()` and `no_grad()`."""
+    return predict_by_name(model, inputs, feed)[0]
+
+
+def predict_by_name(model: TorchModel, inputs: Sequence[Array], feed: Feed) -> tuple[list[Array], list[str]]:
+    """Like `predict`, but also gives the name of each output if the model returns a dict."""
     with model.calling(training=False), torch.no_grad(), blaming("the PyTorch model, under eval() and no_grad(),"):
-        outputs = feed.outputs(feed.call(model.module, model.inputs(inputs, feed)))
-        return [to_array(output.clone()) for output in outputs]
+        result = feed.call(model.module, model.inputs(inputs, feed))
+        names = [str(key) for key in result for _ in tensors_in(result[key])] if isinstance(result, Mapping) else []
+        return [to_array(output.clone()) for output in feed.outputs(result)], names
+
+
+def predict_in_float64(model: TorchModel, inputs: Sequence[Array], feed: Feed) -> list[Array] | None:
+    """The outputs of a copy of the model in float64, or None if it cannot be copied or run so."""
+    try:
+        with blaming("a copy of the PyTorch model"):
+            precise = TorchModel(copy.deepcopy(model.module).double())
+        return predict(precise, inputs, feed)
+    except CannotCheck:
+        return None
 
 
 def differentiate(

@@ -183,7 +183,6 @@ def with_nan_weights():
         (lambda: pair()[::-1], "expected a Keras model"),
         (lambda: (keras.Sequential([L.Dense(2)]), nn.Linear(2, 2)), "is not built"),
         (lambda: (pair()[0], nn.Linear(5, 6)), "the PyTorch model, given .* raised RuntimeError"),
-        (lambda: (chain((4, 3), L.RNN([L.GRUCell(2), L.GRUCell(2)])), nn.Linear(3, 2)), "cannot be followed"),
         (lambda: (pair()[0], nn.utils.parametrizations.weight_norm(nn.Linear(6, 6))), "remove_parametrizations"),
         (lambda: (chain((4,), L.ReLU()), nn.ReLU()), "no weights"),
         (

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -148,7 +148,9 @@ class Capture:
         if not is_container:
             self._watch_raw_code(layer, code)
         self._builder.body.append(scope)
-        return self._run_scope(scope, lambda: call(layer, *args, **kwargs))
+        # Keras's own loop first calls the cell once more, only for the shapes. Unrolled, every call counts.
+        with patches.replaced(layer, "unroll", True) if scope.stock == "RNN" else nullcontext():
+            return self._run_scope(scope, lambda: call(layer, *args, **kwargs))
 
     def _on_operation(self, call: Any, operation: Any, args: Any, kwargs: Any) -> Any:
         """`a + b` in a functional model is raw code that has a name."""

@@ -52,7 +52,8 @@ def bindings(step: Recurrent, site: Site, scene: Scene) -> Iterator[Binding]:
         yield from _gate_by_gate(directions[0], sizes, site, scene) if len(directions) == 1 else ()
     else:
         return
-    order, takes_input = input_order(step, site, scene), runs_whole_sequence(scene.op(site)) and not step.goes_backwards
+    order = input_order(step, site, scene)
+    takes_input = runs_whole_sequence(scene.op(site)) and not (step.goes_backwards or step.is_one_step)
     for cells, gates in options:
         if all(_fits(weights, cell, scene) for weights, cell in zip(directions, cells, strict=False)):
             binding = Binding(sites, [], site.data if takes_input else None)

@@ -9,7 +9,7 @@ from parity.layers.convolution import Convolution, DepthwiseConvolution
 from parity.layers.dense import Dense
 from parity.layers.kernel import Kernel, out_first
 from parity.matching.binders import loose
-from parity.matching.binders.operands import REORDERED, input_order, link_optional, ordered
+from parity.matching.binders.operands import REORDERED, input_order, link_optional
 from parity.matching.binding import Binding, Scene
 from parity.matching.differences import TiedWeights
 from parity.matching.links import Link, Pick, shape_after
@@ -43,8 +43,6 @@ def bindings(step: Kernel, site: Site, scene: Scene) -> Iterator[Binding]:
     elif shape[0] == slot.shape[0] and math.prod(shape) == slot.size and 2 in (len(shape), len(slot.shape)):
         for link in _patch_links(weight, pick, shape, site):
             yield _with_bias(Binding([site], [link], None, site.output, speculative=True), step, site, scene)
-    elif site.family is Dense and shape[1:] == slot.shape[1:] and shape[0] > slot.shape[0]:
-        yield from _one_for_several(step, pick, shape[0], site, scene)
 
 
 def depthwise(step: DepthwiseConvolution, site: Site, scene: Scene) -> Iterator[Binding]:
@@ -96,24 +94,3 @@ def _patch_links(weight: int, pick: Pick, shape: tuple[int, ...], site: Site) ->
         yield Link(weight, pick, slot.then(lambda kernel: np.moveaxis(kernel, 1, -1)), "patches, channels last")
     else:
         yield Link(weight, lambda kernel: np.moveaxis(pick(kernel), 1, -1), slot, "patches, channels last")
-
-
-def _one_for_several(step: Kernel, pick: Pick, width: int, site: Site, scene: Scene) -> Iterator[Binding]:
-    """One wide Keras layer that is split afterwards, against a PyTorch layer for each part."""
-    graph, users = scene.sites.graph, scene.sites.users
-    tap = None if site.data is None else graph.producer(site.data)
-    taps = [graph.ops[index].outputs[0] for index in users.get(tap.inputs[0], ())] if tap else []
-    siblings = [other for value in taps for index in users.get(value, ()) for other in scene.sites.at.get(index, ())]
-    siblings = [s for s in siblings if s.family is Dense and not scene.map.has_tensor(s.slots["kernel"].tensor)]
-    if site not in siblings or sum(sibling.slots["kernel"].shape[0] for sibling in siblings) != width:
-        return
-    binding, start = Binding(siblings, data=site.data), 0
-    for part in [site, *(sibling for sibling in siblings if sibling is not site)]:
-        rows = np.arange(start, start := start + part.slots["kernel"].shape[0])
-        how = f"units {rows[0]} to {rows[-1]}"
-        binding.links.append(Link(step.weights["kernel"], _reordered(pick, rows, None), part.slots["kernel"], how))
-        if "bias" in step.weights and "bias" in part.slots:
-            binding.links.append(Link(step.weights["bias"], ordered(rows), part.slots["bias"], how))
-        elif ("bias" in step.weights) != ("bias" in part.slots):
-            return
-    yield binding

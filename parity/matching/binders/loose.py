@@ -21,7 +21,7 @@ def bindings(step: Step, site: Site, scene: Scene) -> Iterator[Binding]:
     options = [list(_links(step, weight, site, scene)) for weight in step.weights.values()]
     for links in itertools.islice(itertools.product(*options), scores.LOOSE_BINDINGS):
         if len({link.slot.tensor for link in links}) == len(links):
-            yield Binding([site], list(links))
+            yield Binding([site], list(links), is_guess=True)
 
 
 def table(step: Embedding, site: Site, scene: Scene) -> Iterator[Binding]:

@@ -18,7 +18,7 @@ REORDERED = "channels-first order"
 
 def input_order(step: Step, site: Site, scene: Scene) -> Array | None:
     """The order that PyTorch has the step's input features in, when it is not Keras's."""
-    if step.inputs[0] not in scene.aligner.orders:
+    if not scene.aligner.orders.get(step.inputs[0]):
         return None
     anchor = scene.arrival(step.inputs[0], site.data)
     return anchor.arrangement.order if anchor else None
@@ -30,7 +30,7 @@ def ordered(order: Array | None) -> Pick:
 
 def link_optional(
     binding: Binding, role: str, weight: int | None, slot: Slot | None, site: Site, scene: Scene,
-    order: Array | None = None,
+    order: Array | None = None, *, can_supply: bool = True,
 ) -> None:  # fmt: skip
     """Add a bias, shift or scale to a binding. One that a side lacks is made up for, so that the rest is compared."""
     pick, how = ordered(order), "as is" if order is None else REORDERED
@@ -39,7 +39,7 @@ def link_optional(
         binding.links.append(Link(weight, pick, slot, how))
     elif weight is not None:
         op, argument, supply = scene.op(site), "weight" if role == "scale" else "bias", None
-        if argument in op.kwargs and op.kwargs[argument] is None:
+        if can_supply and argument in op.kwargs and op.kwargs[argument] is None:
             shape = scene.shape(weight) if issubclass(site.family, Norm) else (math.prod(scene.shape(weight)),)
             supply = Supply(site.op, op, argument, stand_in(scene.weights[weight].path), shape)
             binding.edits.append(supply)
