@@ -78,7 +78,7 @@ class Inference:
     @property
     def is_real_call_comparable(self) -> bool:
         """Whether a real call should equal Keras's: no step differs, even if it is waived, and none is random."""
-        return not self.steps.drafts and not self.plan.pairing.borrowed and not self._real_call_drafts
+        return not (self.steps.drafts or self.steps.tables or self.plan.pairing.borrowed or self._real_call_drafts)
 
     def weakness(self) -> str | None:
         """Why agreement would prove nothing, or None if it would count as a match."""
@@ -178,7 +178,7 @@ class Inference:
 
     def _whole_call(self, run: SteppedPass, referee: Referee) -> None:
         """Compare the real model's outputs with Keras's, and with those of its trace."""
-        real, is_clean = referee.predict(), not self.steps.drafts and not self.plan.pairing.borrowed
+        real, is_clean = referee.predict(), not (self.steps.drafts or self.steps.tables or self.plan.pairing.borrowed)
         distance = self._against_keras(run, referee, real, is_real=is_clean)
         if distance and not distance.agrees and not self._end_to_end_drafts:
             source = f"the {run.name}" if run.draws else "your data"

@@ -91,6 +91,8 @@ class Caller:
         inputs = self._form.packed(tensors)
         if not hasattr(self._model, "predict_step"):  # a bare layer
             return self._model(inputs, training=False)
+        if isinstance(inputs, list):  # Keras 2 would take a bare list for inputs, targets and weights
+            return self._model.predict_step((inputs,))
         return self._model.predict_step(library_of(self._model).utils.pack_x_y_sample_weight(inputs))
 
     def _capture(
