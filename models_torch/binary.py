@@ -2,11 +2,11 @@
 
 from torch import nn
 
-from parity.optim import RMSprop
+from parity.optim import RMSprop, initialize
 
 
 def build():
-    return nn.Sequential(nn.Linear(12, 16), nn.Tanh(), nn.Linear(16, 1), nn.Sigmoid())
+    return initialize(nn.Sequential(nn.Linear(12, 16), nn.Tanh(), nn.Linear(16, 1), nn.Sigmoid()))
 
 
 def loss():

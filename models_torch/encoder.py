@@ -2,12 +2,14 @@
 
 from torch import nn
 
-from parity.optim import Adam
+from parity.optim import Adam, initialize
 
 
 def build():
-    return nn.TransformerEncoderLayer(
-        d_model=16, nhead=2, dim_feedforward=32, dropout=0.0, layer_norm_eps=1e-6, batch_first=True
+    return initialize(
+        nn.TransformerEncoderLayer(
+            d_model=16, nhead=2, dim_feedforward=32, dropout=0.0, layer_norm_eps=1e-6, batch_first=True
+        )
     )
 
 

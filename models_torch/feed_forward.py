@@ -3,7 +3,7 @@
 import torch.nn.functional as F
 from torch import nn
 
-from parity.optim import AdamW
+from parity.optim import AdamW, initialize
 
 
 class FeedForward(nn.Module):
@@ -18,7 +18,7 @@ class FeedForward(nn.Module):
 
 
 def build():
-    return FeedForward()
+    return initialize(FeedForward())
 
 
 def loss():

@@ -2,7 +2,7 @@
 
 from torch import nn
 
-from parity.optim import RMSprop
+from parity.optim import RMSprop, initialize
 
 
 class Classifier(nn.Module):
@@ -19,7 +19,7 @@ class Classifier(nn.Module):
 
 
 def build():
-    return Classifier()
+    return initialize(Classifier())
 
 
 def loss():

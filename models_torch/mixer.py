@@ -2,7 +2,7 @@
 
 from torch import nn
 
-from parity.optim import SGD
+from parity.optim import SGD, initialize
 
 
 def mlp(width, hidden):
@@ -38,7 +38,7 @@ class Mixer(nn.Module):
 
 def build(image=12, patch=4, blocks=2, width=16, token_hidden=8, channel_hidden=24, classes=10):
     """With `classes=0` there is no head, and the model returns the pooled features."""
-    return Mixer(image, patch, blocks, width, token_hidden, channel_hidden, classes)
+    return initialize(Mixer(image, patch, blocks, width, token_hidden, channel_hidden, classes))
 
 
 def loss():

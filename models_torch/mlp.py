@@ -2,16 +2,18 @@
 
 from torch import nn
 
-from parity.optim import SGD
+from parity.optim import SGD, initialize
 
 
 def build():
-    return nn.Sequential(
-        nn.Linear(784, 128),
-        nn.ReLU(),
-        nn.Linear(128, 64),
-        nn.ReLU(),
-        nn.Linear(64, 10),
+    return initialize(
+        nn.Sequential(
+            nn.Linear(784, 128),
+            nn.ReLU(),
+            nn.Linear(128, 64),
+            nn.ReLU(),
+            nn.Linear(64, 10),
+        )
     )
 
 

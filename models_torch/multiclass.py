@@ -2,11 +2,11 @@
 
 from torch import nn
 
-from parity.optim import Adam
+from parity.optim import Adam, initialize
 
 
 def build():
-    return nn.Sequential(nn.Linear(12, 16), nn.ReLU(), nn.Linear(16, 5), nn.Softmax(dim=-1))
+    return initialize(nn.Sequential(nn.Linear(12, 16), nn.ReLU(), nn.Linear(16, 5), nn.Softmax(dim=-1)))
 
 
 def loss():

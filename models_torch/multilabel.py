@@ -2,11 +2,11 @@
 
 from torch import nn
 
-from parity.optim import Adamax
+from parity.optim import Adamax, initialize
 
 
 def build():
-    return nn.Sequential(nn.Linear(12, 16), nn.Sigmoid(), nn.Linear(16, 4), nn.Sigmoid())
+    return initialize(nn.Sequential(nn.Linear(12, 16), nn.Sigmoid(), nn.Linear(16, 4), nn.Sigmoid()))
 
 
 def loss():

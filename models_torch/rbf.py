@@ -3,7 +3,7 @@
 import torch
 from torch import nn
 
-from parity.optim import Adam
+from parity.optim import Adam, initialize
 
 
 class RadialBasis(nn.Module):
@@ -18,7 +18,7 @@ class RadialBasis(nn.Module):
 
 
 def build():
-    return nn.Sequential(RadialBasis(4, 10, gamma=0.25), nn.Linear(10, 1))
+    return initialize(nn.Sequential(RadialBasis(4, 10, gamma=0.25), nn.Linear(10, 1)))
 
 
 def loss():

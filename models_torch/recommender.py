@@ -3,7 +3,7 @@
 import torch
 from torch import nn
 
-from parity.optim import SGD
+from parity.optim import SGD, initialize
 
 
 class Recommender(nn.Module):
@@ -20,7 +20,7 @@ class Recommender(nn.Module):
 
 
 def build():
-    return Recommender()
+    return initialize(Recommender())
 
 
 def loss():

@@ -2,11 +2,11 @@
 
 from torch import nn
 
-from parity.optim import SGD
+from parity.optim import SGD, initialize
 
 
 def build():
-    return nn.Sequential(nn.Linear(12, 16), nn.Softplus(), nn.Linear(16, 2))
+    return initialize(nn.Sequential(nn.Linear(12, 16), nn.Softplus(), nn.Linear(16, 2)))
 
 
 def loss():

@@ -3,11 +3,11 @@
 import torch
 from torch import nn
 
-from parity.optim import SGD
+from parity.optim import SGD, initialize
 
 
 def build():
-    return nn.Sequential(nn.Linear(20, 32).requires_grad_(False), nn.ReLU(), nn.Linear(32, 1))
+    return initialize(nn.Sequential(nn.Linear(20, 32).requires_grad_(False), nn.ReLU(), nn.Linear(32, 1)))
 
 
 def loss():

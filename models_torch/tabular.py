@@ -8,6 +8,8 @@ from parity.optim import Adam
 def he_linear(features, width, bias):
     linear = nn.Linear(features, width, bias=bias)
     nn.init.kaiming_normal_(linear.weight)
+    if bias:
+        nn.init.zeros_(linear.bias)
     return linear
 
 

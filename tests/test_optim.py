@@ -82,6 +82,12 @@ def weight():
         ("AdamW", {}),
         ("Adamax", {}),
         ("Adamax", {"beta_1": 0.8, "beta_2": 0.5, "epsilon": 1e-4}),
+        ("Adagrad", {}),
+        ("Adadelta", {}),
+        ("Nadam", {}),
+        ("Adam", {"gradient_accumulation_steps": 3, "clipnorm": 1e-6}),
+        ("SGD", {"use_ema": True, "ema_momentum": 0.8, "ema_overwrite_frequency": 6}),
+        ("SGD", {"use_ema": True, "ema_overwrite_frequency": 3, "gradient_accumulation_steps": 2}),
         ("RMSprop", {}),
         ("RMSprop", {"rho": 0.8, "momentum": 0.9, "epsilon": 1e-9, "centered": True}),
     ],
@@ -101,11 +107,12 @@ def test_the_stock_optimizer_with_the_same_numbers_does_not(name, settings):
     assert gap(stock, expected) > 10 * ROUNDING
 
 
-@pytest.mark.parametrize("name", optim.__all__)
+@pytest.mark.parametrize("name", ["SGD", "Adadelta", "Adagrad", "Adam", "AdamW", "Adamax", "Nadam", "RMSprop"])
 def test_defaults_are_those_of_keras(name, weight):
     ours = getattr(optim, name)([weight]).defaults
     config = getattr(keras.optimizers, name)().get_config()
-    theirs = config | {"lr": config["learning_rate"], "l1": 0, "l2": 0}
+    theirs = config | {"lr": config["learning_rate"], "l1": 0, "l2": 0, "packed": 1, "constraint": None}
+    theirs |= {"clip_together": False, "ema_from_start": False}
     assert ours == pytest.approx({setting: theirs[setting] for setting in ours})
 
 
@@ -178,6 +185,8 @@ def test_a_sparse_gradient_is_summed_over_repeated_ids():
     ("settings", "error", "message"),
     [
         ({"eps": 1e-7}, TypeError, "no argument 'eps'; it takes lr, beta_1, beta_2, epsilon"),
+        ({"gradient_accumulation_steps": 0.5}, ValueError, "a whole number of steps"),
+        ({"constraint": "max_norm"}, TypeError, "must be a function"),
         ({"lr": -1.0}, ValueError, "lr must be between 0"),
         ({"beta_1": 9}, ValueError, "beta_1 must be between 0 and 1, not 9"),
         ({"epsilon": float("nan")}, ValueError, "epsilon must be between 0"),
@@ -187,6 +196,19 @@ def test_a_sparse_gradient_is_summed_over_repeated_ids():
 def test_bad_settings_are_refused(settings, error, message, weight):
     with pytest.raises(error, match=message):
         optim.Adam([weight], **settings)
+
+
+def test_an_unknown_setting_in_a_group_is_refused(weight):
+    with pytest.raises(TypeError, match="no argument 'betas'"):
+        optim.Adam([{"params": [weight], "betas": (0.5, 0.9)}])
+
+
+def test_a_checkpoint_without_the_newer_settings_loads(weight):
+    optimizer = optim.SGD([weight])
+    state = optimizer.state_dict()
+    del state["param_groups"][0]["use_ema"]
+    optimizer.load_state_dict(state)
+    assert descend(optimizer, 1) == pytest.approx([0.98, -1.96])
 
 
 def test_training_does_not_import_the_compiler():

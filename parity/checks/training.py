@@ -23,17 +23,18 @@ from parity.matching.pair import pair
 from parity.measure import statistics
 from parity.measure.floor import epsilon_of
 from parity.measure.loss import Loss
+from parity.measure.loss_probes import LossProbes
 from parity.measure.plan import Plan
 from parity.measure.replay import Replay
 from parity.measure.updates import Updates
 from parity.recording.data import Array, Training
 from parity.report.data import Curves
-from parity.rules import losses, notes, optimizers
+from parity.rules import initial, losses, notes, optimizers
 from parity.rules import statistics as statistics_rules
 from parity.rules.difference import fixes_of
 from parity.rules.draft import Draft, tried
+from parity.rules.guard import attempted
 from parity.torch_side.model import LossError
-from parity.torch_side.optimizer_fixes import with_keras_epsilon
 from parity.torch_side.optimizing import Factory
 
 _ABOUT_GRADIENTS = ("gradient", "gradient-stopped", "gradient-hook", "padding-index")
@@ -75,7 +76,9 @@ def compare(inference: Inference, recorded: Training | None, keras: KerasWeights
     _statistics(result, inference, replay, recorded, keras, faulty)
     loss = Loss(replay, recorded)
     _loss_and_gradients(result, inference, loss, referee, faulty, options)
-    _optimizer(result, Updates(inference.connection.model, loss, keras), options.torch_optimizer, steps.waivers)
+    _optimizer(result, Updates(inference.connection.model, loss, keras), options.torch_optimizer)
+    if options.weights == "keras":  # otherwise PyTorch's weights are trained ones
+        result.notes += attempted(initial.note, inference.connection, recorded)
     return result
 
 
@@ -144,35 +147,35 @@ def _loss_and_gradients(
     """Compare the loss, then its gradients, unless evaluation mode has already found a fault in them."""
     standing = {draft.rule for draft in inference.steps.waivers.standing(inference.drafts)}
     real = backward.RealBackward(referee, loss.replay, {})
+    assert referee.loss is not None
+    probes = LossProbes(loss, referee.connection, referee.loss, referee.targets, referee.weights)
 
     def difference() -> losses.LossDifference:
-        return losses.LossDifference(loss, referee.traced.warnings, logits=options.torch_logits)
+        return losses.LossDifference(loss, referee.traced.warnings, probes, logits=options.torch_logits)
 
     if not loss.agrees:
         result.drafts += losses.diagnose(difference())
-    elif standing.isdisjoint(_ABOUT_GRADIENTS):
+    elif witness := probes.of_port():
+        result.drafts.append(losses.on_probe(difference(), witness))
+    if loss.agrees and standing.isdisjoint(_ABOUT_GRADIENTS):
         found = backward.step_by_step(loss.replay, loss.seeds, faulty)
         if found and not real.equals_keras():
             if inference.has_standing_in_hooks:
                 result.notes.append(notes.not_compared("the gradients in training, since a hook takes part in them"))
             else:
-                result.drafts += losses.attribute(found, difference())
+                known = {draft.rule for draft in result.drafts}
+                result.drafts += [draft for draft in losses.attribute(found, difference()) if draft.rule not in known]
+    if probes.limit:
+        result.notes.append(notes.not_compared(f"the loss beyond your batch, as {probes.limit}"))
     if not inference.has_standing_in_hooks and standing.isdisjoint(_ABOUT_REAL_CALLS):
         drafts, remarks = real.compare()
         result.drafts += Waivers(options.ignore, result.steps).up_to_first_standing(drafts)
         result.notes += remarks
 
 
-def _optimizer(result: Trained, updates: Updates, factory: Factory, waivers: Waivers) -> None:
+def _optimizer(result: Trained, updates: Updates, factory: Factory) -> None:
     trial = updates.run(factory)
-    found = optimizers.explain(updates, trial, factory)
-    if any(draft.rule == "optimizer-epsilon" for draft in found) and not waivers.standing(found):
-        # A waived epsilon must hide nothing else, so the user's optimizer is tried again with Keras's.
-        factory = with_keras_epsilon(factory, updates.recorded.settings["optimizer"]["epsilon"])
-        more = optimizers.explain(updates, updates.run(factory), factory)
-        found += [draft for draft in more if draft.rule not in {known.rule for known in found}]
-    if trial.optimizer.has_constant_rate and not waivers.standing(found):
-        found += optimizers.later_rates(updates)
-    result.drafts += found
-    result.notes += () if trial.differences else optimizers.notes(updates, trial)
+    drafts, remarks = optimizers.findings(updates, trial, factory)
+    result.drafts += drafts
+    result.notes += remarks
     result.curves = Curves(tuple(update.loss for update in updates.recorded.updates), tuple(trial.losses))

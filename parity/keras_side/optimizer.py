@@ -9,7 +9,6 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
 from parity.keras_side.capture import replaced
 from parity.keras_side.layers import backing
@@ -17,10 +16,9 @@ from parity.keras_side.state import values_kept
 
 Pairs = list[tuple[Any, Any]]  # each gradient with its variable
 
-_LATER_STEPS = (10, 30, 100, 300, 1000, 3000, 10_000, 100_000)  # where a schedule's rate is noted
 _SETTINGS = """
     momentum nesterov beta_1 beta_2 rho epsilon amsgrad centered initial_accumulator_value weight_decay
-    clipnorm global_clipnorm clipvalue
+    clipnorm global_clipnorm clipvalue use_ema ema_momentum ema_overwrite_frequency gradient_accumulation_steps
 """
 # With these attributes an optimizer takes itself for one that has never stepped, and makes its state anew.
 _NEVER_STEPPED: dict[str, Callable[[], Any]] = {
@@ -107,35 +105,21 @@ def intercepted(optimizer: Any, change: Callable[[Pairs], Pairs]) -> Iterator[No
         yield
 
 
-def rate(optimizer: Any, step: int | None = None) -> float:
-    """The learning rate at a step, by default the next one."""
-    optimizer = getattr(optimizer, "optimizers", [optimizer])[0]  # a `MultiOptimizer` has no rate of its own
-    state = vars(optimizer)
-    source = state["_hyper"]["learning_rate"] if "_hyper" in state else state["_learning_rate"]
-    counter = backing(optimizer.iterations if state["_iterations"] is None else state["_iterations"])
-    count = counter.read_value() if step is None else tf.constant(step, counter.dtype)
-    is_schedule = any(cls.__name__ == "LearningRateSchedule" for cls in type(source).__mro__)
-    if is_schedule:
-        source = source(tf.cast(count, tf.float32) if "_hyper" in state else count)
-    value = float(np.asarray(source() if callable(source) else source))
-    return value / (1 + state.get("_initial_decay", 0) * int(count))
-
-
-def schedule(optimizer: Any) -> dict[str, Any] | None:
-    """The schedule's name and its rates at later steps, or None if the rate stays as it is."""
-    rates = [[step, rate(optimizer, step)] for step in _LATER_STEPS]
-    if all(later == rate(optimizer, 0) for _, later in rates):
-        return None
-    source = vars(optimizer).get("_hyper", {}).get("learning_rate", vars(optimizer).get("_learning_rate"))
-    return {"name": type(source).__name__ if callable(source) else "decay", "rates": rates}
-
-
 def settings(optimizer: Any) -> dict[str, Any]:
     values: dict[str, Any] = {name: getattr(optimizer, name, None) for name in _SETTINGS.split()}
     plain = {name: value.numpy() if hasattr(value, "numpy") else value for name, value in values.items()}
     plain = {name: float(str(value)) if isinstance(value, np.floating) else value for name, value in plain.items()}
     numbers = {name: value for name, value in plain.items() if isinstance(value, bool | int | float)}
-    return numbers | {"name": type(optimizer).__name__}
+    if not numbers.get("use_ema"):
+        numbers = {name: value for name, value in numbers.items() if "ema" not in name}
+    elif not hasattr(optimizer, "apply"):  # Keras 2
+        numbers["ema_from_start"] = True
+    return {**numbers, "name": type(optimizer).__name__, "is_stock": is_stock(type(optimizer))}
+
+
+def is_stock(code: Any) -> bool:
+    """Whether a class or a function is Keras's own."""
+    return getattr(code, "__module__", "").partition(".")[0] in ("keras", "tf_keras")
 
 
 def spares(optimizer: Any, variable: Any) -> bool:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from contextlib import ExitStack
 from typing import Any
 
@@ -10,15 +9,17 @@ import numpy as np
 import tensorflow as tf
 
 from parity.errors import CannotCheck
+from parity.keras_side import initializers, loss_probes, optimizer_probe, schedules
 from parity.keras_side import optimizer as optimizers
 from parity.keras_side.capture import Capture, replaced, tensors_in
 from parity.keras_side.inputs import Inputs
 from parity.keras_side.layers import Index, backing, to_numpy
 from parity.recording import seeded
-from parity.recording.data import Array, Outline, Pass, Sketch, Training, Update
+from parity.recording.data import Array, LossProbe, Outline, Pass, Sketch, Training, Update
 
 _STEPS = 4
 _PAST_CLIPPING = 100.0  # the size that the last step's gradients are raised to
+_NEGLIGIBLE = 1e-5  # beside the largest gradient; rounding leaves this much of one that is zero in mathematics
 _MOST_OVERFLOWS = 40  # each halves the loss scale
 
 
@@ -42,22 +43,35 @@ def record_training(index: Index, inputs: Inputs, tensors: list[Any], targets: I
         with optimizers.from_the_start(model):
             updates = [stepper.step(data, tensors, last=turn == _STEPS - 1) for turn in range(_STEPS)]
             settings = {**_settings(index), "repeated_rows": stepper.repeated_rows}
+        rates = schedules.of_model(index)
+        probe = optimizer_probe.record(index, outline.seed, data, stepper.weights, _still(updates), stepper.pulls)
     finally:
         for variable in (v for metric in model.metrics for v in metric.variables):
             variable.assign(metrics[id(variable)][1] if id(variable) in metrics else np.zeros(variable.shape))
-    return Training(stepper.forward, arrays, updates[0].loss - stepper.penalty, stepper.penalty, updates, settings)
+    loss, initial = updates[0].loss - stepper.penalty, initializers.of_model(index)
+    return Training(
+        stepper.forward, arrays, loss, stepper.penalty, updates, settings, stepper.loss_probes, probe, rates, initial
+    )
+
+
+def _still(updates: list[Update]) -> list[int]:
+    """The weights that the loss does not move, such as a bias before a batch norm. A port may leave them out."""
+    sizes = np.array([[0.0 if g is None else seeded.rms(g) for g in update.gradients] for update in updates]).max(0)
+    return np.flatnonzero(sizes < _NEGLIGIBLE * sizes.max()).tolist()
 
 
 class _Stepper:
     """Runs the model's own `train_step`, and listens where it calls the model, the loss and the optimizer."""
 
     forward: Pass
+    loss_probes: list[LossProbe]
 
     def __init__(self, index: Index, seed: int) -> None:
         self._index, self._seed, self._compute_loss = index, seed, index.model.compute_loss
         self._optimizer = optimizers.unwrapped(index.model.optimizer)
         self._regularisers = [(index.variables[position], found) for position, found in _regularisers(index).items()]
         self.penalty = 0.0
+        self.weights: list[int] = []  # those that the optimizer is given a gradient for
         self.repeated_rows: list[int] = []
 
     def step(self, data: Any, tensors: list[Any], *, last: bool) -> Update:
@@ -72,24 +86,22 @@ class _Stepper:
         raise CannotCheck("the model's train_step never gives finite gradients to the optimizer from compile()")
 
     def _attempt(self, data: Any, tensors: list[Any], *, last: bool) -> Update | None:
-        model, first = self._index.model, not hasattr(self, "forward")
-        self._last = last
+        model, self._first, self._last = self._index.model, not self.weights, last
         self._seen: dict[str, Any] = {}
-        self._update = Update(np.nan, optimizers.rate(self._optimizer), 1.0, [None] * len(self._index.variables), [])
+        self._update = Update(np.nan, schedules.rate(self._optimizer), 1.0, [None] * len(self._index.variables), [])
         self._sketches: list[Sketch | None] = [None] * len(self._index.variables)
         self._watch = ExitStack()
-        capture = Capture(self._index, self._seed)
+        self._capture = Capture(self._index, self._seed)
         with ExitStack() as stack:
             stack.enter_context(replaced(model, "compute_loss", self._on_loss))
             stack.enter_context(optimizers.intercepted(self._optimizer, self._on_gradients))
-            stack.enter_context(self._watch).enter_context(capture.watching(tensors))
+            stack.enter_context(self._watch).enter_context(self._capture.watching(tensors))
             model.train_step(data)
         if "outputs" not in self._seen:
             raise CannotCheck("the model's train_step never calls compute_loss, so its loss cannot be read")
         if "penalty" not in self._seen:
             return None
-        if first:
-            self.forward = capture.result("training", "training", self._seen["outputs"])
+        if self._first:
             self.forward.weight_gradients, self.penalty = self._sketches, self._seen.get("penalty", 0.0)
         self._update.weights = [seeded.sample(to_numpy(backing(v))) for v in self._index.variables]
         return self._update
@@ -100,22 +112,35 @@ class _Stepper:
             rest.pop("training", None)
         loss = self._compute_loss(x, y, y_pred, sample_weight, **rest)
         self._seen["outputs"], self._update.loss = tensors_in(y_pred), float(tf.reduce_sum(loss))
+
+        def change(targets: Any, outputs: Any) -> float:
+            probed = self._compute_loss(x, targets, outputs, sample_weight, **rest)
+            return float(tf.reduce_sum(probed)) - self._update.loss
+
+        if self._first:
+            self.forward = self._capture.result("training", "training", self._seen["outputs"])
+            self.loss_probes = loss_probes.record(self._index.model, self.forward, y, y_pred, change, self._seed)
         return loss
+
+    def pulls(self) -> tuple[float, dict[int, Any]]:
+        """The weight penalty, and its gradient by weight."""
+        with tf.GradientTape() as tape:
+            terms = [regulariser(backing(v)) for v, regulariser in self._regularisers]
+        sources = {self._index.position[id(v)]: backing(v) for v, _ in self._regularisers}
+        found = tape.gradient([term for term in terms if tf.is_tensor(term)], sources) if sources else {}
+        return sum(map(float, terms), 0.0), {position: pull for position, pull in found.items() if pull is not None}
 
     def _on_gradients(self, pairs: optimizers.Pairs) -> optimizers.Pairs:
         """Note the gradients on their way to the optimizer, and on the last step make them large."""
         scale = getattr(self._optimizer, "loss_scale_factor", None) or 1
-        with tf.GradientTape() as tape:
-            penalty = sum((regulariser(backing(v)) for v, regulariser in self._regularisers), 0.0)
-        sources = {self._index.position[id(v)]: backing(v) for v, _ in self._regularisers}
-        pulls = tape.gradient(penalty, sources) if sources else {}
-        self._seen["penalty"] = float(penalty)
+        self._seen["penalty"], pulls = self.pulls()
         plain: dict[int, Array] = {}
         for gradient, variable in (pair for pair in pairs if pair[0] is not None):
             position = self._index.position[id(variable)]
             plain[position] = to_numpy(gradient) / scale - (to_numpy(pulls[position]) if position in pulls else 0)
             if isinstance(gradient, tf.IndexedSlices) and len(np.unique(gradient.indices)) < len(gradient.indices):
                 self.repeated_rows = sorted({*self.repeated_rows, position})
+        self.weights = sorted(plain)
         for position, weight in enumerate(self._index.weights):
             if weight.trainable:
                 self._sketches[position] = found = sketch_of(plain.get(position), weight)
@@ -137,16 +162,12 @@ def _boosted(gradient: Any, boost: float, plain: Array) -> Any:
 
 def _regularisers(index: Index) -> dict[int, Any]:
     """By trainable weight. Keras 3 keeps a regulariser on the weight, and Keras 2 only on the layer."""
-    found = {position: getattr(variable, "regularizer", None) for position, variable in enumerate(index.variables)}
-    for layer in index.layers:
-        for name, weight in vars(layer).items():
-            if (position := index.position.get(id(weight))) is not None and not found[position]:
-                stem = name if name == "kernel" else re.sub("_kernel$", "", name)
-                found[position] = getattr(layer, f"{stem}_regularizer", None)
+    found = initializers.kept_by_layers(index, "regularizer")
+    found.update({n: v.regularizer for n, v in enumerate(index.variables) if getattr(v, "regularizer", None)})
     return {
         position: found[position]
         for position, weight in enumerate(index.weights)
-        if weight.trainable and found[position]
+        if weight.trainable and position in found
     }
 
 
@@ -163,12 +184,18 @@ def _scalars(config: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in plain.items() if isinstance(value, (bool, int, float, str))}
 
 
+def _constraint_settings(constraint: Any) -> dict[str, Any]:
+    name = getattr(constraint, "__name__", type(constraint).__name__)
+    if not optimizers.is_stock(type(constraint)):
+        return {"name": name}
+    return {"name": name, "config": {key: np.asarray(value).tolist() for key, value in constraint.get_config().items()}}
+
+
 def _settings(index: Index) -> dict[str, Any]:
     optimizer = optimizers.unwrapped(index.model.optimizer)
     return {
         "loss": _loss_settings(index.model.loss),
         "optimizer": optimizers.settings(optimizer),
-        "schedule": optimizers.schedule(optimizer),
         "undecayed": [
             position for position, variable in enumerate(index.variables) if optimizers.spares(optimizer, variable)
         ],
@@ -177,7 +204,7 @@ def _settings(index: Index) -> dict[str, Any]:
             for position, found in _regularisers(index).items()
         ],
         "constraints": [
-            {"weight": position, "name": type(variable.constraint).__name__}
+            {"weight": position, **_constraint_settings(variable.constraint)}
             for position, variable in enumerate(index.variables)
             if getattr(variable, "constraint", None) is not None
         ],

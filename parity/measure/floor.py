@@ -24,6 +24,7 @@ from parity.torch_side.evaluate import Jitter
 
 LIMIT = 10.0  # the multiple of a floor above which two results differ
 EPSILON = float(np.finfo(np.float32).eps)
+WIDE_EPSILON = 64 * float(np.finfo(np.float64).eps)  # for a few operations in float64
 _HALF_EPSILONS = {"bfloat16": 2.0**-7, "float16": 2.0**-10}
 _HIGHEST_FLOOR = 1e-3  # as a share of a result's size; under a higher floor, agreement proves nothing
 _MAGNIFIED = 100  # a step whose floor has this many epsilons magnifies rounding
@@ -210,6 +211,18 @@ def update_floor(update: float, weight: float, slowest_decay: float, epsilon: fl
     """
     relative = max(_OF_AN_UPDATE, epsilon, EPSILON / 8 / max(1 - slowest_decay, EPSILON))
     return relative * update + epsilon / 2 * weight + _UNDERFLOW
+
+
+def rate_tolerance(rate: float, peak: float, step: int) -> float:
+    """How far two learning rates may be apart. Keras raises a factor that is rounded to float32 to the step's power."""
+    return LIMIT * _OF_AN_UPDATE * peak + step * EPSILON / 4 * rate
+
+
+def guard_floor(size: float, least_probability: float) -> float:
+    """What the usual guard against log(0), of 1e-7, adds to the floor of a loss on probabilities down to this one."""
+    if least_probability > 0.5:
+        return 0.0
+    return size * 2 * EPSILON / (least_probability * -math.log(least_probability)) / LIMIT
 
 
 def statistic_floor(update: float, statistic: float, epsilon: float) -> float:

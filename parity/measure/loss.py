@@ -22,14 +22,14 @@ class Loss:
         noise = max(abs(self._value(self._without_weights, jitter=jitter) - self.value) for jitter in jitters()[:2])
         classes = max(output.shape[-1] if output.ndim else 1 for output in replay.run.output_arrays)
         size = abs(recorded.loss) + abs(recorded.penalty)
-        self._floor = loss_floor(size, classes, noise, self.value, replay.plan.epsilon)
+        self.floor = loss_floor(size, classes, noise, self.value, replay.plan.epsilon)
 
     @property
     def agrees(self) -> bool:
         return self.equals_keras(self.value)
 
     def equals_keras(self, value: float | None) -> bool:
-        return value is not None and abs(value - self.recorded.loss) <= LIMIT * self._floor
+        return value is not None and abs(value - self.recorded.loss) <= LIMIT * self.floor
 
     def seeds(self, precise: bool) -> dict[int, Array]:
         """The gradient of the loss at the anchors that it is computed from."""

@@ -1,32 +1,24 @@
-"""Compare what the two optimizers do, over a few real steps.
+"""Compare what the two optimizers do: over a few real steps, and then in the stages of a probe.
 
-PyTorch trains freely, but at the sampled positions its gradients are replaced by Keras's, and the
+In the real steps PyTorch trains freely, but at the sampled positions its gradients are replaced by Keras's, and the
 updates are compared there. Adam turns the rounding noise of a zero gradient into a full step, so
 only equal gradients let an optimizer be judged.
 """
 
-import math
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from parity.matching.links import KerasWeights, add_into
-from parity.measure.floor import Distance, update_floor
+from parity.measure.changes import Change, Judge, UpdateDifference
 from parity.measure.loss import Loss
+from parity.measure.optimizer_probe import Probing
 from parity.recording.data import Array, Update
-from parity.recording.seeded import rms, sample, sample_positions
+from parity.recording.seeded import sample, sample_positions
 from parity.torch_side.evaluate import Segment
 from parity.torch_side.model import TorchModel
 from parity.torch_side.optimizing import Factory, Stepper, stepping
-
-
-@dataclass(frozen=True)
-class UpdateDifference:
-    step: int
-    weight: int
-    distance: Distance
-    ratio: float  # the size of PyTorch's update over Keras's
 
 
 @dataclass
@@ -37,6 +29,7 @@ class Trial:
     losses: list[float] = field(default_factory=list)
     settings: list[dict[str, dict[str, Any]]] = field(default_factory=list)  # before the first step, and after each
     differences: list[UpdateDifference] = field(default_factory=list)  # the first for each weight, earliest first
+    is_probed: bool = False
 
     @property
     def earliest(self) -> list[UpdateDifference]:
@@ -51,24 +44,36 @@ class Updates:
         self._trained = {name for name, tensor in model.tensors.items() if tensor.trainable}
         both = {link.weight for link in self.map.links() if not link.only and link.slot.tensor in self._trained}
         self._weights = [index for index in sorted(both) if self.recorded.updates[0].gradients[index] is not None]
+        self._judge = Judge(self.recorded, self.outline, self.map)
+        self.probing = Probing(model, loss, self._judge, self._weights)
 
     def run(self, factory: Factory) -> Trial:
-        """Train with an optimizer from this factory, from the weights that Keras started with."""
-        # For each weight, its samples in Keras and in PyTorch, which start out equal.
-        before = {index: (sample(self._keras(index)),) * 2 for index in self._weights}
+        """Try an optimizer from this factory."""
+        trial = self._train(factory)
+        if (probed := self.probing.against_keras(factory)) is not None:
+            trial.is_probed, known = True, {difference.weight for difference in trial.differences}
+            trial.differences += [difference for difference in probed if difference.weight not in known]
+        return trial
+
+    def _train(self, factory: Factory) -> Trial:
+        """The real steps, from the weights that Keras started with."""
+        keras = torch = {index: sample(self._keras(index)) for index in self._weights}
         differences: dict[int, UpdateDifference] = {}
         with stepping(self.model, self._replay.weights, factory) as stepper:
             trial = Trial(stepper, settings=[stepper.settings()])
             for step, update in enumerate(self.recorded.updates):
-                loss, gradients = self._gradients(stepper, update)
+                (loss, gradients), rates = self._gradients(stepper, update), {step: stepper.rates()}
                 stepper.step(gradients)
                 trial.losses.append(loss)
                 trial.settings.append(stepper.settings())
-                for index in self._weights:
-                    after = np.asarray(update.weights[index]), self._sampled(index, stepper)
-                    if index not in differences and (found := self._difference(step, index, before[index], after)):
+                keras_after = {index: np.asarray(update.weights[index]) for index in self._weights}
+                torch_after = {index: self._sampled(index, stepper) for index in self._weights}
+                for index in (index for index in self._weights if index not in differences):
+                    changes = Change.of(keras[index], keras_after[index]), Change.of(torch[index], torch_after[index])
+                    slack = self._judge.slack(index, stepper, rates)
+                    if found := self._judge.difference(step, None, index, *changes, self._replay.plan.epsilon, slack):
                         differences[index] = found
-                    before[index] = after
+                keras, torch = keras_after, torch_after
         trial.differences = list(differences.values())
         return trial
 
@@ -110,18 +115,3 @@ class Updates:
         for link in links:
             add_into(gradients[link.slot.tensor], link.slot.pick, -link.slot.pick(gradients[link.slot.tensor]))
             add_into(gradients[link.slot.tensor], link.slot.pick, link.to_torch(gradient))
-
-    def _difference(
-        self, step: int, index: int, before: tuple[Array, ...], after: tuple[Array, ...]
-    ) -> UpdateDifference | None:
-        """`before` and `after` are the weight's samples in Keras and in PyTorch."""
-        keras, torch = (new.astype(np.float64) - old for new, old in zip(after, before, strict=True))
-        if not np.isfinite(keras).all():  # Keras has diverged, and shows nothing more
-            return None
-        slowest = max(self.recorded.settings["optimizer"].get(key, 0.0) for key in ("beta_1", "beta_2", "rho"))
-        floor = update_floor(rms(keras), max(rms(after[0]), rms(before[0])), slowest, self._replay.plan.epsilon)
-        errors, shape = np.nan_to_num(np.abs(keras - torch), nan=np.inf), self.outline.weights[index].shape
-        worst = int(errors.argmax())
-        where = tuple(map(int, np.unravel_index(sample_positions(math.prod(shape))[worst], shape)))
-        distance = Distance(float(errors[worst]), rms(errors) / floor, True, where, keras[worst], torch[worst])
-        return None if distance.agrees else UpdateDifference(step, index, distance, rms(torch) / (rms(keras) or 1e-30))

@@ -123,9 +123,25 @@ def validate(contents: Contents) -> None:
         _one_each(one.draws, weights, f"draws in {what}")
         _one_each(one.weight_gradients, weights, f"weight gradients in {what}")
         _one_each(one.input_gradients, one.inputs, f"input gradients in {what}")
-    for update in training.updates if training else []:
+    if training:
+        _validate_training(training, weights)
+
+
+def _validate_training(training: Training, weights: list[Any]) -> None:
+    for update in training.updates:
         _one_each(update.gradients, weights, "gradients in a training step")
         _one_each(update.weights, weights, "weights in a training step")
+    _one_each(training.initial, weights, "initial distributions")
+    for loss in training.loss_probes:
+        _one_each(loss.outputs, training.forward.outputs, "outputs in a probe of the loss")
+        _one_each(loss.logits, training.forward.outputs, "logits in a probe of the loss")
+    for schedule in training.schedules:
+        _within(schedule.weights, len(weights), "a schedule refers to weight")
+        _one_each(schedule.rates, schedule.steps, "rates in a schedule")
+    if probe := training.optimizer_probe:
+        _within(probe.weights, len(weights), "the probe of the optimizer refers to weight")
+        for stage in probe.stages:
+            _one_each(stage.changes, weights, "changes in the probe of the optimizer")
 
 
 def _validate_program(one: Pass, program: Program, weights: int, what: str) -> None:

@@ -21,6 +21,7 @@ Array = np.ndarray
 # "data" is the first batch of the user's rows, and "rows" are the later ones.
 PassKind = Literal["middle", "small", "far", "data", "rows", "training"]
 FORMAT = 2
+TRUNCATED = 0.87962566  # the deviation of a standard normal distribution that is cut off at 2
 
 
 @dataclass
@@ -103,6 +104,59 @@ class Update:
 
 
 @dataclass
+class LossProbe:
+    """The loss on made-up outputs and targets. The lists are by output, and None keeps what the model gave."""
+
+    name: str  # for people to read
+    outputs: list[Array | None]
+    logits: list[Array | None]  # where the output is their softmax or sigmoid
+    targets: list[Array]
+    least_probability: float  # 1 if the outputs stand for none
+    change: float  # from the loss on the real batch, so that penalties drop out
+
+
+@dataclass
+class Stage:
+    """Optimizer steps on seeded weights and gradients. `stages.py` makes those, and says what each stage shows."""
+
+    name: str
+    weights: float | None  # the size that they are set to first; None carries on
+    gradients: float  # their size
+    steps: int  # 0 stands for the end of `fit()`
+    changes: list[Array | None] = field(default_factory=list)  # by weight, at the positions that a sketch samples
+
+
+@dataclass
+class OptimizerProbe:
+    precision: str
+    weights: list[int]  # those that take part
+    still: list[int]  # those of them that the loss does not move, and that get gradients of zero
+    stages: list[Stage]
+
+
+@dataclass
+class Schedule:
+    """One optimizer's learning rate at some steps, which include both sides of each jump."""
+
+    name: str
+    config: dict[str, Any]  # of a stock schedule
+    weights: list[int]  # those that it applies to
+    steps: list[int]
+    rates: list[float]
+    end: int | None  # the last step of a finite schedule
+
+
+@dataclass
+class Initial:
+    """The distribution that a weight is first drawn from."""
+
+    kind: Literal["constant", "uniform", "normal", "truncated", "orthogonal", "forget gate"]
+    mean: float
+    deviation: float
+    gain: float = 1.0  # of an orthogonal matrix
+
+
+@dataclass
 class Training:
     forward: Pass  # in training mode, with the gradients of the loss without weight penalties
     targets: list[Array]
@@ -110,6 +164,11 @@ class Training:
     penalty: float
     updates: list[Update]
     settings: dict[str, Any]  # the loss, the optimizer, regularisers and constraints
+    # Older files lack the rest.
+    loss_probes: list[LossProbe] = field(default_factory=list)
+    optimizer_probe: OptimizerProbe | None = None
+    schedules: list[Schedule] = field(default_factory=list)
+    initial: list[Initial | None] = field(default_factory=list)  # by weight
 
 
 class Recording(Protocol):

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from parity.measure.loss import Loss
+from parity.measure.loss_probes import LossProbes, Witness
 from parity.program.edits import SetArguments
 from parity.recording.data import Training
 from parity.rules.draft import Draft, Tried
@@ -33,7 +34,8 @@ def refused(error: LossError, recorded: Training) -> Draft:
 class LossDifference:
     """What the rules look at. `warnings` are those of the traced call, and `logits` is the option `torch_logits`."""
 
-    def __init__(self, loss: Loss, warnings: list[str], *, logits: bool) -> None:
+    def __init__(self, loss: Loss, warnings: list[str], probes: LossProbes, *, logits: bool) -> None:
+        self.probes = probes
         self.loss, self.warnings, self.logits, run = loss, warnings, logits, loss.replay.run
         self.settings, self.output, self.target = (
             loss.recorded.settings["loss"],
@@ -59,7 +61,8 @@ class LossDifference:
     def draft(self, rule: str, message: str, fix: object = None) -> Draft:
         """A finding about the loss. Unless it has a fix of its own, that is the stock form of Keras's loss."""
         if fix is None:
-            fix = Tried(self.form) if self.is_reproduced else self.form
+            is_right = self.form and self.is_reproduced and not self.probes.of_form(self.form, logits=self.logits)
+            fix = Tried(self.form) if is_right else self.form
         values = f"{self.loss.recorded.loss:.7g}", f"{self.loss.value:.7g}"
         op = next((replace(op, scope="") for op in reversed(self.ops.values()) if op.span), None)
         fix = fix or f"compute what Keras's {self.settings['name']} does"
@@ -75,10 +78,34 @@ def diagnose(difference: LossDifference) -> list[Draft]:
         loss = Loss(difference.loss.replay.after([draft.fix]), difference.loss.recorded)
         if loss.agrees:
             return [replace(draft, fix=Tried(draft.fix))]
-        return [draft, *diagnose(LossDifference(loss, difference.warnings, logits=difference.logits))]
+        return [
+            draft,
+            *diagnose(LossDifference(loss, difference.warnings, difference.probes, logits=difference.logits)),
+        ]
+    return [_other_function(difference)]
+
+
+def on_probe(difference: LossDifference, witness: Witness) -> Draft:
+    """The losses agree on the user's batch, and not on a probe."""
+    rules = _smoothing_or_delta, _ignored_or_weighted
+    found = next((draft for rule in rules for draft in attempted(rule, difference)), None)
+    if found is None and witness.is_saturated:
+        message = "the losses part only where a probability is near 0 or 1: one side clips it, or adds to it"
+        found = difference.draft("loss-clipping", message)
+    found = found or _other_function(difference)
+    if isinstance(found.fix, SetArguments):  # only a whole loss can be tried on the probes
+        found = replace(found, fix=difference.draft(found.rule, "").fix if difference.form else found.fix)
+    keras, torch = f"{witness.keras:.7g}", "an error" if witness.torch is None else f"{witness.torch:.7g}"
+    measured = f"loss, probed with {witness.name}: keras {keras}, torch {torch}"
+    return replace(
+        found, message=f"{found.message}; your batch does not show it", keras=keras, torch=torch, measured=measured
+    )
+
+
+def _other_function(difference: LossDifference) -> Draft:
     torch = "its own formula" if difference.stock is None else difference.ops[difference.stock].kind
     message = f"the loss functions differ: Keras has {difference.settings['name']}, and PyTorch has {torch}"
-    return [difference.draft("loss-function", message)]
+    return difference.draft("loss-function", message)
 
 
 def attribute(drafts: list[Draft], difference: LossDifference) -> list[Draft]:
@@ -170,9 +197,9 @@ def _reduction(difference: LossDifference) -> Iterator[Draft]:
 
 def _ignored_or_weighted(difference: LossDifference) -> Iterator[Draft]:
     keras, torch = difference.settings.get("ignore_class"), difference.arguments.get("ignore_index")
-    if keras not in (None, torch):
+    if keras != torch and (keras is not None or (torch is not None and torch >= 0)):
         message = f"Keras has ignore_class={keras}, and PyTorch has ignore_index={torch}"
-        yield _other_argument(difference, "ignore_index", keras, message)
+        yield _other_argument(difference, "ignore_index", -100 if keras is None else keras, message)
     if any(difference.arguments.get(name) is not None for name in ("weight", "pos_weight")):
         message = (
             "PyTorch's loss has class weights, and its mean divides by their sum; Keras divides by the number of rows"

@@ -4,7 +4,10 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from parity.measure.updates import Trial
+from parity.measure.floor import rate_tolerance
+from parity.measure.updates import Trial, Updates
+from parity.recording import stages
+from parity.rules import replacement
 from parity.rules.draft import Draft
 from parity.torch_side.optimizer_fixes import CLIPPING
 
@@ -18,20 +21,25 @@ _EPSILON_PLACES = {
 }
 _KERAS_NAMES = {"alpha": "rho", "eps": "epsilon", "beta1": "beta_1", "beta2": "beta_2"}
 _ALIKE = ("momentum", "nesterov", "beta_1", "beta_2", "rho", "amsgrad", "centered", "initial_accumulator_value")
+_AVERAGING = ("ema_momentum", "ema_overwrite_frequency", "ema_from_start")
 _ONLY_IN_TORCH = {"dampening": 0, "maximize": False, "momentum_decay": 1.0}  # and the value that equals Keras
 
 
-def differences(
-    keras: Settings, rates: list[float], trial: Trial, special: Mapping[str, Settings], torch_penalty: float
-) -> list[Draft]:
-    """`special` has the regulariser factors and the decay of single tensors. The drafts have no fix yet."""
+def differences(updates: Updates, trial: Trial, known: list[Draft]) -> list[Draft]:
+    """The `known` drafts, and the settings that differ. Those have no fix yet."""
+    keras, rates = updates.recorded.settings["optimizer"], [update.rate for update in updates.recorded.updates]
+    peak = max([*rates, *(rate for schedule in updates.recorded.schedules for rate in schedule.rates)])
     optimizer, name = trial.optimizer, keras["name"]
     if optimizer.is_known and name.lower().removesuffix("w") != optimizer.name.lower().removesuffix("w"):
         message = f"Keras's optimizer is {name}, and PyTorch's is {optimizer.name}"
-        return [Draft("optimizer-type", message, "", name, optimizer.name)]
+        return [Draft("optimizer-type", message, "", name, optimizer.name), *known]
     groups = {tensor: _in_keras_words(group) for tensor, group in trial.settings[0].items()}
     first = next(iter(groups.values()))
-    found = [*_rates(rates, trial), *_decay(keras, groups, trial, special, torch_penalty), *_plain(keras, groups)]
+    found = [*known, *_rates(rates, peak, trial)]
+    found += _decay(keras, groups, trial, replacement.penalties_and_decays(updates), updates.loss.penalty)
+    found += _plain(keras, groups)
+    found += _accumulation(keras, first, trial, is_explained=bool(found))
+    found += _averaging(keras, first, trial)
     found = found or list(_momentum_and_schedule(keras, rates, trial))
     found += _clipping(keras, first, trial, is_explained=bool(found))
     return [*found, *_epsilon(keras, first, trial, is_explained=bool(found))]
@@ -56,14 +64,15 @@ def _plain(keras: Settings, groups: Mapping[str, Settings]) -> Iterator[Draft]:
             yield Draft("optimizer-setting", message, "", value, other[key])
 
 
-def _rates(rates: list[float], trial: Trial) -> Iterator[Draft]:
+def _rates(rates: list[float], peak: float, trial: Trial) -> Iterator[Draft]:
     """The first rate, and then how it changes."""
 
     def torch_rate(step: int, expected: float) -> float:
         """The rate of a group that differs, if one does. Some optimizers only set the rate during the step."""
         before, after = ([float(g.get("lr", expected)) for g in trial.settings[n].values()] for n in (step, step + 1))
         pairs = zip(before, before if trial.optimizer.is_stock else after, strict=True)
-        return next((a for a, b in pairs if not (_same(expected, a) or _same(expected, b))), expected)
+        tolerance = rate_tolerance(expected, peak, step)
+        return next((a for a, b in pairs if min(abs(expected - a), abs(expected - b)) > tolerance), expected)
 
     first = torch_rate(0, rates[0])
     scale = first / rates[0] if first and rates[0] else 1.0  # a warm-up may start at zero on one side
@@ -80,8 +89,29 @@ def _rates(rates: list[float], trial: Trial) -> Iterator[Draft]:
             return
 
 
+def _accumulation(keras: Settings, group: Settings, trial: Trial, *, is_explained: bool) -> Iterator[Draft]:
+    steps, torch = (side.get("gradient_accumulation_steps") or 1 for side in (keras, group))
+    if steps != torch and not (trial.optimizer.has_own_code and is_explained):
+        how = "otherwise" if trial.optimizer.has_own_code else f"over {torch}" if torch > 1 else "over none"
+        message = f"Keras has gradient accumulation over {steps if steps > 1 else 'no'} steps, and PyTorch {how}"
+        yield Draft("gradient-accumulation", message, "", steps, torch)
+
+
+def _averaging(keras: Settings, group: Settings, trial: Trial) -> Iterator[Draft]:
+    texts = [
+        ", ".join(f"{key}={side[key]}" for key in _AVERAGING if side.get(key)) if side.get("use_ema") else "none"
+        for side in (keras, group)
+    ]
+    is_late = trial.differences[0].stage in (stages.LONG, stages.LATE, stages.END)
+    if texts[0] != texts[1] and (is_late or not trial.optimizer.has_own_code):
+        message = f"the moving averages (EMA) of the weights differ: Keras has {texts[0]}, and PyTorch has {texts[1]}"
+        message += "; Keras replaces the weights by their averages when fit() ends" * bool(keras.get("use_ema"))
+        yield Draft("weight-averaging", message, "", texts[0], texts[1])
+
+
 def _momentum_and_schedule(keras: Settings, rates: list[float], trial: Trial) -> Iterator[Draft]:
-    if trial.optimizer.is_stock and keras.get("momentum") and not _same(rates[0], rates[trial.differences[0].step]):
+    has_changed = trial.differences[0].stage == stages.RATE_CHANGE or not _same(min(rates), max(rates))
+    if trial.optimizer.is_stock and keras.get("momentum") and has_changed:
         message = (
             "Keras keeps the learning rate inside the momentum and PyTorch outside it, so they part when a schedule"
             " changes the rate"
@@ -125,17 +155,18 @@ def _clipping(keras: Settings, group: Settings, trial: Trial, *, is_explained: b
     """A hook may clip where no setting shows it, so a difference in settings counts only if there can be none."""
     clips, torch = (", ".join(f"{key}={side[key]:g}" for key in CLIPPING if side.get(key)) for side in (keras, group))
     optimizer, first = trial.optimizer, trial.differences[0]
-    only_when_large = first.step == len(trial.losses) - 1 and not is_explained  # the last gradients are made large
-    if clips != torch and (optimizer.has_constant_rate or optimizer.is_parity or not is_explained):
+    # The gradients of the last real step are made large too.
+    only_when_large = (first.stage == stages.LARGE or first.step == len(trial.losses) - 1) and not is_explained
+    if clips != torch and not (optimizer.has_own_code and is_explained):
         message = f"Keras clips gradients with {clips or 'nothing'}, and PyTorch "
         message += f"with {torch}" if torch else "does not, or clips otherwise"
         message += "; clipnorm clips each tensor alone, and global_clipnorm all of them together" * ("norm" in clips)
         yield Draft("gradient-clipping", message, "", clips or "none", torch or "none")
-    elif only_when_large and not clips and not optimizer.has_constant_rate and first.ratio < 0.9:
-        message = (
-            "the updates differ only when the gradients are large, and PyTorch's are smaller: it clips them, and"
-            " Keras does not"
-        )
+    elif "clipnorm" in keras and not (is_explained or optimizer.has_own_code):
+        message = "clipnorm clips each Keras weight alone, and PyTorch packs or splits them into other tensors"
+        yield Draft("gradient-clipping", message, "", "each weight", "each tensor")
+    elif only_when_large and not clips and optimizer.has_own_code:
+        message = "the updates differ only when the gradients are large: PyTorch clips them, and Keras does not"
         yield Draft("gradient-clipping", message, "", "none", "clipped")
 
 
@@ -143,7 +174,7 @@ def _epsilon(keras: Settings, group: Settings, trial: Trial, *, is_explained: bo
     name, epsilon, torch = keras["name"], keras.get("epsilon"), group.get("epsilon")
     if epsilon is None or torch is None:
         return
-    place = _EPSILON_PLACES.get(name.removesuffix("W")) if trial.optimizer.is_stock else None
+    place = _EPSILON_PLACES.get(name.removesuffix("W")) if trial.optimizer.has_torch_formula else None
     is_other = not _same(epsilon, torch) and name != "Adagrad"  # its exact form has an eps of zero
     if is_other or (place and not is_explained):
         message = f"Keras's {name} has epsilon={epsilon:g}, and PyTorch's has eps={torch:g}"

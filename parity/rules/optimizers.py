@@ -4,40 +4,61 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
+from parity.measure import rates
 from parity.measure.updates import Trial, Updates
-from parity.rules import optimizer_settings
+from parity.recording import stages
+from parity.rules import optimizer_settings, replacement, schedules
 from parity.rules.draft import Draft, some, tried
 from parity.rules.guard import attempted
-from parity.torch_side.optimizer_fixes import CLIPPING, AddPenalty, Freeze, UseOptimizer
+from parity.torch_side.optimizer_fixes import CLIPPING, AddPenalty, Freeze, UseOptimizer, with_keras_epsilon
 from parity.torch_side.optimizing import Factory
 
+_CONSTRAIN = "apply it in optimizer.register_step_post_hook, or as the constraint of a group in parity.optim"
 
-def explain(updates: Updates, trial: Trial, factory: Factory) -> list[Draft]:
-    """The causes of a trial's differences. `factory` made its optimizer."""
+
+def findings(updates: Updates, trial: Trial, factory: Factory) -> tuple[list[Draft], list[Draft]]:
+    """All that sets the two optimizers apart, and the notes. `factory` made the trial's optimizer."""
+    compared = rates.compare(updates, factory)
+    later, remarks = schedules.findings(updates, trial, compared)
+    found = _explain(updates, trial if later else _followed_up(updates, trial, factory), factory)
+    if epsilon := [draft for draft in found if draft.rule == "optimizer-epsilon"]:
+        # An epsilon must hide nothing else, so the user's optimizer is tried again with Keras's.
+        factory = with_keras_epsilon(factory, updates.recorded.settings["optimizer"]["epsilon"])
+        again = updates.run(factory)
+        rest = _explain(updates, again if later else _followed_up(updates, again, factory), factory)
+        others = [draft for draft in rest if draft.rule != "optimizer-epsilon"]
+        if rest and not others:
+            others = [replace(_unexplained(again), measured=rest[0].measured)]
+        found = [*others, *epsilon] if updates.recorded.optimizer_probe or not others else found + others
+    if later and not any(draft.rule == "learning-rate-schedule" for draft in found):
+        found += _with_replacement(later, updates, factory)
+    return found, [*remarks, *(() if trial.differences else _notes(updates, trial))]
+
+
+def _followed_up(updates: Updates, trial: Trial, factory: Factory) -> Trial:
+    """Where the port may act later than the probe ends, go on against an optimizer that is shown to equal Keras's."""
+    is_stock = updates.recorded.settings["optimizer"].get("is_stock")
+    if not trial.differences and trial.is_probed and is_stock and (fix := replacement.of(updates)):
+        trial.differences = updates.probing.against_stand_in(
+            factory, fix.applied(factory, updates.model), trial.optimizer
+        )
+    return trial
+
+
+def _explain(updates: Updates, trial: Trial, factory: Factory) -> list[Draft]:
     if not trial.differences:
         return []
     worst = max(trial.earliest, key=lambda difference: difference.distance.multiple)
-    measured = f"update {worst.step + 1} of {updates.outline.weights[worst.weight].path}: {worst.distance}"
-    rules = _not_held, _double_bias, _penalty, _constraint, _repeated_ids, _settings
+    path = updates.outline.weights[worst.weight].path
+    what = (
+        f"update {worst.step + 1} of {path}" if worst.stage is None else f"update of {path}, probed with {worst.stage}"
+    )
+    rules = _not_held, _double_bias, _penalty, _repeated_ids, _settings
     found = next(filter(None, (attempted(rule, updates, trial, factory) for rule in rules)), None)
-    return [replace(draft, measured=measured) for draft in found or [_unexplained(trial)]]
+    return [replace(draft, measured=f"{what}: {worst.distance}") for draft in found or [_unexplained(trial)]]
 
 
-def later_rates(updates: Updates) -> Iterator[Draft]:
-    """A Keras schedule that changes the rate only after the steps that were taken, beside a constant rate."""
-    schedule, first = updates.recorded.settings["schedule"], updates.recorded.updates[0].rate
-    for step, rate in schedule["rates"] if schedule else ():
-        if not math.isclose(rate, first, rel_tol=1e-4):
-            message = (
-                f"Keras's {schedule['name']} schedule has changed the learning rate to {rate:.4g} by step {step:,}, and"
-                f" PyTorch's stays at {first:.4g}"
-            )
-            advice = "return a scheduler from torch_optimizer; it is stepped after each batch"
-            yield Draft("learning-rate-schedule", message, advice, f"{rate:.4g}", f"{first:.4g}")
-            return
-
-
-def notes(updates: Updates, trial: Trial) -> Iterator[Draft]:
+def _notes(updates: Updates, trial: Trial) -> Iterator[Draft]:
     """What is worth knowing about updates that agree."""
     keras, torch, settings = updates.recorded.penalty, updates.loss.penalty, updates.recorded.settings
     if not math.isclose(keras, torch, rel_tol=1e-3, abs_tol=1e-6):
@@ -46,29 +67,15 @@ def notes(updates: Updates, trial: Trial) -> Iterator[Draft]:
             " optimizer, and the updates agree"
         )
         yield Draft("penalty-placement", message)
-    if trial.optimizer.has_constant_rate and (name := settings["optimizer"]["name"]) in ("Adam", "AdamW", "RMSprop"):
-        message = (
-            f"PyTorch's {name} adds epsilon elsewhere than Keras's; these gradients are too large to show it, and"
-            " smaller ones will"
-        )
-        yield Draft("optimizer-epsilon", message, f"use parity.optim.{name}")
-    if not trial.optimizer.has_constant_rate and settings["schedule"]:
-        message = f"the learning-rate schedule was compared for {len(trial.losses)} steps, and no further"
-        yield Draft("not-compared", message)
+    if not trial.is_probed:
+        cause = "its code takes no made-up values" if updates.recorded.schedules else "the recording is older: renew it"
+        yield Draft("not-compared", f"settings that are idle for {len(trial.losses)} steps were not probed, as {cause}")
+    elif settings["optimizer"].get("use_ema") and not trial.optimizer.can_finish:
+        yield Draft("not-compared", "the end of fit(), where Keras replaces the weights by their averages once more")
 
 
 def _failing(trial: Trial) -> set[int]:
     return {difference.weight for difference in trial.earliest}
-
-
-def _penalties(updates: Updates) -> dict[str, dict[str, float]]:
-    """Keras's regulariser factors, by PyTorch tensor."""
-    return {
-        link.slot.tensor: {key: float(f"{entry[key]:.6g}") for key in ("l1", "l2") if entry[key]}
-        for entry in updates.recorded.settings["regularisers"]
-        for link in updates.map.by_weight.get(entry["weight"], ())
-        if not link.only
-    }
 
 
 def _not_held(updates: Updates, trial: Trial, factory: Factory) -> Iterator[Draft]:
@@ -93,7 +100,7 @@ def _double_bias(updates: Updates, trial: Trial, factory: Factory) -> Iterator[D
 
 
 def _penalty(updates: Updates, trial: Trial, factory: Factory) -> Iterator[Draft]:
-    fix = AddPenalty(penalties := _penalties(updates))
+    fix = AddPenalty(penalties := replacement.penalties(updates))
     if penalties and not updates.run(fix.applied(factory, updates.model)).differences:
         name, factors = next(iter(penalties.items()))
         message = (
@@ -104,17 +111,25 @@ def _penalty(updates: Updates, trial: Trial, factory: Factory) -> Iterator[Draft
         yield from tried([Draft("penalty", message, fix, factors, "none")], True)
 
 
-def _constraint(updates: Updates, trial: Trial, factory: Factory) -> Iterator[Draft]:
+def _constraints(updates: Updates, trial: Trial) -> Iterator[Draft]:
+    """A hook may constrain where no setting shows it, so then only the weights that differ can tell."""
     names = {entry["weight"]: entry["name"] for entry in updates.recorded.settings["constraints"]}
-    if _failing(trial) <= names.keys():
-        weight = min(_failing(trial))
-        message = (
-            f"Keras applies the constraint {names[weight]} to {updates.outline.weights[weight].path} after each step"
-        )
-        yield Draft(
-            "weight-constraint", message, "apply it in optimizer.register_step_post_hook", names[weight], "none"
-        )
-        yield from _among_the_rest(updates, trial, factory, set(names))
+    optimizer, functions = trial.optimizer, trial.optimizer.functions("constraints")
+    for difference in trial.differences:
+        weight, path = difference.weight, updates.outline.weights[difference.weight].path
+        groups = (optimizer.group_of.get(link.slot.tensor) for link in updates.map.by_weight[weight])
+        torch = next((functions[group] for group in groups if group is not None and functions[group]), None)
+        is_open = bool(torch) or optimizer.has_own_code
+        if weight in names and (not is_open or _failing(trial) <= names.keys()):
+            message = f"Keras applies the constraint {names[weight]} to {path} after each step"
+            message += ", and PyTorch applies none, or another" if is_open else ""
+            yield Draft("weight-constraint", message, _CONSTRAIN, names[weight], torch or "none")
+            return
+        is_alone = len(trial.differences) < len(updates.probing.weights)
+        if weight not in names and (torch or (is_open and is_alone and difference.stage == stages.LARGE_WEIGHTS)):
+            message = f"PyTorch {'has' if torch else 'may have'} a constraint on {path}, and Keras has none"
+            yield Draft("weight-constraint", message, "remove it", "none", torch or "a hook")
+            return
 
 
 def _repeated_ids(updates: Updates, trial: Trial, factory: Factory) -> Iterator[Draft]:
@@ -138,18 +153,20 @@ def _among_the_rest(updates: Updates, trial: Trial, factory: Factory, explained:
 
 
 def _settings(updates: Updates, trial: Trial, factory: Factory) -> list[Draft]:
-    """The settings that differ. Their one fix is the optimizer that equals Keras's."""
-    settings, rates = updates.recorded.settings, [update.rate for update in updates.recorded.updates]
-    spared = (link.slot.tensor for weight in settings.get("undecayed", ()) for link in updates.map.by_weight[weight])
-    penalties, undecayed = _penalties(updates), {name: {"weight_decay": 0.0} for name in spared}
-    special = {name: penalties.get(name, {}) | undecayed.get(name, {}) for name in penalties | undecayed}
-    found = optimizer_settings.differences(settings["optimizer"], rates, trial, special, updates.loss.penalty)
-    found = found or [_unexplained(trial)]
-    fix = UseOptimizer.like(settings["optimizer"], rates, undecayed if updates.loss.penalty else special)
+    found = optimizer_settings.differences(updates, trial, list(_constraints(updates, trial)))
+    return _with_replacement(found or [_unexplained(trial)], updates, factory)
+
+
+def _with_replacement(drafts: list[Draft], updates: Updates, factory: Factory) -> list[Draft]:
+    """The one fix for all settings is the optimizer that equals Keras's."""
+    fix: UseOptimizer | None = replacement.of(updates)
     if fix is None:
-        return [replace(d, fix=f"write Keras's {settings['optimizer']['name']} as a PyTorch optimizer") for d in found]
-    agrees = not updates.run(fix.applied(factory, updates.model)).differences
-    return tried([replace(draft, fix=fix) for draft in found], agrees)
+        advice = f"write Keras's {updates.recorded.settings['optimizer']['name']} as a PyTorch optimizer"
+        return [replace(draft, fix=draft.fix or advice) for draft in drafts]
+    fixed = fix.applied(factory, updates.model)
+    agrees = not updates.run(fixed).differences and not rates.compare(updates, fixed).difference
+    offered = [replace(draft, fix=fix if agrees else draft.fix or fix) for draft in drafts]
+    return tried(offered, agrees and fix.is_complete)
 
 
 def _unexplained(trial: Trial) -> Draft:

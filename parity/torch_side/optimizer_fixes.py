@@ -9,6 +9,7 @@ import torch
 
 from parity import optim
 from parity.torch_side.model import TorchModel
+from parity.torch_side.optimizer_code import Code
 from parity.torch_side.optimizing import Factory, optimizers_in
 
 CLIPPING = ("clipnorm", "global_clipnorm", "clipvalue")
@@ -19,7 +20,11 @@ _FORMULAS = {  # the optimizers that `parity.optim` has, and the settings of eac
     "AdamW": ("beta_1", "beta_2", "epsilon", "amsgrad"),
     "Adamax": ("beta_1", "beta_2", "epsilon"),
     "RMSprop": ("rho", "momentum", "epsilon", "centered"),
+    "Adagrad": ("initial_accumulator_value", "epsilon"),
+    "Adadelta": ("rho", "epsilon"),
+    "Nadam": ("beta_1", "beta_2", "epsilon"),
 }
+_OFF_BY_DEFAULT = ("weight_decay", *CLIPPING, "gradient_accumulation_steps", "use_ema", "ema_overwrite_frequency")
 _PENALTIES = {"l1": "p.abs().sum()", "l2": "p.square().sum()"}
 
 
@@ -69,62 +74,44 @@ def _penalty(factors: Mapping[str, float]) -> str:
 
 
 @dataclass(frozen=True)
-class Schedule:
-    """Keras's learning rates, as a function of the step."""
-
-    rates: Sequence[float]
-
-    def __call__(self, step: int) -> float:
-        return self.rates[min(step, len(self.rates) - 1)]
-
-    def __repr__(self) -> str:
-        return "rate_at_step"
-
-
-@dataclass(frozen=True)
 class UseOptimizer:
-    """Use this optimizer in place of the user's. `groups` has the settings of single tensors."""
+    """Use this optimizer of `parity.optim` in place of the user's. `groups` has the settings of some tensors."""
 
     name: str
     arguments: Mapping[str, Any]
-    groups: Mapping[str, Mapping[str, float]]
+    groups: Sequence[tuple[Sequence[str], Mapping[str, Any]]]
 
     @classmethod
     def like(
-        cls, keras: Mapping[str, Any], rates: Sequence[float], groups: Mapping[str, Mapping[str, float]]
+        cls, keras: Mapping[str, Any], rate: object, groups: Sequence[tuple[Sequence[str], Mapping[str, Any]]]
     ) -> "UseOptimizer | None":
         """The PyTorch optimizer that equals Keras's, if there is one."""
-        name, rate = keras["name"], float(f"{rates[0]:.6g}")
-        if name in _FORMULAS:
-            wanted = (*_FORMULAS[name], "weight_decay", *CLIPPING)
-            settings = {key: keras[key] for key in wanted if keras.get(key) or key == "epsilon"}
-            return cls(
-                f"parity.optim.{name}", {"lr": Schedule(rates) if len(set(rates)) > 1 else rate, **settings}, groups
-            )
-        if name == "Adagrad":
-            settings = {"initial_accumulator_value": keras["initial_accumulator_value"] + keras["epsilon"], "eps": 0.0}
-        elif name == "Adadelta":
-            settings = {"rho": keras["rho"], "eps": keras["epsilon"]}
-        elif name == "Nadam":
-            name = "NAdam"
-            settings = {"betas": (keras["beta_1"], keras["beta_2"]), "eps": keras["epsilon"], "momentum_decay": 1.0}
-        else:
+        if (name := keras["name"]) not in _FORMULAS:
             return None
-        return cls(f"torch.optim.{name}", {"lr": rate, **settings}, groups)
+        is_off = {key: not keras.get(key) for key in (*_OFF_BY_DEFAULT, "momentum", "nesterov", "amsgrad", "centered")}
+        is_off["weight_decay"] &= name != "AdamW"
+        wanted = (*_FORMULAS[name], *_OFF_BY_DEFAULT, "ema_momentum", "ema_from_start")
+        return cls(
+            name, {"lr": rate, **{key: keras[key] for key in wanted if key in keras and not is_off.get(key)}}, groups
+        )
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether the printed text is all of it, with no function left for the user to write."""
+        return isinstance(self.arguments["lr"], float | Code)
 
     def applied(self, factory: Factory, model: TorchModel) -> Factory:
-        package, _, name = self.name.rpartition(".")
-        make = getattr(optim if package == "parity.optim" else torch.optim, name)
-        groups = model.parameters().items()
-        return lambda _: make(
-            [{"params": [weight], **self.groups.get(key, {})} for key, weight in groups], **self.arguments
+        weights, named = model.parameters(), {name for names, _ in self.groups for name in names}
+        groups = [*self.groups, ([name for name in weights if name not in named], {})]
+        return lambda _: getattr(optim, self.name)(
+            [{"params": [weights[name] for name in names if name in weights], **own} for names, own in groups],
+            **self.arguments,
         )
 
     def __str__(self) -> str:
-        text = f"use {self.name}(parameters, {', '.join(f'{key}={value!r}' for key, value in self.arguments.items())})"
-        return text + "".join(
-            f", with {group} in a parameter group for {names}" for group, names in _grouped(self.groups)
-        )
+        arguments = ", ".join(f"{key}={value!r}" for key, value in self.arguments.items())
+        groups = (f", with {own} in a parameter group for {', '.join(names)}" for names, own in self.groups)
+        return f"use parity.optim.{self.name}(parameters, {arguments}){''.join(groups)}"
 
 
 def _grouped(settings: Mapping[str, Mapping[str, float]]) -> Iterator[tuple[Mapping[str, float], str]]:
@@ -145,6 +132,10 @@ def with_keras_epsilon(factory: Factory, epsilon: float) -> Factory:
                 group["eps"] = 0.0
                 for weight in group["params"]:
                     _add_under_the_root(optimizer.state[weight], weight, group, epsilon)
+            elif isinstance(optimizer, torch.optim.Adamax):  # its maximum is then one epsilon above Keras's
+                group["eps"], beta = epsilon, group["betas"][1]
+                for state in filter(None, (optimizer.state[weight] for weight in group["params"])):
+                    state["exp_inf"] += epsilon * (1 - beta) / beta
             else:
                 group["epsilon" if "epsilon" in group else "eps"] = epsilon
 

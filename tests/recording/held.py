@@ -18,10 +18,10 @@ class Held:
     def probes(self):
         return iter(self.probe_passes)
 
-    def runs(self):
+    def runs(self, weights=None):
         return iter(self.run_passes)
 
-    def training(self):
+    def training(self, weights=None):
         return self.trained
 
 
