@@ -13,6 +13,7 @@ import time
 from contextlib import suppress
 from xml.etree import ElementTree
 
+import numpy as np
 import psutil
 import pytest
 
@@ -274,3 +275,23 @@ def test_a_report_replaces_an_earlier_one(folder, tmp_path):
             "absent.keras does not exist" in run(folder, "check", "--keras", "absent.keras", *LIVE[2:], *flags).stderr
         )
     assert len(list(tmp_path.iterdir())) == 3
+
+
+def test_text_from_a_file_and_torch_inputs(tmp_path):
+    (tmp_path / "model.py").write_text(
+        "import keras\n"
+        "def build():\n"
+        "    lookup = keras.layers.StringLookup(vocabulary=['a', 'b'])\n"
+        "    return keras.Sequential([keras.Input((), dtype='string'), lookup, keras.layers.Embedding(3, 2)])\n"
+    )
+    (tmp_path / "port.py").write_text(
+        "import torch\n"
+        "def build(): return torch.nn.Embedding(3, 2)\n"
+        "def ids(words): return torch.tensor([{'a': 1, 'b': 2}.get(word, 0) for word in words])\n"
+    )
+    np.save(tmp_path / "words.npy", np.array(["a", "c", "b"]))
+    models = ["--keras", "model.py:build", "--torch", "port.py:build"]
+
+    result = run(tmp_path, "check", *models, "--inputs", "words.npy", "--torch-inputs", "port.py:ids")
+
+    assert result.returncode == 0, result.stdout + result.stderr
