@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 from parity.checks import copying, end_to_end, findings, table, training
@@ -69,12 +70,12 @@ def _check(recording: Recording, model: TorchModel, options: Options, progress: 
     assert probe is not None
     inference = Inference(connection, probe, Waivers(options.ignore))
     varied = Variations(inference, probe, options.mapping or {})
+    probes = chain(probes, inference.aimed_probes())  # these are chosen once the others have been compared
     while probe is not None:
         progress(probe.name)
         (varied.add if probe.varies not in (None, "constants") else inference.probe)(probe)
         del probe  # so that only one pass is in memory
         probe = next(probes, None)
-    inference.port_thresholds()
     varied.compare()
 
     progress("your data")

@@ -1,6 +1,6 @@
 """Compare the probes and the user's data in evaluation mode, one pass at a time."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache, lru_cache
 from typing import Any
 
@@ -22,7 +22,7 @@ from parity.measure.replay import Replay
 from parity.measure.thresholds import Thresholds
 from parity.program.edits import edited
 from parity.recording import seeded
-from parity.recording.data import Array
+from parity.recording.data import Array, Leads
 from parity.report.data import Weights
 from parity.rules import gradients, notes, real_run, structure, variations, weights
 from parity.rules.draft import Draft
@@ -110,15 +110,15 @@ class Inference:
         if probe.keeps_range:
             self.notes.append(notes.kept_range("Keras"))
 
-    def port_thresholds(self) -> None:
+    def aimed_probes(self) -> Iterator[SteppedPass]:
         """Ask for probes that cross the port's own constants, where those so far have not."""
-        if not self._thresholds or not (sizes := self._thresholds.sizes):
+        if not self._thresholds or (leads := self._thresholds.leads) == Leads():
             return
-        count = self.evidence.probes
-        for probe in map(SteppedPass.of, self.connection.recording.aimed(sizes)):
-            self.probe(probe)
-        if count == self.evidence.probes:
-            self.notes += (notes.not_crossed(self.plan, lead) for lead in self._thresholds.open)
+        probes = map(SteppedPass.of, self.connection.recording.aimed(leads))
+        if (first := next(probes, None)) is not None:
+            yield from (first, *probes)
+        else:
+            self.notes += (notes.not_crossed(self.plan, lead) for lead in self._thresholds.out_of_reach)
 
     def whole_pass(self, run: SteppedPass) -> None:
         """Compare the pass that was paired, step by step and as a whole, without its gradients."""

@@ -8,6 +8,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from parity.checks.inference import Inference
 from parity.checks.referee import Referee
 from parity.errors import CannotCheck
@@ -52,28 +54,27 @@ class Variations:
                 self._report(self._explain(run, self._first_call(run)))
 
     def _end_to_end(self) -> None:
-        second_calls = [run for run in self._runs if run.varies == "state"]
         others = [run for run in self._runs if run.varies != "state"]
-        if second_calls:
-            self._keras_state(second_calls[0])
+        if second_call := next((run for run in self._runs if run.varies == "state"), None):
+            self._keras_state(second_call)
             results = list(map(self._first_call, others))
-        else:  # no call may depend on those before it
-            results = self._referee(self._middle).predict_after([run.input_arrays for run in others or [self._middle]])
-        has_fault = False
-        for run, result in zip(others or [self._middle], results, strict=False):
+        else:  # no call may depend on those before it, the first of which has the same shapes and other values
+            first = [
+                a[::-1] / 2 if a.dtype.kind == "f" else a[::-1] for a in map(np.atleast_1d, self._middle.input_arrays)
+            ]
+            batches = [run.input_arrays for run in (self._middle, *others)]
+            again, *results = Referee(self._connection, first, self._weights).predict_after(batches)
+            if not _agrees(verdict := self._judge(self._middle, again)):
+                self._torch_state(verdict)
+        for run, result in zip(others, results, strict=True):
             verdict = self._judge(run, result)
             # Under a floor that is too high, as at a tie, agreement proves nothing and the steps must decide.
-            if isinstance(verdict, Distance) and verdict.agrees and (verdict.conclusive or run is self._middle):
+            if isinstance(verdict, Distance) and verdict.agrees and verdict.conclusive:
                 continue
             alone = self._first_call(run)
-            if run is not self._middle and (_agrees(verdict) or not _agrees(self._judge(run, alone))):
+            if _agrees(verdict) or not _agrees(self._judge(run, alone)):
                 self._report(self._explain(run, alone))
-                has_fault = True
             else:
-                self._torch_state(verdict)
-        if has_fault and not second_calls:  # that may be waived, so a second call is tried by itself
-            (again,) = self._referee(self._middle).predict_after([self._middle.input_arrays])
-            if not _agrees(verdict := self._judge(self._middle, again)):
                 self._torch_state(verdict)
 
     def _keras_state(self, run: SteppedPass) -> None:

@@ -12,7 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from parity.errors import CannotCheck, summary
-from parity.keras_side.batch import texts
+from parity.keras_side.filling import texts
 from parity.keras_side.layers import weights_of
 from parity.keras_side.uses import Use
 from parity.recording import seeded
@@ -28,6 +28,7 @@ class Inputs:
     arrays: list[Array]
     names: list[str]
     form: str  # "one", "list" or "dict"
+    has_batch_axis: bool = True  # as far as is known
 
     @property
     def rows(self) -> int:
@@ -40,7 +41,7 @@ class Inputs:
 
     @property
     def divisible(self) -> bool:
-        return all(array.ndim and len(array) == self.rows for array in self.arrays)
+        return self.has_batch_axis and all(array.ndim and len(array) == self.rows for array in self.arrays)
 
     def part(self, start: int, count: int) -> Inputs:
         return replace(self, arrays=[a[start : start + count] for a in self.arrays]) if self.divisible else self

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
@@ -19,8 +19,8 @@ from parity.keras_side.state import attributes_kept, model_kept, refresh, requir
 from parity.keras_side.training import record_training
 from parity.keras_side.uses import Use, uses_of
 from parity.keras_side.variations import Variations
-from parity.program.thresholds import KerasThresholds, probe_sizes
-from parity.recording.data import Array, Outline, Pass, Training
+from parity.program.thresholds import KerasThresholds, has_log, longest_bound, probe_sizes
+from parity.recording.data import Array, Leads, Outline, Pass, Training
 
 _FEW_ROWS = 16  # up to this many rows are never split into batches
 _MOST_ROWS = 256
@@ -70,19 +70,22 @@ class LiveRecording:
         # No name may hold a pass once it is yielded, so that only one is in memory at a time.
         if drawn or not self._unread:
             self._unread = [self._middle(drawn)]
-        middle = self._unread[0].with_ends_only()
+        self._middle_ends = self._unread[0].with_ends_only()
+        middle = self._middle_ends
         yield self._unread.pop()
         yield self._probe(SMALL, self._seed + 1, drawn)
         values = sum(tensor.size for tensor in middle.tensors) + sum(np.prod(w.shape) for w in self.outline.weights)
         yield from self._covering(FAR, _MOST_FAR_PROBES if values < _CHEAP_PROBE_VALUES else 2, drawn)
         assert middle.program is not None
-        yield from self.aimed(probe_sizes(KerasThresholds(middle.program)(middle.program.all_nodes())))
-        yield from self._variations(middle)
+        nodes = list(middle.program.all_nodes())
+        yield from self._aimed(probe_sizes(KerasThresholds(middle.program)(nodes), has_log(nodes)))
+        lengths = Leads(length=longest_bound(nodes, middle.program.values))
+        yield from self._varied(lambda variations: [*variations, *variations.led_by(lengths)])
 
-    def aimed(self, sizes: Sequence[float]) -> Iterator[Pass]:
-        for size in sizes:
-            with suppress(CannotCheck):  # Keras itself may not take such values
-                yield from self._covering(Range.aimed_at(size), _MOST_AIMED_PROBES if size > 1 else 1, ())
+    def aimed(self, leads: Leads) -> Iterator[Pass]:
+        yield from self._aimed(leads.sizes)
+        if leads.marks or leads.length:
+            yield from self._varied(lambda variations: list(variations.led_by(leads)))
 
     def runs(self, weights: Sequence[Array] | None = None) -> Iterator[Pass]:
         with self.holding(weights):
@@ -133,8 +136,18 @@ class LiveRecording:
 
     def _survey(self) -> list[Use]:
         """A trial call builds the model, and shows what the inputs stand for and how many rows fit in memory."""
-        sample = self._inputs.part(0, self._fixed_rows or 2)
-        trial, uses = self._trial(sample)
+        sample = (
+            self._inputs
+            if self._inputs.rows <= _FEW_ROWS and not self._fixed_rows
+            else self._inputs.part(0, self._fixed_rows or 2)
+        )
+        try:
+            trial, uses = self._trial(sample)
+        except CannotCheck:
+            if sample is self._inputs or declared(self.model):
+                raise
+            self._inputs = replace(self._inputs, has_batch_axis=False)  # such as the nodes of a graph
+            return self._trial(self._inputs)[1]
         if self._inputs.divisible and self._inputs.rows > _FEW_ROWS:
             per_row = sum(tensor.size for tensor in trial.tensors) // sample.rows
             self._batch_rows = self._fixed_rows or min(
@@ -154,13 +167,18 @@ class LiveRecording:
 
     def _arrays(self, start: int, count: int) -> list[Array]:
         """Some of the user's rows. Ids that were given as whole floats become integers, as Keras takes either."""
-        pairs = zip(self._inputs.part(start, count).arrays, self._batch.roles)
+        pairs = zip(self._inputs.part(start, count).arrays, self._batch.roles.of)
         return [a.astype(np.int64) if role == "ids" and a.dtype.kind == "f" else a for a, role in pairs]
 
     # The probes.
 
     def _middle(self, drawn: Sequence[int] = ()) -> Pass:
         return self._probe(MIDDLE, self._seed, drawn)
+
+    def _aimed(self, sizes: Sequence[float]) -> Iterator[Pass]:
+        for size in sizes:
+            with suppress(CannotCheck):  # Keras itself may not take such values
+                yield from self._covering(Range.aimed_at(size), _MOST_AIMED_PROBES if size > 1 else 1, ())
 
     def _covering(self, target: Range, most: int, drawn: Sequence[int]) -> Iterator[Pass]:
         """Probes of one range, until every layer has gone far enough in both directions."""
@@ -186,7 +204,7 @@ class LiveRecording:
         return run
 
     def _probe_on(self, arrays: list[Array], target: Range, seed: int, drawn: Sequence[int]) -> Pass:
-        numbers = [index for index, role in enumerate(self._batch.roles) if role == "numbers"]
+        numbers = [index for index, role in enumerate(self._batch.roles.of) if role == "numbers"]
         with model_kept(self.model, everything=True), attributes_kept(self.model) as has_changed:
             weights = ProbeWeights(self._caller.index, target, seed, drawn)
             run = self._caller.watched(
@@ -201,8 +219,9 @@ class LiveRecording:
         run.draws, run.varies = weights.draws, "constants" if target.is_aimed else None
         return run
 
-    def _variations(self, middle: Pass) -> list[Pass]:
-        index, program = self._caller.index, middle.program
+    def _varied(self, make: Callable[[Variations], list[Pass]]) -> list[Pass]:
+        """Make some variations at once, while the model holds the middle probe's weights."""
+        index, middle, program = self._caller.index, self._middle_ends, self._middle_ends.program
         assert program is not None
         batch = Batch(self._batch.arrays, uses_of(middle, index.layer_at))
         is_stateful = (
@@ -213,4 +232,4 @@ class LiveRecording:
         with self.holding(None, changing=True):
             put_draws(index, middle.draws, middle.seed)
             has_free_rows = self._inputs.divisible and not self._fixed_rows
-            return list(Variations(self._caller, batch, middle, has_free_rows, is_stateful))
+            return make(Variations(self._caller, batch, middle, has_free_rows, is_stateful))

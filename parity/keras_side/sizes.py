@@ -24,7 +24,7 @@ def extents(batch: Batch, axes: Sequence[Sequence[int]]) -> list[Extent]:
     for index, (array, use) in enumerate(zip(batch.arrays, batch.uses)):
         sizes: list[int] = []
         for axis in (axis for axis in axes[index] if 0 < axis < array.ndim):
-            turn = sizes.count(array.shape[axis]) if batch.roles[index] == "numbers" else 0  # a mask may be square
+            turn = sizes.count(array.shape[axis]) if batch.roles.of[index] == "numbers" else 0  # a mask may be square
             found.setdefault((use.group, array.shape[axis], turn), set()).add((index, axis))
             sizes.append(array.shape[axis])
     return list(found.values())
@@ -36,22 +36,30 @@ def longer(shapes: Shapes, free: Sequence[Extent]) -> Iterator[Shapes]:
     def grown(size: int, turn: int) -> int:
         return size + (min(size, _MOST_GROWTH) + 1) // 2 * 2 + (1 - turn % 2) + turn // 2 * 2
 
-    return _options(shapes, free, grown, lambda size: 2 * size)
+    return _options(shapes, free, grown, lambda size, turn: (2 + turn % 2) * size)
 
 
 def shorter(shapes: Shapes, free: Sequence[Extent]) -> Iterator[Shapes]:
     def shrunk(size: int, turn: int) -> int:
         return max(size - 2 * max(size // 8, 1) + turn % 2, 1)
 
-    return _options(shapes, free, shrunk, lambda size: max(size // 2, 1))
+    return _options(shapes, free, shrunk, lambda size, turn: size if turn % 2 else max(size // 2, 1))
+
+
+def beyond(shapes: Shapes, free: Sequence[Extent], length: int) -> Iterator[Shapes]:
+    """Shapes whose free axes pass a length, if the usual longer ones may not."""
+    if any(2 * shapes[index][axis] <= length + 1 for extent in free for index, axis in extent):
+        yield from _options(
+            shapes, free, lambda size, _: max(size, length + 3), lambda size, _: (length // size + 1) * size
+        )
 
 
 def _options(
-    shapes: Shapes, free: Sequence[Extent], change: Callable[[int, int], int], scale: Callable[[int], int]
+    shapes: Shapes, free: Sequence[Extent], change: Callable[[int, int], int], scale: Callable[[int, int], int]
 ) -> Iterator[Shapes]:
     turns = {place: turn for turn, extent in enumerate(free) for place in extent}
     seen = [[tuple(shape) for shape in shapes]]
-    for rule in (change, lambda size, _: change(size, 0), lambda size, _: scale(size)):
+    for rule in (change, lambda size, _: change(size, 0), scale, lambda size, _: scale(size, 0)):
         option = [
             tuple(rule(n, turns[index, axis]) if (index, axis) in turns else n for axis, n in enumerate(shape))
             for index, shape in enumerate(shapes)

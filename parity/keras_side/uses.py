@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -15,12 +16,34 @@ from parity.layers.step import Step
 from parity.layers.stepped import SteppedPass
 from parity.program import vocabulary
 from parity.program.calls import Program, Scope
-from parity.program.nodes import Node
+from parity.program.nodes import Node, Ref, leaves
 from parity.program.thresholds import COMPARISONS, KerasThresholds
 from parity.recording.data import Pass
 
+_TURNS = 4  # how many times a probe's values go round, where the model takes them modulo something
 _JOINS = ("Concatenate", "Add", "Subtract", "concatenate")
 _MIXES_POSITIONS = ("matmul", "einsum", "tensordot", "dot_product_attention", "Dot")
+
+
+@dataclass(frozen=True)
+class Span:
+    """Some columns of an input go into a table, which takes these values of them."""
+
+    columns: tuple[int, ...] | None  # None for all
+    ids: range
+
+
+@dataclass(frozen=True)
+class _View:
+    """A value that is made of one input and constants alone."""
+
+    index: int  # of that input
+    columns: tuple[int, ...] | None = None  # None for all
+    offset: int | None = 0  # what was added to it, or None if it was changed in another way
+
+    @property
+    def is_plain(self) -> bool:
+        return self.columns is None and self.offset == 0
 
 
 @dataclass
@@ -31,6 +54,7 @@ class Use:
     separator: str | None = None  # it is text, of several entries of the vocabulary with this between them
     tokens: int = 0  # how many of those Keras keeps, or 0 for all
     is_plain: bool = True  # each table takes all of it, as it is
+    spans: list[Span] = field(default_factory=list)  # or else what each table takes
     is_index: bool = False  # some of it is made an integer, or is tested for equality
     is_numbers: bool = False  # some of it reaches a layer as a quantity
     filler: float | None = None  # the value that marks a padded position
@@ -54,8 +78,7 @@ class _Reader:
         self._program, self._layer_at, self._thresholds = program, layer_at, KerasThresholds(program)
         self.uses = [Use(index) for index in range(len(program.inputs))]
         self._sources = {value: {index} for index, value in enumerate(program.inputs)}
-        # The values that are made of one input and constants, each with that input, and whether it was only moved.
-        self._bare = {value: (index, True) for index, value in enumerate(program.inputs)}
+        self._bare = {value: _View(index) for index, value in enumerate(program.inputs)}
         self._met: set[int] = set()  # the inputs that have met a layer or another input
 
     def read(self, node: Node, step: Step | None) -> None:
@@ -64,25 +87,46 @@ class _Reader:
             return
         sources = set().union(*(self._sources[value] for value in data))
         self._sources.update((value, sources) for value in node.outputs)
-        if len(sources) > 1:
+        if any(self._sources[value] != sources for value in data):
             self._join(node, data)
         bare = [value for value in data if value in self._bare]
         is_passed_on = [self._note(node, step, value) for value in bare]
         if len(sources) == 1 and len(bare) == len(data) and all(is_passed_on):
-            is_move = step.only_moves if step else node.kind in vocabulary.MOVES
-            index, is_plain = self._bare[bare[0]]
-            self._bare.update((value, (index, is_plain and is_move)) for value in node.outputs)
+            self._bare.update((value, self._view(node, step, bare)) for value in node.outputs)
         else:
             self._met |= sources
 
+    def _view(self, node: Node, step: Step | None, operands: list[int]) -> _View:
+        """What is left of an input after a node."""
+        view, shape = self._bare[operands[0]], self._program.values[operands[0]].shape
+        if step.only_moves if step else node.kind in vocabulary.MOVES:
+            return view
+        other = node.args[-1] if node.args and len(operands) == 1 else None
+        if node.kind in ("add", "subtract") and isinstance(other, int) and view.offset is not None:
+            return replace(view, offset=view.offset + (other if node.kind == "add" else -other))
+        is_whole = view.columns is None and shape == self._program.values[self._program.inputs[view.index]].shape
+        if node.kind == "get_item" and is_whole and not any(leaves(other, (Ref, list))):
+            picked = np.broadcast_to(np.arange(shape[-1]), shape)[other]
+            return replace(view, columns=tuple(np.unique(picked).tolist()))
+        return replace(view, offset=None)
+
     def _note(self, node: Node, step: Step | None, value: int) -> bool:
         """Note what a node does with an input. Returns whether its result is still only that input, changed."""
-        index, is_plain = self._bare[value]
+        view = self._bare[value]
+        index, is_plain = view.index, view.is_plain
         use, constants = self.uses[index], self._thresholds([node])
         if node.kind in COMPARISONS or isinstance(step, Categories):
-            use.marks += constants
+            use.marks += constants if view.offset == 0 else []
+        if node.kind in ("isnan", "nan_to_num", "isfinite") and view.offset == 0:
+            use.marks.append(math.nan)
+        if node.kind == "mod" and isinstance(node.args[-1], int) and view.offset is not None:
+            use.spans.append(Span(view.columns, range(_TURNS * abs(node.args[-1]))))
         if rows := self._table_rows(node, step, value):
             use.rows, use.is_plain, use.is_index = min(use.rows or rows, rows), use.is_plain and is_plain, True
+            if view.offset is not None:
+                use.spans.append(Span(view.columns, range(-view.offset, rows - view.offset)))
+            elif not any(span.columns == view.columns for span in use.spans):
+                use.spans.append(Span(view.columns, range(0)))  # nothing is known to be valid
             use.filler = 0 if isinstance(step, Embedding) and step.masks_zero and is_plain else use.filler
         elif isinstance(step, Vectorization):
             if step.separator is not None and is_plain:
@@ -116,7 +160,10 @@ class _Reader:
     def _join(self, node: Node, data: list[int]) -> None:
         """Two sequences belong together if they are merged position by position. A mask belongs to what it meets."""
         shapes = {self._program.values[value].shape[:2] for value in (*data, *node.outputs[:1])}
-        is_aligned = len(shapes) == 1 and node.kind not in _MIXES_POSITIONS
+        is_apart = sum(len(self._sources[value]) for value in data) == len(
+            set().union(*map(self._sources.__getitem__, data))
+        )
+        is_aligned = is_apart and len(shapes) == 1 and node.kind not in _MIXES_POSITIONS
         sources = set().union(*(self._sources[value] for value in data))
         unmet = (self._program.values[self._program.inputs[index]] for index in sources - self._met)
         lengths = {self._program.values[self._program.inputs[index]].shape[1:2] for index in sources}
@@ -128,7 +175,7 @@ class _Reader:
 
 
 def _vocabulary(layer: Any) -> list[Any]:
-    """Each entry, and an unknown value if the layer takes one. A gap is used, as a port may index a table by it."""
+    """Each entry, and unknown values if the layer takes them: one in a gap, and one above all."""
     known = [np.asarray(entry).item() for entry in layer.get_vocabulary(include_special_tokens=False)]
     if getattr(layer, "invert", False):
         return []
@@ -137,4 +184,4 @@ def _vocabulary(layer: Any) -> list[Any]:
     if isinstance(known[0], str):
         return [*known, "unknown" + max(known, key=len).replace(" ", "")]
     taken = set(known)
-    return [*known, next(n + 1 for n in sorted(known) if n + 1 not in taken)]
+    return list(dict.fromkeys([*known, next(n + 1 for n in sorted(known) if n + 1 not in taken), max(known) + 1]))

@@ -7,7 +7,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -15,9 +16,10 @@ from parity.errors import CannotCheck
 from parity.keras_side import sizes
 from parity.keras_side.batch import Batch, Shapes
 from parity.keras_side.calling import Caller
-from parity.recording.data import Array, Pass, Variation
+from parity.recording.data import Array, Leads, Pass, Variation
 
 _MOST_VALUES = 32_000_000  # of a larger pass only the inputs and the outputs are kept
+_MOST_INPUT_VALUES = 200_000  # of a probe that has to pass some length
 
 
 @dataclass
@@ -39,13 +41,31 @@ class Variations:
         if rows:
             count = 1 if rows > 1 else 3
             arrays = batch.with_shapes([(count, *shape[1:]) for shape in shapes], seed)
+            if count == 1 and batch.roles.is_masked:  # so that one batch has no whole row
+                arrays = [array[1:2] for array in batch.with_choices(3, seed)]
             yield from self._passes("rows", "a batch of one row" if count == 1 else "a batch of 3 rows", arrays)
-            shapes = [(min(rows, 2), *shape[1:]) for shape in shapes]
-        free = self._free_extents(shapes)
+        few, free = self._few_rows(2), self._free
         # Whole values of unknown meaning may be positions, which a shorter axis does not have.
-        may_shrink = not any(role == "other" and array.ndim < 3 for role, array in zip(batch.roles, batch.arrays))
-        for options in (sizes.shorter(shapes, free) if may_shrink else (), sizes.longer(shapes, free)):
+        may_shrink = not any(role == "other" and array.ndim < 3 for role, array in zip(batch.roles.of, batch.arrays))
+        for options in (sizes.shorter(few, free) if may_shrink else (), sizes.longer(few, free)):
             yield from self._first_accepted(options, seed)
+
+    def led_by(self, leads: Leads) -> Iterator[Pass]:
+        """Probes whose inputs hold these marks, or pass this length."""
+        batch, seed, shapes = self.batch, self.middle.seed + 200, self._few_rows(1)
+        if leads.marks:
+            marked = Batch(batch.arrays, [replace(use, marks=[*use.marks, *leads.marks]) for use in batch.uses])
+            marked.roles = batch.roles
+            rows = max(len(batch.arrays[0]), 3) if self.has_free_rows else None
+            yield from self._passes("choices", "the values that PyTorch tests for", marked.with_choices(rows, seed))
+        if leads.length:
+            rows = [{(index, 0) for index in range(len(shapes))}] * self.has_free_rows
+            options = sizes.beyond(shapes, self._free or rows, leads.length)
+            yield from self._first_accepted((o for o in options if sum(map(math.prod, o)) < _MOST_INPUT_VALUES), seed)
+
+    def _few_rows(self, most: int) -> Shapes:
+        shapes = [array.shape for array in self.batch.arrays]
+        return [(min(shape[0], most), *shape[1:]) for shape in shapes] if self.has_free_rows else shapes
 
     def _first_accepted(self, options: Iterable[Shapes], seed: int) -> list[Pass]:
         for shapes in options:
@@ -80,11 +100,17 @@ class Variations:
             for new, old in zip(outputs, before)
         )
 
-    def _free_extents(self, shapes: Shapes) -> list[sizes.Extent]:
+    @cached_property
+    def _free(self) -> list[sizes.Extent]:
         assert self.middle.program is not None
         if (declared := self.middle.program.free_axes) is not None:
             return sizes.extents(self.batch, declared)
-        axes = [[axis for axis, size in enumerate(shape) if size > 1] for shape in shapes]
+        shapes = self._few_rows(2)  # the last axis of an image or a sequence has its channels
+        axes = [[a for a, size in enumerate(shape[: max(len(shape) - 1, 2)]) if size > 1] for shape in shapes]
+        axes = [
+            [*found, len(shape) - 1] if role != "numbers" and len(shape) > 2 else found
+            for found, shape, role in zip(axes, shapes, self.batch.roles.of)
+        ]
         return [extent for extent in sizes.extents(self.batch, axes) if self._follows(shapes, extent)]
 
     def _follows(self, shapes: Shapes, extent: sizes.Extent) -> bool:
@@ -92,7 +118,7 @@ class Variations:
 
         One that picks a few columns takes any number of them, but is not meant to.
         """
-        index, axis = min(extent, key=lambda place: self.batch.roles[place[0]] not in ("numbers", "ids"))
+        index, axis = min(extent, key=lambda place: self.batch.roles.of[place[0]] not in ("numbers", "ids"))
         for option in sizes.longer(shapes, [extent]):
             arrays = self.batch.with_shapes(option, 0)
             if self.batch.has_choices:

@@ -3,19 +3,19 @@
 The usual probes reach values from a thousandth to a dozen everywhere. A constant outside that range calls for a probe
 of its own. The names here are those of both frameworks.
 
->>> probe_sizes([6.0, 255.0, 300.0, 1e-7, -1e9])
+>>> probe_sizes([6.0, 255.0, 300.0, 1e-7, 1e-9, -1e9], with_log=False)
 [1e-07, 2400.0]
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
 from parity.program.calls import Call, Program
-from parity.program.nodes import Node, Ref, leaves
+from parity.program.nodes import Node, Ref, Value, leaves
 
 COMPARISONS = frozenset("greater greater_equal less less_equal equal not_equal gt ge lt le eq ne bucketize".split())
 _LIMITS = frozenset(
@@ -24,9 +24,12 @@ _LIMITS = frozenset(
 )
 _SETTINGS = ("max_value", "threshold", "bin_boundaries")  # of stock Keras layers
 _REACHED = (1e-3, 12.0)
-_MET = (1e-10, 1e6)  # a constant beyond these only guards against zero or infinity, or marks a masked score
+_MET = (1e-7, 1e6)  # a constant beyond these only guards against zero or infinity, or marks a masked score
+_LEAST_IN_LOG = 1e-10  # a logarithm shows much smaller ones
+_LONGEST = 2048
+_INDEX_ARITHMETIC = ("mod", "remainder", "fmod", "min", "max")
 _BEYOND = 8  # how far past a large constant a probe aims
-_MOST_VALUES = 64  # a larger array is a table
+MOST_VALUES = 64  # a larger array is a table
 
 
 def thresholds(node: Node, constant: Callable[[int], np.ndarray | None]) -> list[float]:
@@ -41,9 +44,7 @@ def thresholds(node: Node, constant: Callable[[int], np.ndarray | None]) -> list
     numbers = [] if kind in ("max", "min") else [n for n in leaves(arguments, (int, float)) if not isinstance(n, bool)]
     for array in (constant(ref.value) for ref in leaves(arguments, Ref)):
         numbers += (
-            []
-            if array is None or array.size > _MOST_VALUES or array.dtype.kind not in "iuf"
-            else array.ravel().tolist()
+            [] if array is None or array.size > MOST_VALUES or array.dtype.kind not in "iuf" else array.ravel().tolist()
         )
     return [float(n) for n in numbers if not is_offset or 0 < abs(n) < _REACHED[0]]
 
@@ -62,21 +63,46 @@ class KerasThresholds:
         return [number for node in nodes for number in thresholds(node, self._fixed.get)]
 
 
-def is_out_of_reach(threshold: float) -> bool:
+def has_log(nodes: Iterable[Node]) -> bool:
+    return any(node.kind in ("log", "log2", "log10", "log_") for node in nodes)
+
+
+def is_out_of_reach(threshold: float, with_log: bool) -> bool:
     """Whether real data could cross a threshold that the usual probes may not."""
-    return _MET[0] <= abs(threshold) <= _MET[1] and not _REACHED[0] <= abs(threshold) <= _REACHED[1]
+    is_met = (_LEAST_IN_LOG if with_log else _MET[0] * 0.99) <= abs(threshold) <= _MET[1]
+    return is_met and not _REACHED[0] <= abs(threshold) <= _REACHED[1]
+
+
+def longest_bound(nodes: Iterable[Node], values: Sequence[Value]) -> int:
+    """The largest length at which a program may start to do something else, or 0.
+
+    That is the end of a slice that cuts nothing off yet, or a number that sizes or positions are held against.
+    """
+    found = [0]
+    for node in (node for node in nodes if node.inputs and node.outputs and not isinstance(node, Call)):
+        given, kind = values[node.inputs[0]], node.kind.strip("_")
+        if kind in ("getitem", "get_item") and given.shape == values[node.outputs[0]].shape:
+            bounds = (bound for part in leaves(node.args[1:], slice) for bound in (part.start, part.stop))
+            found += [abs(bound) for bound in bounds if isinstance(bound, int) and abs(bound) not in given.shape]
+        elif (
+            not given.floating
+            and not getattr(given, "varies", given.shape)
+            and kind in {*COMPARISONS, *_LIMITS, *_INDEX_ARITHMETIC}
+        ):
+            found += leaves((node.args, node.kwargs), int)
+    return max(bound for bound in found if bound <= _LONGEST)
 
 
 def is_crossed(threshold: float, values: np.ndarray) -> bool:
     """Whether some values lie on that side of a threshold which is hard to reach."""
-    if abs(threshold) < 1:
+    if abs(threshold) < _REACHED[0]:
         return bool((np.abs(values) <= _BEYOND * abs(threshold)).any())
     return bool((values / threshold > 1).any())
 
 
-def probe_sizes(found: Iterable[float]) -> list[float]:
+def probe_sizes(found: Iterable[float], with_log: bool) -> list[float]:
     """The sizes of the probes that these thresholds call for. Those within a factor of a hundred share one."""
     sizes: dict[int, float] = {}
-    for size in sorted((abs(n) for n in found if is_out_of_reach(n)), key=lambda n: abs(math.log(n))):
+    for size in sorted((abs(n) for n in found if is_out_of_reach(n, with_log)), key=lambda n: abs(math.log(n))):
         sizes[math.floor(math.log10(size) / 2)] = float(f"{size * _BEYOND if size > 1 else size:.3g}")
     return sorted(sizes.values())

@@ -23,7 +23,7 @@ from parity.project.worker import Spoiled
 
 if TYPE_CHECKING:
     from parity.keras_side.live import LiveRecording
-    from parity.recording.data import Array, Pass, Training
+    from parity.recording.data import Array, Leads, Pass, Training
 
 # TensorFlow and Keras import these where they are installed, for features that a check never uses.
 _OPTIONAL = ("scipy", "pandas", "sklearn", "matplotlib", "jax", "IPython", "pydot")
@@ -73,8 +73,8 @@ class KerasJob:
     def probes(self, drawn: Sequence[int] = ()) -> Iterator[Pass]:
         yield from self._live.probes(drawn)
 
-    def aimed(self, sizes: Sequence[float]) -> Iterator[Pass]:
-        yield from self._live.aimed(sizes)
+    def aimed(self, leads: Leads) -> Iterator[Pass]:
+        yield from self._live.aimed(leads)
 
     def runs(self, weights: Sequence[Array] | None = None) -> Iterator[Pass]:
         yield from self._live.runs(weights)

@@ -14,7 +14,7 @@ from parity.project.pair import Pair
 from parity.project.worker import Worker
 
 if TYPE_CHECKING:  # NumPy is not imported until the worker is on its way
-    from parity.recording.data import Array, Outline, Pass, Training
+    from parity.recording.data import Array, Leads, Outline, Pass, Training
 
 SMALL_MODEL = 16_000_000  # parameters
 
@@ -64,8 +64,8 @@ class RemoteRecording:
     def probes(self, drawn: Sequence[int] = ()) -> Iterator[Pass]:
         return self._call("probes", list(drawn)) if drawn else self._call("probes")
 
-    def aimed(self, sizes: Sequence[float]) -> Iterator[Pass]:
-        return self._call("aimed", list(sizes))
+    def aimed(self, leads: Leads) -> Iterator[Pass]:
+        return self._call("aimed", leads)
 
     def runs(self, weights: Sequence[Array] | None = None) -> Iterator[Pass]:
         return self._call("runs") if weights is None else self._call("runs", list(weights))

@@ -195,6 +195,15 @@ class Training:
     initial: list[Initial | None] = field(default_factory=list)  # by weight
 
 
+@dataclass(frozen=True)
+class Leads:
+    """What further probes should reach, to cross the constants in a program."""
+
+    sizes: Sequence[float] = ()  # of each layer's output
+    marks: Sequence[float] = ()  # values that an input should hold exactly
+    length: int = 0  # that the free axes should pass
+
+
 class Recording(Protocol):
     """The Keras side of a check, produced and read one pass at a time.
 
@@ -214,8 +223,8 @@ class Recording(Protocol):
         Weights that a port may have as constants keep their values, unless their positions are in `drawn`.
         """
 
-    def aimed(self, sizes: Sequence[float]) -> Iterator[Pass]:
-        """Further probes, on which each layer's output has one of these sizes. A file has none."""
+    def aimed(self, leads: Leads) -> Iterator[Pass]:
+        """Further probes, for the port's constants. They come after `probes`. A file has none."""
 
     def runs(self, weights: Sequence[Array] | None = None) -> Iterator[Pass]:
         """Passes on the user's data: the first batch step by step, the rest end to end."""

@@ -19,7 +19,7 @@ from parity.atomic import atomic_path
 from parity.errors import CannotCheck
 from parity.recording.container import Reader, Writer, check_size, starts_like_recording
 from parity.recording.contents import Contents, Source, decode, encode, validate
-from parity.recording.data import FORMAT, Array, Pass, Recording, Training
+from parity.recording.data import FORMAT, Array, Leads, Pass, Recording, Training
 from parity.recording.migration import from_format_1
 
 T = TypeVar("T")
@@ -66,7 +66,7 @@ class FileRecording:
         self._refuse(drawn or None)
         return (self._decode(tree, Pass) for tree in self._tree["probes"])
 
-    def aimed(self, sizes: Sequence[float]) -> Iterator[Pass]:
+    def aimed(self, leads: Leads) -> Iterator[Pass]:
         return iter(())
 
     def runs(self, weights: Sequence[Array] | None = None) -> Iterator[Pass]:

@@ -102,7 +102,8 @@ class StepDifference:
     @cached_property
     def is_rearranged(self) -> bool:
         """Whether PyTorch has Keras's values, only in other places."""
-        return bool(self.distance) and self.equal(np.sort(self.expected, axis=None), np.sort(self.result, axis=None))
+        is_apart = self.distance is not None and not self.equal(self.expected, self.result)
+        return is_apart and self.equal(np.sort(self.expected, axis=None), np.sort(self.result, axis=None))
 
     def compute(self, values: list[int], instead: Mapping[int, Array] | None = None) -> list[Array]:
         """Values inside the segment, in float64, with some starts replaced."""

@@ -111,7 +111,7 @@ def design(plan: Plan, run: SteppedPass) -> Iterator[Draft]:
 
 def _padding(plan: Plan, run: SteppedPass, index: int, step: Embedding) -> Iterator[Draft]:
     ids, op = run.tensors[step.inputs[0]], plan.pairing.op_of(index)
-    if step.masks_zero and ids.all():
+    if step.masks_zero and ids.all() and plan.outline.format == 1:  # later recordings have a probe with padding
         message = "no id in the inputs is 0, so the masking of padded steps was not compared"
         yield Draft("not-compared", message, step=index)
     if op and (row := step.untrained_row(op)) is not None and not (ids == row).any():

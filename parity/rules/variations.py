@@ -1,5 +1,6 @@
 """A port that is right on the batch that it was given, but not on every call that Keras takes."""
 
+import re
 import traceback
 from collections.abc import Iterator
 from dataclasses import replace
@@ -19,7 +20,7 @@ from parity.torch_side.feeding import are_crossed, parameter_names
 from parity.torch_side.model import TorchModel
 
 _FOR_ANY_SIZE = {
-    "rows": "take the batch size from the input, and give squeeze() its axis",
+    "rows": "take the batch size and the padded length from the input's shape",
     "sizes": "take each size from the input's shape; or, if no other size will occur, fix it in keras.Input",
 }
 
@@ -45,7 +46,7 @@ def refused(plan: Plan, model: TorchModel, run: SteppedPass, error: CannotCheck)
 
 def for_any_size(draft: Draft, run: SteppedPass) -> Draft:
     """A change that was worked out at one other size would break the port at the first, unless it reads the size."""
-    if isinstance(draft.fix, str) or ".shape[" in str(draft.fix):
+    if isinstance(draft.fix, str) or ".shape[" in str(draft.fix) or not re.search(r"\d", str(draft.fix)):
         return draft
     return replace(draft, message=f"at this size, {draft.message}", fix=_FOR_ANY_SIZE[str(run.varies)])
 
@@ -69,7 +70,9 @@ def other_shape(plan: Plan, run: SteppedPass, keras: tuple[int, ...], torch: tup
     if op := next(squeezes, None):
         message += ": a bare squeeze() also removes any other axis of length one"
     step = len(plan.steps) - 1 if op is None else _step_of(plan, op)
-    advice = _FOR_ANY_SIZE.get(str(run.varies), "keep the padded length, as pad_packed_sequence does with total_length")
+    advice = "give squeeze() its axis" if op else _FOR_ANY_SIZE.get(str(run.varies), _FOR_ANY_SIZE["rows"])
+    if not op and any("pad_packed" in each.kind for each in plan.pairing.graph.ops):
+        advice = "pass total_length to pad_packed_sequence"
     return Draft("fixed-size", message, advice, keras, torch, step, op)
 
 
