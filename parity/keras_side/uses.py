@@ -102,8 +102,9 @@ class _Reader:
         if step.only_moves if step else node.kind in vocabulary.MOVES:
             return view
         other = node.args[-1] if node.args and len(operands) == 1 else None
-        if node.kind in ("add", "subtract") and isinstance(other, int) and view.offset is not None:
-            return replace(view, offset=view.offset + (other if node.kind == "add" else -other))
+        shift = self._thresholds.whole_number(other) if node.kind in ("add", "subtract") else None
+        if shift is not None and view.offset is not None:
+            return replace(view, offset=view.offset + (shift if node.kind == "add" else -shift))
         is_whole = view.columns is None and shape == self._program.values[self._program.inputs[view.index]].shape
         if node.kind == "get_item" and is_whole and not any(leaves(other, (Ref, list))):
             picked = np.broadcast_to(np.arange(shape[-1]), shape)[other]
@@ -119,8 +120,8 @@ class _Reader:
             use.marks += constants if view.offset == 0 else []
         if node.kind in ("isnan", "nan_to_num", "isfinite") and view.offset == 0:
             use.marks.append(math.nan)
-        if node.kind == "mod" and isinstance(node.args[-1], int) and view.offset is not None:
-            use.spans.append(Span(view.columns, range(_TURNS * abs(node.args[-1]))))
+        if node.kind == "mod" and (base := self._thresholds.whole_number(node.args[-1])) and view.offset is not None:
+            use.spans.append(Span(view.columns, range(_TURNS * abs(base))))
         if rows := self._table_rows(node, step, value):
             use.rows, use.is_plain, use.is_index = min(use.rows or rows, rows), use.is_plain and is_plain, True
             if view.offset is not None:

@@ -102,6 +102,11 @@ class Variations:
 
     @cached_property
     def _free(self) -> list[sizes.Extent]:
+        """Ids whose rows have a form keep their length, since stretching would break that form."""
+        formed = {i for i, use in enumerate(self.batch.uses) if use.rows and self.batch.roles.of[i] == "other"}
+        return [extent for extent in self._extents() if formed.isdisjoint(index for index, _ in extent)]
+
+    def _extents(self) -> list[sizes.Extent]:
         assert self.middle.program is not None
         if (declared := self.middle.program.free_axes) is not None:
             return sizes.extents(self.batch, declared)

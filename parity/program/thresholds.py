@@ -59,6 +59,12 @@ class KerasThresholds:
             if isinstance(source, (int, float, np.ndarray)):
                 self._fixed[node.outputs[0]] = np.asarray(source)
 
+    def whole_number(self, argument: object) -> int | None:
+        """The integer that an argument is, however it was passed."""
+        found = self._fixed.get(argument.value) if isinstance(argument, Ref) else argument
+        is_whole = isinstance(found, (int, float, np.ndarray)) and np.size(found) == 1 and np.all(np.mod(found, 1) == 0)
+        return int(np.asarray(found).item()) if is_whole else None
+
     def __call__(self, nodes: Iterable[Node]) -> list[float]:
         return [number for node in nodes for number in thresholds(node, self._fixed.get)]
 

@@ -227,3 +227,77 @@ def test_a_waiver_hides_no_fault_at_another_size(check):
     model, x = chain((None, 4), L.LayerNormalization(), L.GlobalAveragePooling1D()), data(2, 5, 4)
     assert check(model, port(lambda y: y.mean(1)), x, ignore=["norm-epsilon"]).ok
     assert not check(model, port(lambda y: y.sum(1) / 5), x, ignore=["norm-epsilon"]).ok
+
+
+def embedded(keras_side, torch_side, shape=(None,), rows=30):
+    model = graph(lambda ids: L.Embedding(rows, 3)(keras_side(ids)), shape, dtype="int32")
+    return model, Net(lambda m, ids: m.e(torch_side(ids)), e=nn.Embedding(rows, 3))
+
+
+@pytest.mark.parametrize(
+    ("keras_side", "right", "wrong"),
+    [
+        (lambda ids: ids[:, 1], lambda ids: ids[:, 1], lambda ids: ids[:, 1] % 29),
+        (lambda ids: ids - 1, lambda ids: ids - 1, lambda ids: (ids - 1).clamp(max=28)),
+        (lambda ids: ids % 30, lambda ids: ids % 30, lambda ids: ids.clamp(max=29)),
+    ],
+)
+def test_ids_that_pass_through_code_are_varied_too(check, keras_side, right, wrong):
+    ids = np.array([[1, 2], [3, 4], [5, 6]])
+    assert check(*embedded(keras_side, right, (2,)), ids).ok
+    assert not check(*embedded(keras_side, wrong, (2,)), ids).ok
+
+
+@pytest.mark.parametrize(
+    "wrong", [lambda ids: ids[:, :512], lambda ids: torch.where(ids == 102, 0, ids), lambda ids: ids[:40]]
+)
+def test_a_length_or_an_id_that_only_the_port_names(wrong):
+    shape = (None,) if wrong(torch.ones(50, 1)).shape[0] == 50 else (8,)
+    assert not parity.check(*embedded(lambda ids: ids, wrong, shape, 5000), np.full((3, 8), 7)).ok
+
+
+def test_a_length_that_only_keras_names(check):
+    model = Subclassed(lambda x: ops.mean(x[:, -32:] if x.shape[1] > 32 else x, 1))
+    assert not check(model, Net(lambda m, x: m.a(x.mean(1)), a=nn.Linear(2, 3)), data(2, 8, 2)).ok
+
+
+def test_a_cap_on_a_value_that_was_scaled_down():
+    assert not parity.check(chain((4,), L.Dense(3)), linear(lambda y: (y / 1000).clamp(-1, 1) * 1000)).ok
+
+
+def test_the_padding_id_is_read_from_your_rows(check):
+    def mean(values, real):
+        return (values * real[..., None]).sum(1)
+
+    model = graph(
+        lambda ids, mask: ops.sum(L.Embedding(9, 3)(ids) * ops.cast(mask, "float32")[..., None], 1),
+        (4,),
+        (4,),
+        dtype="int32",
+    )
+    ids = np.array([[2, 3, 4, 5], [6, 7, 1, 1]])
+    assert check(model, Net(lambda m, ids, _: mean(m.e(ids), ids != 1), e=nn.Embedding(9, 3)), [ids, ids != 1]).ok
+
+
+def test_a_port_may_assert_what_holds_of_all_your_rows(check):
+    def forward(m, x):
+        assert ((x.sum(1) - 1).abs() < 1e-3).all()
+        return m.a(x)
+
+    shares = np.random.default_rng(0).dirichlet(np.ones(4), 5)
+    assert check(chain((4,), L.Dense(3)), Net(forward, a=nn.Linear(4, 3)), shares).ok
+
+
+@pytest.mark.parametrize("nodes", [6, 40])
+def test_inputs_with_no_batch_axis(check, nodes):
+    model, inputs = Subclassed(lambda x: x[1] @ x[0]), [data(nodes, 2), data(nodes, nodes)]
+    assert check(model, Net(lambda m, x, edges: m.a(edges @ x), a=nn.Linear(2, 3)), inputs).ok
+
+
+def test_a_cache_that_is_renewed_only_for_another_shape(check):
+    def forward(m, x):
+        m.mean = x.mean(0).expand_as(x) if m.mean is None or m.mean.shape != x.shape else m.mean
+        return m.a(x - m.mean)
+
+    model = graph(lambda x: L.Dense(3)(x - ops.mean(x, 0)), (4,))
+    assert rules(check(model, Net(forward, a=nn.Linear(4, 3), mean=None))) == ["kept-state"]
