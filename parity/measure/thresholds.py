@@ -13,7 +13,7 @@ from parity.program.graph import Graph
 from parity.recording.data import Array, Leads
 from parity.torch_side.evaluate import CannotRun, Segment
 
-_FAR_SIZE = 8  # of a layer's output on a far probe
+_FAR_SIZE = 64  # of a layer's largest channels on a far probe
 
 
 @dataclass(frozen=True)
