@@ -41,7 +41,7 @@ def for_keras(recording: Recording, torch_model: Any, pins: Mapping[str, str]) -
 def _require_confirmed(connection: Connection, probe: SteppedPass) -> None:
     """Where a weight's place does not follow from its layer, only equal values show that it is the right one."""
     pairing = connection.pairing
-    if pairing.unconfirmed:
+    if pairing.trouble and pairing.unconfirmed:
         raise CannotCheck(
             f"nothing was copied: the models differ at or after {probe.steps[pairing.unconfirmed[0]].layer!r}, so"
             " nothing shows where its weights belong: run a check, and mend what it finds"
@@ -51,10 +51,9 @@ def _require_confirmed(connection: Connection, probe: SteppedPass) -> None:
 def _require_no_other_state(connection: Connection) -> None:
     """A saved buffer that Keras has no weight for may be why the models differ, and it would be lost."""
     pairing, model = connection.pairing, connection.model
-    for site in pairing.sites.all if pairing.trouble else ():
-        lost = [n for n in site.tensors if n not in model.unsaved and not pairing.map.covers(n)]
-        if lost and site.is_bare:
-            raise CannotCheck(f"nothing was copied: the models differ, and Keras has no weight for {lost[0]}")
+    for name in (pairing.graph.values[value].tensor for value in pairing.behind_trouble()[1]):
+        if name in model.tensors and name not in model.unsaved and not pairing.map.covers(name):
+            raise CannotCheck(f"nothing was copied: the models differ, and Keras has no weight for {name}")
 
 
 def in_keras(connection: Connection) -> list[Array]:

@@ -93,13 +93,16 @@ def _distance(run: Pass, outline: Outline, model: TorchModel, feed: Feed) -> Dis
     """The floor comes from the same call in float64, or is the least possible if the model cannot run so."""
     inputs = [run.tensors[tensor] for tensor in run.inputs]
     keras = run.predicted or [run.tensors[tensor] for tensor in run.outputs]
-    real, names = untraced.predict_by_name(model, inputs, feed)
+    with untraced.holding(model, model.own):  # a call may write to a buffer
+        real, names = untraced.predict_by_name(model, inputs, feed)
     exact = untraced.predict_in_float64(model, inputs, feed) or real
     by_name = set(outline.output_names) <= set(names)
     positions = [names.index(name) for name in outline.output_names] if by_name else range(len(keras))
     if len(real) < len(keras):
         return _OTHER_SHAPE
-    rounding = Rounding(epsilon_of(outline.precision), length=max(max(w.shape, default=1) for w in outline.weights))
+    rounding = Rounding(
+        epsilon_of(outline.precision), length=max((n for w in outline.weights for n in w.shape), default=1)
+    )
     distances = [
         min(_in_each_layout(expected, real[at], exact[at], feed, rounding), key=lambda d: d.multiple)
         for expected, at in zip(keras, positions, strict=True)

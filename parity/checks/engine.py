@@ -54,7 +54,7 @@ def compare(
         try:
             return _check(recording, model, options, progress)
         except CannotPair as obstacle:
-            if not end_to_end.is_enough(options):
+            if model.is_lazy or not end_to_end.is_enough(options):
                 raise
             return Outcome(end_to_end.compare(recording, model, options, obstacle), obstacle)
         except CannotRun as error:

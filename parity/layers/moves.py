@@ -12,6 +12,8 @@ RESHAPES = frozenset("view view_as reshape reshape_as flatten unflatten squeeze 
 COPIES = frozenset("contiguous clone to type type_as float double half bfloat16 cpu cuda detach data tap".split())
 SELECTIONS = frozenset("getitem chunk split split_with_sizes tensor_split unbind narrow select index_select".split())
 MOVES = TRANSPOSES | RESHAPES | COPIES | SELECTIONS  # all such PyTorch operations
+# These give the channels of several pixels to one pixel, or the other way round. Each has its channels on axis 1.
+PATCHES = frozenset("pixel_shuffle pixel_unshuffle unfold fold".split())
 
 
 class Move(Step):

@@ -34,11 +34,10 @@ class Aligner:
         after, self.output_orders = flatten_orders.after_flattening(run), flatten_orders.before_reshaping(run)
         self.orders = {n: after.get(n, []) + self.output_orders.get(n, []) for n in after | self.output_orders}
         self.flattened = set(self.orders)  # the tensors for which Keras's own steps suggest another order
-        for number, tensor in enumerate(run.tensors) if orders else ():
-            for table in (self.orders, self.output_orders) if orders and tensor.ndim > 1 else ():
-                known = table.get(number, [])
-                further = (o for o in orders.get(tensor.shape[-1], ()) if not any((o == k).all() for k in known))
-                table[number] = [*known, *further]
+        for number, tensor in enumerate(run.tensors):
+            if orders and tensor.ndim > 1 and (further := orders.get(tensor.shape[-1])):
+                for table in (self.orders, self.output_orders):
+                    table[number] = list({o.tobytes(): o for o in (*table.get(number, ()), *further)}.values())
         # Neither the number of values nor their RMS depends on the layout, so the tensors are indexed by those.
         self._by_count: dict[int, list[tuple[float, int]]] = defaultdict(list)
         for number in {*run.inputs, *(number for step in run.steps for number in step.outputs)}:

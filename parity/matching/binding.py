@@ -75,7 +75,12 @@ class Pairing:
     outputs: dict[int, int]  # for the position of each Keras output, that of the PyTorch one
     has_every_output: bool  # whether PyTorch returns each of Keras's outputs, in a shape that can be compared
     trouble: int
+    differing: list[int]  # the PyTorch values at which the trouble shows
     unconfirmed: list[int]  # the Keras steps whose weights were placed by a guess that no result bears out
+
+    def behind_trouble(self) -> tuple[list[int], list[int]]:
+        """The operations that compute the differing values from the anchors before them, and what they start from."""
+        return self.graph.between(self.differing, self.anchors)
 
     def op_of(self, step: int) -> Op | None:
         """The PyTorch operation that a Keras step is bound to."""

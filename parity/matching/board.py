@@ -53,6 +53,7 @@ class Board:
         self.values, self.anchors, self.found, self.computed, self.borrowed, self.edits = {}, {}, {}, {}, {}, {}
         self.waiting, self.claimed, self.released = {}, {}, {}
         self._bound: Mapping[int, None] = {}  # operands that are linked, though their tensor may not be whole yet
+        self.operations_run = 0  # in all, including those that were undone
         self._undo: list[Callable[[], Any]] = []
         self._matches: dict[tuple[int, int], tuple[Array, Anchor | None]] = {}
         self.scene = Scene(run, weights, model.tensors, sites, self.aligner, self.map, self.arrival)
@@ -131,7 +132,8 @@ class Board:
         for value, anchor in inputs.items():
             self._set_anchor(value, anchor)
         ops, sites = self.graph.ops, self.sites
-        self._run_ready([index for index in sites.order if index in sites.at or inputs.keys() & ops[index].inputs])
+        first = (n for n in sites.order if n in sites.at or not ops[n].inputs or inputs.keys() & ops[n].inputs)
+        self._run_ready(list(first))
 
     def bind(self, step: Step, binding: Binding, *, force_input: bool = False, force_output: bool = False) -> int:
         """Give a step's weights to PyTorch, and run on. Returns the mark that undoes it.
@@ -246,6 +248,7 @@ class Board:
     def _run(self, op: Op) -> list[Array]:
         if op.kind == "tap" and op.inputs[0] in self.values:
             return [self.values[op.inputs[0]]]
+        self.operations_run += 1
         try:
             results = Segment.of(self.graph, op.outputs, self.values).forward(self._given)
         except CannotRun:  # the replay meets the same error, and reports it

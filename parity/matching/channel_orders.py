@@ -15,29 +15,28 @@ from collections.abc import Iterator
 import numpy as np
 
 from parity.layers.kernel import Kernel
-from parity.layers.moves import RESHAPES
+from parity.layers.moves import PATCHES, RESHAPES
 from parity.layers.stepped import SteppedPass
 from parity.matching import scores
-from parity.program.graph import Graph
+from parity.matching.binding import Pairing
 from parity.recording.data import Array
 
-# These give the channels of several pixels to one pixel, or the other way round. Each has its channels on axis 1.
-_BETWEEN_PIXELS_AND_CHANNELS = ("pixel_shuffle", "pixel_unshuffle", "unfold", "fold")
 
-
-def by_width(graph: Graph, run: SteppedPass) -> dict[int, list[Array]]:
+def by_width(pairing: Pairing, run: SteppedPass) -> dict[int, list[Array]]:
     """For each number of channels, the orders: for each of PyTorch's channels, its position among Keras's."""
     found: dict[int, dict[bytes, Array]] = defaultdict(dict)
     kernels = (step for step in run.steps if isinstance(step, Kernel))
     widths = {run.tensors[ends[0]].shape[-1] for step in kernels for ends in (step.inputs, step.outputs)}
-    for factors in (factors for factors in _factors(graph) if math.prod(factors) in widths):
+    for factors in (factors for factors in _factors(pairing) if math.prod(factors) in widths):
         found[math.prod(factors)] |= {order.tobytes(): order for order in _orders(factors)}
     return {width: list(orders.values())[: scores.FLATTEN_ORDERS] for width, orders in found.items() if orders}
 
 
-def _factors(graph: Graph) -> Iterator[tuple[int, ...]]:
-    for op in graph.live_ops().values():
-        if op.kind not in RESHAPES and op.kind not in _BETWEEN_PIXELS_AND_CHANNELS:
+def _factors(pairing: Pairing) -> Iterator[tuple[int, ...]]:
+    """The sizes into which an axis is taken apart, in the code that gives other values than Keras's."""
+    graph = pairing.graph
+    for op in (graph.ops[index] for index in pairing.behind_trouble()[0]):
+        if op.kind not in RESHAPES and op.kind not in PATCHES:
             continue
         shapes = graph.values[op.inputs[0]].shape, graph.values[op.outputs[0]].shape
         if op.kind in RESHAPES:

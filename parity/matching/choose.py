@@ -54,9 +54,8 @@ class Chooser:
                 return self._unpaired(position)
         likely = [option for option in options if self._is_likely(step, option)]
         rivals = likely or [option for option in options if not option.speculative]
-        # The search should go back only on true ties.
         if len(rivals) > 1 and any(rival.is_guess for rival in rivals):
-            rivals = [rival for rival in rivals if self._gives_result(step, rival)] or rivals
+            rivals = self._true_ties(step, rivals)
         tried = rivals if pick is None or not rivals else [rivals[pick % len(rivals)]]
         choice = (self._agreeing(step, tried) if likely else None) or self._nearest(step, tried)
         if choice is None:
@@ -64,11 +63,20 @@ class Chooser:
         taken = next(index for index, rival in enumerate(rivals) if rival is choice.binding)
         return replace(choice, options=len(rivals), taken=taken)
 
-    def _gives_result(self, step: Step, option: Binding) -> bool:
-        mark = self.board.bind(step, option)
-        found = self.board.has_result(step)
-        self.board.rewind(mark)
-        return found
+    def _true_ties(self, step: Step, options: list[Binding]) -> list[Binding]:
+        """Leave out repeats, as a loop has a site for each turn, and then what the step's result rules out."""
+        board, distinct = self.board, dict[object, Binding]()
+        for option in options:
+            distinct.setdefault(tuple(link.key for link in option.links), option)
+
+        def gives_result(option: Binding) -> bool:
+            mark = board.bind(step, option)
+            # A result of zeros, as from a first state, is never an anchor. It still rules out any that is not zero.
+            found = board.has_result(step) or board.match(step.outputs[0], option.sites[0].output) is not None
+            board.rewind(mark)
+            return found
+
+        return list(filter(gives_result, distinct.values())) or list(distinct.values())
 
     def _agreeing(self, step: Step, options: list[Binding]) -> Choice | None:
         """Of the bindings that give the step's result, take the one with the least doubt (see `scores.py`)."""

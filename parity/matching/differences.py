@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from parity.matching.edits import Supply
-from parity.matching.links import Slot
+from parity.matching.links import Link, Slot
 from parity.matching.sites import Site
 
 
@@ -91,6 +91,16 @@ class Harmless(StructureDifference):
 
 class FoldedBias(Harmless):
     """Only one side has a bias, and the other has it in the mean of the batch norm that follows."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class MergedBias(StructureDifference):
+    """PyTorch holds only the sum of a Keras bias and another weight. That is exact until the two are trained."""
+
+    link: Link
+    is_trained: bool
+
+    is_comparable = allows_copy = True
 
 
 class ConstantWeight(Harmless):

@@ -1,7 +1,7 @@
 """Guess the layout of a PyTorch value from the operations around it, for when its values cannot tell."""
 
 from parity.layers import family_of_operation
-from parity.layers.moves import TRANSPOSES
+from parity.layers.moves import PATCHES, TRANSPOSES
 from parity.program.graph import Graph, Op
 
 
@@ -11,7 +11,7 @@ def takes_channels_first(op: Op | None) -> bool:
 
 def is_convolutional(graph: Graph) -> bool:
     """Whether the model has any reason to keep its channels first."""
-    return any(map(takes_channels_first, graph.ops))
+    return any(takes_channels_first(op) or op.kind in PATCHES for op in graph.ops)
 
 
 def was_flattened_channels_first(graph: Graph, value: int) -> bool:

@@ -8,15 +8,13 @@ from functools import partial
 from parity.layers.dropout import Dropout
 from parity.layers.embedding import Embedding
 from parity.layers.kernel import Kernel
-from parity.layers.norms import Norm
-from parity.layers.step import Step
 from parity.layers.stepped import SteppedPass
-from parity.matching import channel_orders, fused, scores
+from parity.matching import channel_orders, constants, fused, scores
 from parity.matching.align import Aligner
-from parity.matching.binding import Choice, Pairing
+from parity.matching.binding import Binding, Choice, Pairing
 from parity.matching.board import Board
 from parity.matching.choose import Chooser, Preference
-from parity.matching.differences import ExtraDraw, ExtraLayer, OtherSize, StructureDifference
+from parity.matching.differences import ExtraDraw, ExtraLayer, MergedBias, OtherSize, StructureDifference
 from parity.matching.folding import fold_biases
 from parity.matching.leftovers import Leftovers
 from parity.matching.links import KerasWeights
@@ -49,8 +47,8 @@ def pair(
     """
     attempt = partial(_attempt, graph, feed, model, run, outline, keras, pins, preferred)
     best = attempt(freedom := _Freedom())
-    if best.trouble and (constants := _constants(best, outline, model)):
-        other = attempt(wider := replace(freedom, constants=constants))
+    if best.trouble and (spare := constants.possible(best.sites, model.tensors, outline)):
+        other = attempt(wider := replace(freedom, constants=spare))
         if (other.trouble, len(Leftovers.of(other, run, model))) < (best.trouble, len(Leftovers.of(best, run, model))):
             best, freedom = other, wider
     if best.trouble and (left := Leftovers.of(best, run, model)).keras and left.torch:
@@ -58,17 +56,9 @@ def pair(
         # Any small weight fits into a larger tensor. That means something only if all of them are then filled.
         if other.trouble < best.trouble and not _has_gaps(other):
             best, freedom = other, wider
-    if best.trouble and (orders := channel_orders.by_width(graph, run)):
+    if best.trouble and (orders := channel_orders.by_width(best, run)):
         best = min(best, attempt(replace(freedom, orders=orders)), key=lambda pairing: pairing.trouble)
     return fold_biases(best, run)
-
-
-def _constants(pairing: Pairing, outline: Outline, model: TorchModel) -> frozenset[str]:
-    """The untrained tensors outside norms for which Keras has no untrained weight of their size."""
-    sizes = {math.prod(weight.shape) for weight in outline.weights if not weight.trainable}
-    names = (name for site in pairing.sites.all if not issubclass(site.family, Norm) for name in site.tensors)
-    tensors = ((name, model.tensors[name]) for name in names)
-    return frozenset(name for name, info in tensors if not info.trainable and math.prod(info.shape) not in sizes)
 
 
 def _has_gaps(pairing: Pairing) -> bool:
@@ -80,8 +70,10 @@ def _attempt(
     graph: Graph, feed: Feed, model: TorchModel, run: SteppedPass, outline: Outline, keras: KerasWeights,
     pins: Mapping[str, str], preferred: Preference | None, freedom: _Freedom,
 ) -> Pairing:  # fmt: skip
-    tensors = {name: info for name, info in model.tensors.items() if name not in freedom.constants}
-    sites = Sites(graph.copy(), tensors)
+    sites, tensors = Sites(graph.copy(), model.tensors), model.tensors
+    if fixed := freedom.constants | constants.likely(sites, tensors, outline):
+        tensors = {name: info for name, info in tensors.items() if name not in fixed}
+        sites = Sites(sites.graph, tensors)
     kernels = {step.weights["kernel"] for step in run.steps if isinstance(step, Kernel) and "kernel" in step.weights}
     if splits := fused.splits(sites, (math.prod(outline.weights[kernel].shape) for kernel in kernels)):
         sites = Sites(edited(graph, splits), tensors)
@@ -98,6 +90,18 @@ def _attempt(
         for step, choice in by_step.items()
         for difference in (*(choice.binding.differences if choice.binding else ()), *choice.differences)
     ]
+    differences += [
+        MergedBias(
+            step=step,
+            site=choice.binding.sites[0],
+            link=link,
+            is_trained=graph.is_training and outline.weights[link.weight].trainable,
+        )
+        for step, choice in by_step.items()
+        if choice.binding
+        for link in choice.binding.links
+        if link.only == "to torch"
+    ]
     output_anchors = {graph.outputs[torch]: anchor for torch, anchor, _ in outputs.values() if anchor}
     pairing = Pairing(
         graph=board.graph,
@@ -111,22 +115,33 @@ def _attempt(
         outputs={keras: torch for keras, (torch, _, _) in outputs.items()},
         has_every_output=len(output_anchors) == len(run.outputs),
         trouble=sum(choice.trouble for choice in choices),
-        unconfirmed=[
-            index
-            for position, index in enumerate(chooser.indices)
-            if _is_unconfirmed(board, run.steps[index], choices[position:])
+        differing=[
+            *(value for choice in choices if choice.trouble and choice.binding for value in _ends(choice.binding)),
+            *(graph.outputs[torch] for torch, _, is_equal in outputs.values() if not is_equal),
         ],
+        unconfirmed=[index for index, choice in by_step.items() if _is_unconfirmed(board, index, choice)],
     )
     board.close()
     return pairing
 
 
-def _is_unconfirmed(board: Board, step: Step, choices: list[Choice]) -> bool:
-    """`choices` are the step's own and all later ones."""
-    binding = choices[0].binding
-    if binding is None or not (binding.is_guess or (step.may_be_constant and binding.sites[0].is_bare)):
+def _ends(binding: Binding) -> list[int]:
+    return [binding.sites[0].output] if binding.data is None else [binding.data]
+
+
+def _is_unconfirmed(board: Board, index: int, choice: Choice) -> bool:
+    """Whether a step's weights were placed by a guess, and PyTorch has not computed any result that follows from it."""
+    run, binding = board.run, choice.binding
+    if binding is None or not (binding.is_guess or (run.steps[index].may_be_constant and binding.sites[0].is_bare)):
         return False
-    return bool(choices[0].trouble) or (not board.has_result(step) and any(choice.trouble for choice in choices))
+    reached = list(run.steps[index].outputs)
+    for tensor in reached:
+        if tensor in board.computed:
+            return False
+        if tensor not in board.found:  # one that is found and was not computed has been forced
+            later = (output for user in run.flow.users[tensor] for output in run.steps[user].outputs)
+            reached += [output for output in later if output not in reached]
+    return True
 
 
 def _unclaimed(board: Board, model: TorchModel, known: list[StructureDifference]) -> Iterator[StructureDifference]:

@@ -44,3 +44,5 @@ RETRIES = 48  # changes to those choices, for one failure
 RETRIES_OF_GUESSES = 120  # further changes where bare weights tie: enough for every order of five
 STEPS_TAKEN_AGAIN = 2000  # in one whole search, and as many again for each step:
 STEPS_TAKEN_AGAIN_EACH = 8
+OPERATIONS_RUN = 30_000  # the same for PyTorch's operations, since one step of a cell can set off a whole loop
+OPERATIONS_RUN_EACH = 10

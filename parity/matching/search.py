@@ -22,6 +22,7 @@ class Search:
         self._marks: list[int] = []  # the board before each choice
         self._picks: dict[int, int] = {}  # for some positions, which of the tied bindings to take
         self._budget = scores.STEPS_TAKEN_AGAIN + scores.STEPS_TAKEN_AGAIN_EACH * self._end
+        self._most_operations = scores.OPERATIONS_RUN + scores.OPERATIONS_RUN_EACH * len(self._board.graph.ops)
 
     def run(self) -> list[Choice]:
         """Return a choice for each step, and a last one for the outputs. The board is left as they made it."""
@@ -48,7 +49,7 @@ class Search:
         least = self._cost()
         mended = least - choices[-1].trouble + scores.NO_DOUBT
         for change in self._changes():
-            if self._budget < 0 or least <= mended:
+            if self._budget < 0 or self._board.operations_run > self._most_operations or least <= mended:
                 break
             self._retake({position: pick for position, pick in original.items() if position < min(change)} | change)
             if self._cost() < least - scores.NO_DOUBT:

@@ -11,6 +11,7 @@ from parity.layers.dense import Dense, einsum_matrix
 from parity.layers.dropout import Drawing
 from parity.layers.kernel import Kernel
 from parity.layers.moves import MOVES
+from parity.layers.recurrent import Recurrent
 from parity.layers.step import Step
 from parity.matching.links import Slot, whole
 from parity.program.graph import Graph, Op
@@ -62,7 +63,7 @@ class Sites:
         used = [] if reads_only_type else op.inputs[:1] if op.kind in MOVES or op.kind == "expand_as" else op.inputs
         operands = [value for value in used if value in self.sources]
         names = list(dict.fromkeys(name for value in operands for name in self.sources[value]))
-        has_data = any(value in self.dynamic for value in op.inputs)
+        has_data = any(value in self.dynamic for value in op.inputs) or self._is_first_state(op)
         # A layer is a site even without data, as an embedding of the positions 0, 1, 2 is.
         is_layer = not family.channels_first and any(op.operand(name) in operands for name in family.operands.values())
         if issubclass(family, Drawing) or (operands and (has_data or is_layer or op.outputs[0] in self.graph.outputs)):
@@ -75,6 +76,14 @@ class Sites:
             self.sources.update((value, tuple(names)) for value in op.outputs)
         if has_data or index in self.at:
             self.dynamic.update(op.outputs)
+
+    def _is_first_state(self, op: Op) -> bool:
+        """Whether it makes the zeros that a hand-written cell starts from. They count as data, as they do in Keras."""
+        if op.kind != "zeros" or len(shape := self.graph.values[op.outputs[0]].shape) < 2 or op.in_module:
+            return False
+        users = (family_of_operation(self.graph.ops[index].kind) for index in self.users[op.outputs[0]])
+        is_batch = any(self.graph.values[value].shape[:1] == shape[:1] for value in self.graph.inputs)
+        return is_batch and not any(issubclass(family, Recurrent) for family in users)
 
     def _layers(self, op: Op, family: type[Step], operands: list[int]) -> Iterator[tuple[type[Step], dict[str, Slot]]]:
         """The layers that an operation computes, each with its slots."""

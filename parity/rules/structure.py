@@ -54,6 +54,8 @@ def is_harmless(difference: StructureDifference, model: TorchModel) -> bool:
     """Whether it changes no result. An extra bias or scale counts if it is frozen, as it then stays neutral."""
     if isinstance(difference, kinds.ExtraOperand):
         return not model.tensors[difference.slots[0].tensor].trainable
+    if isinstance(difference, kinds.MergedBias):
+        return not difference.is_trained
     return isinstance(difference, kinds.Harmless)
 
 
@@ -192,6 +194,15 @@ def _extra_operand(difference: kinds.ExtraOperand, sides: Sides) -> Draft:
 def _folded_bias(difference: kinds.FoldedBias, sides: Sides) -> Draft:
     message = "only one side has a bias here; it is folded into the mean of the batch norm that follows, which is exact"
     return Draft("folded-bias", message)
+
+
+@_wording.register
+def _merged_bias(difference: kinds.MergedBias, sides: Sides) -> Draft:
+    path, name = sides.outline.weights[difference.link.weight].path, difference.link.slot.tensor
+    if not difference.is_trained:
+        return Draft("folded-bias", f"{path} has no tensor of its own; it is added into {name}, which is exact")
+    message = f"Keras trains {path} and the weight that it is added to, so their sum moves further than {name} does"
+    return Draft("double-bias", message, "give PyTorch a bias for it, or pass use_bias=False in Keras", "two", "one")
 
 
 @_wording.register

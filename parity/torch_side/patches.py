@@ -30,7 +30,8 @@ def custom_functions_through(handle: Callable[..., Any]) -> Iterator[None]:
 @contextmanager
 def scripted_functions_through(handle: Callable[..., Any]) -> Iterator[None]:
     """Send this thread's calls of TorchScript functions to `handle(name, call, args, kwargs)`."""
-    original, thread = torch.jit.ScriptFunction.__call__, threading.get_ident()
+    original: Any = torch.jit.ScriptFunction.__call__
+    thread = threading.get_ident()
 
     def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         bound = partial(original, function)

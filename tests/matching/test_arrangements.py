@@ -31,7 +31,7 @@ class Raw(L.Layer):
         super().__init__(name=name)
         self.function = function
         for key, shape in shapes.items():
-            setattr(self, key, self.add_weight(shape=shape, initializer="random_normal", name=key))
+            setattr(self, key, self.add_weight(shape=shape, initializer="glorot_uniform", name=key))
 
     def call(self, x):
         return self.function(self, x)
@@ -169,7 +169,25 @@ def groups_for_two_convolutions(fault):
     return model, Net(lambda m, x: fault(m.both(x)), both=nn.Conv1d(4, 6, 2, groups=2)), STEPS
 
 
+@case
+def fused_convolutions_and_norms(fault):
+    def keras_side(x):
+        return L.Concatenate()([L.BatchNormalization()(L.Conv2D(n, 1, use_bias=False)(x)) for n in (2, 4)])
+
+    parts = {"both": nn.Conv2d(3, 6, 1, bias=False), "norm": nn.BatchNorm2d(6, 1e-3, 0.01)}
+    return graph(keras_side, (4, 6, 3)), Net(lambda m, x: fault(m.norm(m.both(x))), **parts), IMAGES
+
+
 # Stacked weights.
+
+
+@case
+def experts_in_one_einsum_dense(fault):
+    def forward(m, x):
+        return fault(torch.stack([expert(x[:, at]) for at, expert in enumerate(m.experts)], 1))
+
+    model = chain((5, 4), L.EinsumDense("bei,eio->beo", (5, 3), bias_axes="eo"))
+    return model, Net(forward, experts=nn.ModuleList(nn.Linear(4, 3) for _ in range(5))), STEPS
 
 
 @case
@@ -247,10 +265,17 @@ def pixel_shuffle(fault):
         return L.Conv2D(2, 3)(x)
 
     def block():
-        return nn.Sequential(nn.Conv2d(3, 12, 1), nn.BatchNorm2d(12, 1e-3), nn.ReLU(), nn.PixelShuffle(2))
+        return nn.Sequential(nn.Conv2d(3, 12, 1), nn.BatchNorm2d(12, 1e-3, 0.01), nn.ReLU(), nn.PixelShuffle(2))
 
     port = Net(lambda m, x: m.c(fault(m.b(m.a(x)))), a=block(), b=block(), c=nn.Conv2d(3, 2, 3))
     return graph(keras_side, (4, 6, 3)), port, IMAGES
+
+
+@case
+def slopes_before_a_pixel_shuffle(fault):
+    layers = L.Conv2D(8, 1), L.PReLU(shared_axes=[1, 2]), L.Lambda(lambda t: tf.nn.depth_to_space(t, 2))
+    port = Net(lambda m, x: F.pixel_shuffle(fault(m.slopes(m.a(x))), 2), a=nn.Conv2d(3, 8, 1), slopes=nn.PReLU(8))
+    return chain((4, 6, 3), *layers), port, IMAGES
 
 
 @case
@@ -447,6 +472,45 @@ def custom_cell_in_keras_3(fault):
 @case
 def custom_cell_in_keras_2(fault):
     return custom_cell(tf_keras, fault)
+
+
+def in_rnn(function, **shapes):
+    """A custom cell of three units, from its function of (cell, input, state)."""
+
+    class Cell(Raw):
+        state_size = 3
+
+        def call(self, x, states):
+            return (state := function(self, x, states[0])), [state]
+
+    return chain((5, 4), L.RNN(Cell(None, **shapes)))
+
+
+@case
+def custom_cell_for_a_stock_one(fault):
+    def gru(s, x, state):
+        (z, r, n), (hz, hr, hn) = ops.split(x @ s.w + s.b, 3, -1), ops.split(state @ s.u + s.c, 3, -1)
+        return ops.sigmoid(z + hz) * state + ops.sigmoid(-z - hz) * ops.tanh(n + ops.sigmoid(r + hr) * hn)
+
+    port = Net(lambda m, x: fault(looped([m.cell], x)), cell=nn.GRUCell(4, 3))
+    return in_rnn(gru, w=(4, 9), u=(3, 9), b=(9,), c=(9,)), port, STEPS
+
+
+@case
+def bare_weights_that_meet_the_first_state(fault):
+    def step(s, x, state, sigmoid):
+        active = (s.gain * sigmoid(s.slope * (state[..., None] - s.middle)))[:, 0]
+        return (s.keep * state + s.leak * s.rest + active + x @ s.w) / (2 + s.leak * s.leak)
+
+    def forward(m, x):
+        state = torch.zeros(len(x), 3)
+        for row in x.unbind(1):
+            state = fault(step(m, row, state, torch.sigmoid))
+        return state
+
+    shapes = dict.fromkeys(("gain", "slope", "middle"), (3, 3)) | dict.fromkeys(("keep", "leak", "rest"), (3,))
+    model = in_rnn(lambda s, x, state: step(s, x, state, ops.sigmoid), w=(4, 3), **shapes)
+    return model, Net(forward, **weights(w=(4, 3), **shapes)), STEPS
 
 
 # Code that the tracer cannot look into.

@@ -98,7 +98,7 @@ def test_a_trained_tensor_that_only_pytorch_has_is_extra_even_where_it_does_noth
 
 def test_another_index_is_a_mismatch():
     model, port, inputs = CASES["integer_index"](lambda x: x)
-    port.index[0, 0] = 5
+    port.index[0] = 5
     assert not parity.check(model, port, inputs).ok
 
 
@@ -138,8 +138,20 @@ def test_a_copy_is_refused_where_keras_cannot_hold_a_buffer():
         parity.copy_weights(port, chain((4,), L.Dense(3)))
 
 
+# These agree in inference only: one side trains two biases where the other has one, or only PyTorch iterates its norm.
+IN_TRAINING = {
+    "split_over_a_concatenation": {"double-bias"},
+    "joined_over_a_concatenation": {"double-bias"},
+    "embedding_for_one_hot_dense": {"double-bias"},
+    "stacked_cells_for_a_stacked_module": {"double-bias"},
+    "stacked_cells_for_a_loop": {"double-bias"},
+    "spectral_norm": {"constant-factor"},
+}
+
+
 @pytest.mark.parametrize("name", CASES)
-def test_a_right_port_trains_alike_and_matches_a_recording(name, tmp_path):
+def test_training_from_a_recording(name, tmp_path):
+    keras.utils.set_random_seed(0)
     model, port, inputs = CASES[name](lambda x: x)
     targets = data(*model(inputs).shape)
     model.compile("sgd", "mse")
@@ -151,4 +163,4 @@ def test_a_right_port_trains_alike_and_matches_a_recording(name, tmp_path):
     report = parity.check(
         tmp_path / "a.parity", port, torch_loss=loss, torch_optimizer=lambda p: torch.optim.SGD(p, 0.01)
     )
-    assert report.ok, str(report)
+    assert {finding.rule for finding in report.findings} == IN_TRAINING.get(name, set()), str(report)

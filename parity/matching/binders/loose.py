@@ -1,17 +1,22 @@
 """Weights without a fixed layout: those of custom layers, embedding tables and PReLU slopes."""
 
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from operator import methodcaller
 
+import numpy as np
+
 from parity.layers.activation import PReLU
 from parity.layers.embedding import Embedding
+from parity.layers.recurrent import KERNELS, Recurrent
 from parity.layers.step import Step
 from parity.matching import scores
 from parity.matching.arrangement import permutations
+from parity.matching.binders.operands import REORDERED, input_order, ordered
 from parity.matching.binding import Binding, Scene
-from parity.matching.links import Link, Pick, whole
+from parity.matching.links import Link, Pick, Slot, whole
 from parity.matching.registry import REGISTERED
 from parity.matching.sites import Site
 
@@ -21,7 +26,17 @@ def bindings(step: Step, site: Site, scene: Scene) -> Iterator[Binding]:
     options = [list(_links(step, weight, site, scene)) for weight in step.weights.values()]
     for links in itertools.islice(itertools.product(*options), scores.LOOSE_BINDINGS):
         if len({link.slot.tensor for link in links}) == len(links):
-            yield Binding([site], list(links), is_guess=True)
+            yield from (Binding([site], [*links, *more], is_guess=True) for more in _second_biases(links, site))
+
+
+def _second_biases(links: Sequence[Link], site: Site) -> list[list[Link]]:
+    """A stock cell adds two biases. A custom one in Keras may have one for both, or else bring its second later."""
+    first, second = site.slots.get("bias"), site.slots.get("second_bias")
+    link = next((link for link in links if first and link.slot.tensor == first.tensor), None)
+    if link is None or second is None:
+        return [[]]
+    slot = replace(link.slot, tensor=second.tensor)
+    return [[replace(link, slot=slot, how="zero; added on the way back", only="to keras")], []]
 
 
 def table(step: Embedding, site: Site, scene: Scene) -> Iterator[Binding]:
@@ -50,13 +65,27 @@ def rearrangements(source: Sequence[int], target: Sequence[int], *, kernel: bool
         yield methodcaller("transpose", axes), how
 
 
+def _in_gate_orders(slot: Slot, site: Site) -> Iterator[tuple[Slot, str]]:
+    """A stock cell's tensor with its gates in each order that Keras's code may have. Any other is left as it is."""
+    yield slot, ""
+    if not issubclass(site.family, Recurrent) or all(each.tensor != slot.tensor for each in site.slots.values()):
+        return
+    for gates in site.family.gate_orders:
+        if list(gates) != sorted(gates):
+            rows = np.arange(slot.shape[0]).reshape(len(gates), -1)[np.argsort(gates)].ravel()
+            yield slot.then(methodcaller("take", rows, 0)), f", gates in the order {gates}"
+
+
 def _links(step: Step, weight: int, site: Site, scene: Scene) -> Iterator[Link]:
     registered = REGISTERED.get(step.title, {}).get(scene.weights[weight].name)
-    kernel, shape = site.slots.get("kernel"), scene.shape(weight)
+    kernels, shape = list(map(site.slots.get, KERNELS)), scene.shape(weight)
+    order = input_order(step, site, scene) if step.inputs else None
     for slot in (scene.sites.tensor_slot(name) for name in site.tensors if not scene.map.has_tensor(name)):
         if registered is None:
-            is_kernel = kernel is not None and kernel.tensor == slot.tensor and not kernel.flipped
+            is_kernel = any(kernel and kernel.tensor == slot.tensor and not kernel.flipped for kernel in kernels)
+            if order is not None and len(order) == slot.size == max(shape, default=1) == math.prod(shape):
+                yield Link(weight, ordered(order), slot, REORDERED)
             for pick, how in rearrangements(shape, slot.shape, kernel=is_kernel):
-                yield Link(weight, pick, slot, how)
+                yield from (Link(weight, pick, each, how + gates) for each, gates in _in_gate_orders(slot, site))
         elif f".{slot.tensor}".endswith(f".{registered[0]}") and permutations(shape, (slot.size,)):
             yield Link(weight, registered[1], slot, "as registered")
