@@ -79,7 +79,7 @@ def _require_evidence(run: SteppedPass, obstacle: CannotPair) -> None:
 
 def _best_feed(run: SteppedPass, outline: Outline, model: TorchModel) -> tuple[Distance, Feed]:
     tried, errors = [], []
-    for feed in feeds(run, outline):
+    for feed in feeds(run, outline, model):
         try:
             tried.append((_distance(run, outline, model, feed), feed))
         except CannotCheck as error:

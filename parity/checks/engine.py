@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 from parity.checks import copying, end_to_end, findings, table, training
 from parity.checks.inference import Inference
 from parity.checks.options import Options
 from parity.checks.training import Trained
+from parity.checks.variations import Variations
 from parity.checks.waivers import Waivers
 from parity.errors import CannotCheck, CannotPair
 from parity.layers.stepped import SteppedPass
@@ -49,7 +51,7 @@ class Outcome:
 def compare(
     recording: Recording, torch_model: Any, options: Options, progress: Callable[[str], None] = lambda _: None
 ) -> Outcome:
-    model = TorchModel(torch_model)
+    model = TorchModel(torch_model, options.torch_inputs)
     with judging(model.module), attributes_kept(model.module):  # a replay may draw from a generator of the model's
         try:
             return _check(recording, model, options, progress)
@@ -67,11 +69,14 @@ def _check(recording: Recording, model: TorchModel, options: Options, progress: 
     probe: SteppedPass | None = next(probes)
     assert probe is not None
     inference = Inference(connection, probe, Waivers(options.ignore))
+    varied = Variations(inference, probe, options.mapping or {})
+    probes = chain(probes, inference.aimed_probes())  # these are chosen once the others have been compared
     while probe is not None:
         progress(probe.name)
-        inference.probe(probe)
+        (varied.add if probe.varies not in (None, "constants") else inference.probe)(probe)
         del probe  # so that only one pass is in memory
         probe = next(probes, None)
+    varied.compare()
 
     progress("your data")
     converted = connection.in_keras() if options.weights == "torch" else None

@@ -1,6 +1,9 @@
 """Take the user's inputs as Keras does, or make some from the model's input shapes."""
 
+from __future__ import annotations
+
 import math
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,12 +12,11 @@ import numpy as np
 import tensorflow as tf
 
 from parity.errors import CannotCheck, summary
-from parity.keras_side.layers import stock_class
-from parity.layers.embedding import Embedding
-from parity.layers.step import Step
-from parity.layers.stepped import SteppedPass
+from parity.keras_side.filling import texts
+from parity.keras_side.layers import weights_of
+from parity.keras_side.uses import Use
 from parity.recording import seeded
-from parity.recording.data import Array, Pass
+from parity.recording.data import Array, as_text, is_text
 
 _ROWS = (2, 16)  # the fewest and the most; large rows are evidence enough, and make a large recording
 _VALUES = 13_000
@@ -26,6 +28,7 @@ class Inputs:
     arrays: list[Array]
     names: list[str]
     form: str  # "one", "list" or "dict"
+    has_batch_axis: bool = True  # as far as is known
 
     @property
     def rows(self) -> int:
@@ -38,9 +41,9 @@ class Inputs:
 
     @property
     def divisible(self) -> bool:
-        return all(array.ndim and len(array) == self.rows for array in self.arrays)
+        return self.has_batch_axis and all(array.ndim and len(array) == self.rows for array in self.arrays)
 
-    def part(self, start: int, count: int) -> "Inputs":
+    def part(self, start: int, count: int) -> Inputs:
         return replace(self, arrays=[a[start : start + count] for a in self.arrays]) if self.divisible else self
 
     def packed(self, tensors: list[Any]) -> Any:
@@ -61,14 +64,31 @@ def declared(model: Any) -> dict[str, Any]:
     return {tensor.name.split(":")[0]: tensor for tensor in getattr(model, "inputs", None) or []}
 
 
+def given_names(model: Any) -> list[str]:
+    """The names of several inputs, if the user chose them all. Keras's own count every model in the process."""
+    names = list(declared(model))
+    return (
+        []
+        if len(names) < 2 or any(re.fullmatch(r"(input_layer|keras_tensor|input)(_\d+)?", n) for n in names)
+        else names
+    )
+
+
 def as_arrays(given: Any, what: str) -> Inputs:
+    kinds = "numbers or of strings" if what == "inputs" else "numbers"
+
     def array(value: Any) -> Array:
         try:
             result = np.asarray(value.detach().cpu() if hasattr(value, "detach") else value)
         except (ValueError, TypeError) as error:
             raise CannotCheck(f"the {what} are not arrays: {summary(error)}") from error
-        if result.dtype.kind not in "biuf" and "float" not in result.dtype.name:
-            raise CannotCheck(f"the {what} must be arrays of numbers, but one holds {result.dtype}")
+        is_strings = result.dtype.kind in "US" or (
+            is_text(result) and all(isinstance(s, (str, bytes)) for s in result.flat)
+        )
+        if is_strings and what == "inputs":
+            result = as_text(result)
+        elif result.dtype.kind not in "biuf" and "float" not in result.dtype.name:
+            raise CannotCheck(f"the {what} must be arrays of {kinds}, but one holds {result.dtype}")
         if not result.size:
             raise CannotCheck(f"the {what} are empty: one has the shape {result.shape}")
         return result.astype(result.dtype.newbyteorder("="), copy=False)
@@ -86,7 +106,7 @@ def take(model: Any, given: Any) -> Inputs:
         dtype = "float64" if model.compute_dtype == "float64" else "float32"
         return replace(
             inputs,
-            arrays=[a if a.dtype.kind in "biu" and a.dtype != np.uint8 else a.astype(dtype) for a in inputs.arrays],
+            arrays=[a if a.dtype.kind in "biuO" and a.dtype != np.uint8 else a.astype(dtype) for a in inputs.arrays],
         )
     if len(inputs.arrays) != len(expected):
         raise CannotCheck(
@@ -115,12 +135,14 @@ def _fit(array: Array, name: str, spec: Any) -> Array:
     ):
         raise CannotCheck(f"the Keras input {name!r} has the shape {shape}, but the array given has {array.shape}")
     dtype = tf.as_dtype(spec.dtype)
+    if (dtype == tf.string) != is_text(array):
+        raise CannotCheck(f"the Keras input {name!r} has the type {dtype.name}, but the array given has {array.dtype}")
     if not dtype.is_floating:
         return array.astype(dtype.as_numpy_dtype, copy=False)
     return array.astype(np.float64 if dtype == tf.float64 else np.float32, copy=False)
 
 
-def make_up(model: Any, seed: int, survey: Callable[[Inputs], Pass]) -> Inputs:
+def make_up(model: Any, seed: int, survey: Callable[[Inputs], list[Use]]) -> Inputs:
     """Seeded inputs. A trial call on zeros shows which of them are ids, and how large they may be."""
     specs = {name: (tuple(spec.shape), tf.as_dtype(spec.dtype)) for name, spec in declared(model).items()}
     built_for = getattr(model, "_build_shapes_dict", None) or {}
@@ -132,33 +154,38 @@ def make_up(model: Any, seed: int, survey: Callable[[Inputs], Pass]) -> Inputs:
     shapes = [[n or _FREE_SIZE.get(len(shape), 32) for n in shape[1:]] for shape, _ in specs.values()]
     rows = next(iter(specs.values()))[0][0] or int(np.clip(_VALUES // max(map(math.prod, shapes)), *_ROWS))
     dtypes = [np.float32 if dtype.is_floating else dtype.as_numpy_dtype for _, dtype in specs.values()]
-    zeros = [np.zeros((rows, *shape), dtype) for shape, dtype in zip(shapes, dtypes, strict=True)]
+    zeros = [
+        np.full((rows, *shape), "1" if np.dtype(dtype).kind == "O" else 0, dtype)
+        for shape, dtype in zip(shapes, dtypes, strict=True)
+    ]
     inputs = Inputs(zeros, list(specs), _form(model, len(specs), by_name=False))
-    looks_up = any("embed" in weight.name for weight in model.weights) or any(a.dtype.kind == "i" for a in zeros)
-    tables = tables_fed(survey(inputs)) if looks_up else {}
-    sizes = {index: min(step.table_rows or 0 for step in steps) for index, steps in tables.items()}
+    may_look_up = any("embed" in weight.name for weight in weights_of(model)) or any(
+        a.dtype.kind in "iO" for a in zeros
+    )
+    is_masked = any(hasattr(layer, "mask_value") for layer in model._flatten_layers())
+    uses = survey(inputs) if may_look_up or is_masked else [Use(index) for index in range(len(zeros))]
     arrays = []
-    for index, (name, zero) in enumerate(zip(specs, zeros, strict=True)):
+    for name, zero, use in zip(specs, zeros, uses):
         fraction = (seeded.uniform(zero.shape, seed, name) + 1) / 2
-        if index in tables:
-            padded = any(isinstance(step, Embedding) and step.masks_zero for step in tables[index])
-            ids = (padded + fraction * (sizes[index] - padded)).astype(np.int64)
-            arrays.append((ids * _padding(zero.shape, seed) if padded else ids).astype(zero.dtype))
+        if use.separator is not None:
+            arrays.append(texts(zero.shape, use, 0, seed))
+        elif use.rows or use.vocabulary:
+            pool = np.array([value for value in use.vocabulary or range(use.rows) if value != use.filler])
+            ids = pool[(fraction * len(pool)).astype(np.int64)]
+            ids = ids if use.filler is None else np.where(_padding(zero.shape, seed), ids, use.filler)
+            arrays.append(ids.astype(zero.dtype))
+        elif is_text(zero):
+            arrays.append(as_text((fraction * 100).astype(int)))
         elif zero.dtype == bool or (len(specs) > 1 and "mask" in name):
             arrays.append(_padding(zero.shape, seed).astype(zero.dtype))
         elif zero.dtype.kind == "f":
-            values, filler = seeded.noise(zero.shape, seed, name), mask_value(model)
-            is_masked = filler is not None and zero.ndim > 2
-            arrays.append(
-                np.where(_padding(zero.shape[:-1], seed)[..., None], values, filler or 0.0) if is_masked else values
-            )
+            values = seeded.noise(zero.shape, seed, name)
+            if use.filler is not None and zero.ndim > 2:
+                values = np.where(_padding(zero.shape[:-1], seed)[..., None], values, np.float32(use.filler))
+            arrays.append(values)
         else:
             arrays.append((fraction * (256 if zero.dtype == np.uint8 else 2)).astype(zero.dtype))
     return replace(inputs, arrays=arrays)
-
-
-def mask_value(model: Any) -> float | None:
-    return next((layer.mask_value for layer in model._flatten_layers() if stock_class(layer) == "Masking"), None)
 
 
 def _padding(shape: tuple[int, ...], seed: int) -> Array:
@@ -168,17 +195,3 @@ def _padding(shape: tuple[int, ...], seed: int) -> Array:
     lengths = 1 + ((seeded.uniform((*shape[:-1], 1), seed, "lengths") + 1) / 2 * shape[-1]).astype(int)
     lengths.flat[0] = shape[-1]
     return np.arange(shape[-1]) < lengths
-
-
-def tables_fed(run: Pass) -> dict[int, list[Step]]:
-    """For each input that holds ids, the lookups that it feeds."""
-    sources = {number: {index} for index, number in enumerate(run.inputs)}
-    tables: dict[int, list[Step]] = {}
-    for step in SteppedPass.of(run).steps:
-        reaching = {index for number in step.inputs for index in sources.get(number, ())}
-        if step.table_rows:
-            for index in reaching:
-                tables.setdefault(index, []).append(step)
-        elif not step.weights:
-            sources.update((number, reaching) for number in step.outputs)
-    return tables

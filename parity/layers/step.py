@@ -64,6 +64,11 @@ class Step(Part):
         return bool(self.settings.get("random"))
 
     @property
+    def keeps_state(self) -> bool:
+        """Whether it starts a call from where the last one ended."""
+        return bool(self.settings.get("stateful")) or any(node.kind.startswith("assign") for node in self.nodes)
+
+    @property
     def has_channels_first(self) -> bool:
         return self.settings.get("data_format") == "channels_first"
 
@@ -115,6 +120,11 @@ class Step(Part):
     def is_curved(self) -> bool:
         """Whether its rounding error does not shrink as the result nears zero, as with `exp(x) - 1`."""
         return False
+
+    @property
+    def is_arithmetic(self) -> bool:
+        """Whether it has no curve at all, so that it is exact enough to show a constant far below one epsilon."""
+        return not self.is_curved
 
     @property
     def averages(self) -> bool:

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from parity.layers.moves import MOVES
-from parity.measure.floor import Distance, spares_some_positions
+from parity.measure.floor import Distance, is_finite, spares_some_positions
 from parity.measure.replay import Attempt, Replay
 from parity.recording import seeded
 
@@ -29,7 +29,9 @@ class Measured:
     copies: set[int] = field(default_factory=set)  # those that are only an earlier anchor, rearranged
 
 
-def measure(replay: Replay, first: Measured | None, *, measured: bool, known: Container[int]) -> Measured:
+def measure(
+    replay: Replay, first: Measured | None, *, measured: bool, known: Container[int], only: Container[int] | None = None
+) -> Measured:
     """Compare every anchor of one pass.
 
     `first` is the result for the pass that was paired, or None if this is that pass. `measured` is passed on to
@@ -37,7 +39,7 @@ def measure(replay: Replay, first: Measured | None, *, measured: bool, known: Co
     """
     plan, result = replay.plan, Measured()
     for value in plan.segments:
-        if value in result.distances or (first and value in first.copies):
+        if value in result.distances or (first and value in first.copies) or (only is not None and value not in only):
             continue
         attempt = replay.attempt(value, measured=measured)
         starts = (start for start in replay.segment(value).starts if start in plan.anchors)
@@ -46,12 +48,16 @@ def measure(replay: Replay, first: Measured | None, *, measured: bool, known: Co
             if first is None and _is_copy(replay, value, attempt):
                 result.copies.add(value)
         # A step that magnifies rounding, or is given NaN, is no evidence either way. Another pass has to judge it.
-        elif not attempt.distance.magnified and all(np.isfinite(replay.given(start)).all() for start in starts):
+        elif not _is_rough(replay, value, attempt.distance) and all(is_finite(replay.given(start)) for start in starts):
             result.distances[value] = attempt.distance
             if value not in known and (undone := _undone(replay, value, attempt, first)):
                 result.distances |= undone.distances
                 result.passed_over |= undone.passed_over
     return result
+
+
+def _is_rough(replay: Replay, value: int, distance: Distance) -> bool:
+    return distance.magnified or (replay.run.kind == "far" and distance.may_be_drift(replay.plan.roundings[value]))
 
 
 def _is_copy(replay: Replay, value: int, attempt: Attempt) -> bool:

@@ -24,10 +24,12 @@ from parity.torch_side.evaluate import Jitter
 
 LIMIT = 10.0  # the multiple of a floor above which two results differ
 EPSILON = float(np.finfo(np.float32).eps)
+WIDE_EPSILON = 64 * float(np.finfo(np.float64).eps)  # for a few operations in float64
 _HALF_EPSILONS = {"bfloat16": 2.0**-7, "float16": 2.0**-10}
 _HIGHEST_FLOOR = 1e-3  # as a share of a result's size; under a higher floor, agreement proves nothing
 _MAGNIFIED = 100  # a step whose floor has this many epsilons magnifies rounding
 _LEAST_CHANNEL_VALUES = 32  # fewer give too uncertain a floor, so such channels are judged in groups
+_LONG_SUM = 256
 _UNDERFLOW = 1e-30  # TensorFlow flushes tiny values to zero
 _SETTLED = 3  # up to this multiple, measuring the floor more closely would change nothing
 _JITTERS = 3  # the runs that measure it more closely
@@ -45,6 +47,10 @@ LIFTED_EPSILON = 0.01
 def epsilon_of(*precisions: str) -> float:
     """The rounding unit of the coarsest of these types. float64 is judged as float32 is."""
     return max(_HALF_EPSILONS.get(precision, EPSILON) for precision in precisions)
+
+
+def is_finite(array: Array) -> bool:
+    return array.dtype.kind != "f" or bool(np.isfinite(array).all())
 
 
 def jitters(absolute: Container[int] = ()) -> list[Jitter]:
@@ -91,6 +97,10 @@ class Distance:
         """Whether a better measure of the floor could change the verdict. One float32 run can be lucky."""
         return _SETTLED < self.multiple < 1e3 * LIMIT
 
+    def may_be_drift(self, rounding: Rounding) -> bool:
+        """Whether Keras's long sums can explain the gap, if most of their terms are equal, as after a saturation."""
+        return self.multiple < LIMIT**2 and rounding.length > _LONG_SUM
+
     def over_whole_call(self) -> "Distance":
         """The same distance, for results that every layer of a model has added its rounding to."""
         return replace(self, multiple=self.multiple / _WHOLE_CALL)
@@ -135,8 +145,7 @@ def judge(keras: Array, rounded: Sequence[Array], exact: Array, rounding: Roundi
     worst = int(gap.argmax()) if multiple > LIMIT else 0
     conclusive = usable and floor <= max(_HIGHEST_FLOOR, 4 * rounding.epsilon) * size + _UNDERFLOW
     where = tuple(map(int, np.unravel_index(worst, shape)))
-    channel = int((gaps / floors).argmax())
-    magnified = multiple < LIMIT**2 and floors[channel] - least > _MAGNIFIED * rounding.epsilon * magnitudes[channel]
+    magnified = multiple < LIMIT**2 and (floors - least > _MAGNIFIED * rounding.epsilon * magnitudes).any()
     values = float(keras.flat[worst]), float(exact.flat[worst])
     return Distance(float(gaps.max()), multiple, conclusive, where, *values, bool(magnified))
 
@@ -229,6 +238,18 @@ def update_floor(update: float, weight: float, slowest_decay: float, epsilon: fl
     """
     relative = max(_OF_AN_UPDATE, epsilon, EPSILON / 8 / max(1 - slowest_decay, EPSILON))
     return relative * update + epsilon / 2 * weight + _UNDERFLOW
+
+
+def rate_tolerance(rate: float, peak: float, step: int) -> float:
+    """How far two learning rates may be apart. Keras raises a factor that is rounded to float32 to the step's power."""
+    return LIMIT * _OF_AN_UPDATE * peak + step * EPSILON / 4 * rate
+
+
+def guard_floor(size: float, least_probability: float) -> float:
+    """What the usual guard against log(0), of 1e-7, adds to the floor of a loss on probabilities down to this one."""
+    if least_probability > 0.5:
+        return 0.0
+    return size * 2 * EPSILON / (least_probability * -math.log(least_probability)) / LIMIT
 
 
 def statistic_floor(update: float, statistic: float, epsilon: float) -> float:

@@ -103,7 +103,7 @@ class Program:
 
     def all_nodes(self) -> Iterator[Node]:
         """Every node, each before those inside it."""
-        return _descend(self.nodes)
+        return descend(self.nodes)
 
     @property
     def effects(self) -> list[Node]:
@@ -116,10 +116,10 @@ class Program:
         return [node for node in self.all_nodes() if node.kind == "assume"]
 
 
-def _descend(nodes: Iterable[Node]) -> Iterator[Node]:
+def descend(nodes: Iterable[Node]) -> Iterator[Node]:
     for node in nodes:
         yield node
         if isinstance(node, (Scope, Composite)):
-            yield from _descend(node.body)
+            yield from descend(node.body)
         elif isinstance(node, StockCall) and node.activation:
-            yield from _descend([node.activation])
+            yield from descend([node.activation])

@@ -7,7 +7,7 @@ model, a worker process and a file. Tensors and weights are referred to by posit
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, Protocol
 
@@ -20,7 +20,21 @@ Array = np.ndarray
 # The first three are probes, named for the size of their values: about 1, near a norm's epsilon, and past any cap.
 # "data" is the first batch of the user's rows, and "rows" are the later ones.
 PassKind = Literal["middle", "small", "far", "data", "rows", "training"]
+# What a further probe is for. All but the last have the middle probe's weights.
+Variation = Literal["choices", "rows", "sizes", "state", "constants"]
 FORMAT = 2
+TRUNCATED = 0.87962566  # the deviation of a standard normal distribution that is cut off at 2
+
+
+def is_text(array: Array) -> bool:
+    """Text is an array of Python strings."""
+    return array.dtype.kind == "O"
+
+
+def as_text(array: Array) -> Array:
+    """Python strings. Bytes that are no UTF-8, such as an encoded image's, survive the way there and back."""
+    strings = [str(s.decode(errors="surrogateescape") if isinstance(s, bytes) else s) for s in array.flat]
+    return np.array(strings, object).reshape(array.shape)
 
 
 @dataclass
@@ -51,6 +65,7 @@ class Outline:
     rows: int
     made_up_inputs: bool
     format: int = FORMAT  # 1 if it comes from a file in that format, whose programs are only summaries
+    given_names: list[str] = field(default_factory=list)  # of the inputs, if the user named each one
 
 
 @dataclass
@@ -85,6 +100,16 @@ class Pass:
     weight_gradients: list[Sketch | None] = field(default_factory=list)
     input_gradients: list[Sketch | None] = field(default_factory=list)
     predicted: list[Array] = field(default_factory=list)  # the outputs of a second call, made without capture
+    varies: Variation | None = None
+    keeps_range: bool = False  # Keras rejected inputs of this probe's size, so they are like the user's
+
+    def with_ends_only(self) -> Pass:
+        """The same pass, whose inner tensors keep their shapes but take no memory."""
+        ends = {*self.inputs, *self.outputs}
+        blanks = [
+            t if n in ends else np.broadcast_to(np.zeros((), t.dtype), t.shape) for n, t in enumerate(self.tensors)
+        ]
+        return replace(self, tensors=blanks, weight_gradients=[], input_gradients=[])
 
     @cached_property
     def parts(self) -> list[Part]:
@@ -103,6 +128,59 @@ class Update:
 
 
 @dataclass
+class LossProbe:
+    """The loss on made-up outputs and targets. The lists are by output, and None keeps what the model gave."""
+
+    name: str  # for people to read
+    outputs: list[Array | None]
+    logits: list[Array | None]  # where the output is their softmax or sigmoid
+    targets: list[Array]
+    least_probability: float  # 1 if the outputs stand for none
+    change: float  # from the loss on the real batch, so that penalties drop out
+
+
+@dataclass
+class Stage:
+    """Optimizer steps on seeded weights and gradients. `stages.py` makes those, and says what each stage shows."""
+
+    name: str
+    weights: float | None  # the size that they are set to first; None carries on
+    gradients: float  # their size
+    steps: int  # 0 stands for the end of `fit()`
+    changes: list[Array | None] = field(default_factory=list)  # by weight, at the positions that a sketch samples
+
+
+@dataclass
+class OptimizerProbe:
+    precision: str
+    weights: list[int]  # those that take part
+    still: list[int]  # those of them that the loss does not move, and that get gradients of zero
+    stages: list[Stage]
+
+
+@dataclass
+class Schedule:
+    """One optimizer's learning rate at some steps, which include both sides of each jump."""
+
+    name: str
+    config: dict[str, Any]  # of a stock schedule
+    weights: list[int]  # those that it applies to
+    steps: list[int]
+    rates: list[float]
+    end: int | None  # the last step of a finite schedule
+
+
+@dataclass
+class Initial:
+    """The distribution that a weight is first drawn from."""
+
+    kind: Literal["constant", "uniform", "normal", "truncated", "orthogonal", "forget gate"]
+    mean: float
+    deviation: float
+    gain: float = 1.0  # of an orthogonal matrix
+
+
+@dataclass
 class Training:
     forward: Pass  # in training mode, with the gradients of the loss without weight penalties
     targets: list[Array]
@@ -110,6 +188,20 @@ class Training:
     penalty: float
     updates: list[Update]
     settings: dict[str, Any]  # the loss, the optimizer, regularisers and constraints
+    # Older files lack the rest.
+    loss_probes: list[LossProbe] = field(default_factory=list)
+    optimizer_probe: OptimizerProbe | None = None
+    schedules: list[Schedule] = field(default_factory=list)
+    initial: list[Initial | None] = field(default_factory=list)  # by weight
+
+
+@dataclass(frozen=True)
+class Leads:
+    """What further probes should reach, to cross the constants in a program."""
+
+    sizes: Sequence[float] = ()  # of each layer's output
+    marks: Sequence[float] = ()  # values that an input should hold exactly
+    length: int = 0  # that the free axes should pass
 
 
 class Recording(Protocol):
@@ -130,6 +222,9 @@ class Recording(Protocol):
 
         Weights that a port may have as constants keep their values, unless their positions are in `drawn`.
         """
+
+    def aimed(self, leads: Leads) -> Iterator[Pass]:
+        """Further probes, for the port's constants. They come after `probes`. A file has none."""
 
     def runs(self, weights: Sequence[Array] | None = None) -> Iterator[Pass]:
         """Passes on the user's data: the first batch step by step, the rest end to end."""

@@ -18,7 +18,7 @@ from parity.recording.data import Array
 from parity.torch_side.arrays import to_array, to_tensor
 from parity.torch_side.feeding import Feed, tensors_in
 from parity.torch_side.model import TorchModel, TorchWeights
-from parity.torch_side.state import attributes_kept, tensors_kept
+from parity.torch_side.state import attributes_kept, stored, tensors_kept
 
 
 class BackwardError(Exception):
@@ -61,6 +61,28 @@ def predict_in_float64(model: TorchModel, inputs: Sequence[Array], feed: Feed) -
         return predict(precise, inputs, feed)
     except CannotCheck:
         return None
+
+
+def predict_in_turn(
+    model: TorchModel, batches: Sequence[Sequence[Array]], feed: Feed
+) -> Iterator[list[Array] | CannotCheck]:
+    """The outputs of one call after another, or why a call failed. What each call leaves behind stays for the next."""
+    with model.calling(training=False), torch.no_grad():
+        for inputs in batches:
+            try:
+                with blaming("PyTorch"):
+                    outputs = feed.outputs(feed.call(model.module, model.inputs(inputs, feed)))
+                yield [to_array(output.clone()) for output in outputs]
+            except CannotCheck as error:
+                yield error
+
+
+def stored_by_call(model: TorchModel, inputs: Sequence[Array], feed: Feed) -> list[tuple[str, str]]:
+    """The attributes and buffers that a call changes, each as its module and its name."""
+    with model.calling(training=False), torch.no_grad(), blaming("the PyTorch model"):
+        before = stored(model.module)
+        feed.call(model.module, model.inputs(inputs, feed))
+        return [place for place, mark in stored(model.module).items() if before.get(place) != mark]
 
 
 def differentiate(
