@@ -95,7 +95,9 @@ class _Stepper:
         with ExitStack() as stack:
             stack.enter_context(replaced(model, "compute_loss", self._on_loss))
             stack.enter_context(optimizers.intercepted(self._optimizer, self._on_gradients))
-            stack.enter_context(self._watch).enter_context(self._capture.watching(tensors))
+            # A later step is watched only so that it has the same dropout masks.
+            if self._first or any("keep" in part.settings for part in self.forward.parts):
+                stack.enter_context(self._watch).enter_context(self._capture.watching(tensors))
             model.train_step(data)
         if "outputs" not in self._seen:
             raise CannotCheck("the model's train_step never calls compute_loss, so its loss cannot be read")

@@ -30,10 +30,12 @@ class Change:
 
     values: Array
     size: float  # of the weight itself
+    left: float = 0.0  # its size afterwards
+    most: float = math.inf  # of the update that rounding counts for: a constraint shrinks a weight's errors with it
 
     @classmethod
     def of(cls, before: Array, after: Array) -> "Change":
-        return cls(after.astype(np.float64) - before, max(rms(before), rms(after)))
+        return cls(after.astype(np.float64) - before, max(rms(before), left := rms(after)), left)
 
 
 class Judge:
@@ -44,7 +46,10 @@ class Judge:
         self._schedules = {index: schedule for schedule in changing for index in schedule.weights}
 
     def slack(self, index: int, stepper: Stepper, rates: Rates) -> float:
-        """The share by which the rates differ, where they count as equal beside the peak, as 0 and 1e-9 do."""
+        """The share by which the rates differ, where they count as equal beside the peak, as 0 and 1e-9 do.
+
+        It is infinite if they part after the schedule's end, where nothing is asked of the port.
+        """
         groups = (stepper.group_of.get(link.slot.tensor) for link in self._map.by_weight[index])
         group, schedule = next((group for group in groups if group is not None), None), self._schedules.get(index)
         if group is None or schedule is None or not rates:
@@ -52,8 +57,9 @@ class Judge:
         keras = np.interp(list(rates), schedule.steps, schedule.rates)
         torch = np.array([each[group] for each in rates.values()])
         gaps = np.abs(keras - torch)
-        is_equal = gaps.max() <= rate_tolerance(keras.max(), max(schedule.rates), max(rates))
-        return float(gaps.sum() / (np.maximum(keras, torch).sum() or 1.0)) if is_equal else 0.0
+        if gaps.max() <= rate_tolerance(keras.max(), max(schedule.rates), max(rates)):
+            return float(gaps.sum() / (np.maximum(keras, torch).sum() or 1.0))
+        return math.inf if schedule.end is not None and max(rates) > schedule.end else 0.0
 
     def difference(
         self, step: int, stage: str | None, index: int, keras: Change, torch: Change, epsilon: float, slack: float
@@ -61,7 +67,7 @@ class Judge:
         if not np.isfinite(keras.values).all():  # Keras has diverged, and shows nothing more
             return None
         sizes, shape = (rms(keras.values), rms(torch.values)), self._outline.weights[index].shape
-        floor = update_floor(sizes[0], keras.size, self._slowest, epsilon)
+        floor = update_floor(min(sizes[0], keras.most), keras.size, self._slowest, epsilon)
         floor += 3 * slack * max(sizes) / LIMIT if slack and math.isfinite(sizes[1]) else 0.0
         errors = np.nan_to_num(np.abs(keras.values - torch.values), nan=np.inf)
         if (multiple := rms(errors) / floor) <= LIMIT:

@@ -1,5 +1,6 @@
 """Step PyTorch's optimizer on the made-up weights and gradients that Keras's was given."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -15,6 +16,7 @@ from parity.recording import stages
 from parity.recording.data import Array, OptimizerProbe, Stage
 from parity.recording.seeded import rms, sample
 from parity.torch_side.model import TorchModel
+from parity.torch_side.optimizer_fixes import CLIPPING
 from parity.torch_side.optimizing import Factory, Stepper, stepping
 
 _LONG_RUN = 48  # updates; a recording has the rate of each of these
@@ -72,11 +74,13 @@ class Probing:
 
     def _leads(self, port: Stepper) -> Iterator[tuple[int, list[Stage]]]:
         """The runs that the port's settings call for, each with the step that it starts at."""
-        first = [stage for stage in self._probe.stages if stage.name not in (stages.LONG, stages.LATE, stages.END)]
-        steps = first[-1].steps
-        if port.has_own_code or any(group.get("amsgrad") for group in port.groups):
-            affordable = _LONG_RUN_VALUES // sum(np.prod(self._model.tensors[name].shape) for name in self.tensors)
-            yield 0, [*first, *stages.long_run(steps, int(np.clip(affordable, _SHORTEST_RUN, _LONG_RUN)))]
+        steps = self._probe.stages[1].steps
+        if port.has_own_code or any(group.get(key) for group in port.groups for key in ("amsgrad", *CLIPPING)):
+            affordable = _LONG_RUN_VALUES // sum(math.prod(self._model.tensors[name].shape) for name in self.tensors)
+            ends = (each.end // steps - _SHORTEST_RUN for each in self._recorded.schedules if each.end)
+            long = max(min(_LONG_RUN, affordable, *ends), _SHORTEST_RUN)
+            starts_at_zero = self._probe.stages[0].steps > steps
+            yield 0, stages.planned(steps, starts_at_zero=starts_at_zero, clips=True, long=long)[:-1]
         if port.is_stock and port.schedulers and steps == 1 and any(group.get("momentum") for group in port.groups):
             for schedule in (each for each in self._recorded.schedules if len(each.steps) > 1):
                 steepest = int(np.abs(np.diff(schedule.rates) / np.diff(schedule.steps)).argmax())
@@ -89,7 +93,8 @@ class Probing:
             for index in (index for index in torch.changes if index not in found):
                 change, unit = keras.changes[index], epsilon
                 if index in constrained:  # Keras adds 1e-7 to a norm, which a right port need not
-                    change, unit = replace(change, size=max(change.size, 1.0)), max(epsilon, EPSILON)
+                    change = replace(change, size=max(change.size, 1.0), most=torch.changes[index].left)
+                    unit = max(epsilon, EPSILON)
                 change = replace(change, size=change.size * max(torch.stage.steps, 1))
                 slack, name = torch.slacks[index], torch.stage.name
                 if difference := self._judge.difference(step, name, index, change, torch.changes[index], unit, slack):
@@ -115,7 +120,10 @@ class Probing:
                     stepper.finish()
                 before, after = after, self._samples(stepper)
                 changes = {index: Change.of(before[index], after[index]) for index in self.weights}
-                yield _Result(stage, changes, {index: self._judge.slack(index, stepper, rates) for index in changes})
+                slacks = {index: self._judge.slack(index, stepper, rates) for index in changes}
+                if math.inf in slacks.values():
+                    return
+                yield _Result(stage, changes, slacks)
 
     def _has_overwritten(self) -> bool:
         """Whether Keras's averages have shown before the end, which a port may leave to its training loop."""

@@ -54,6 +54,8 @@ def _horizon(schedule: Schedule, stepper: Stepper) -> int:
 
 def _first_difference(schedule: Schedule, stepper: Stepper, groups: list[int]) -> RateDifference | None:
     """Rates that differ from the start are a finding already, so only their course is compared here."""
+    if len(schedule.steps) == 1 and stepper.has_constant_rate:
+        return None
     peak = max(map(abs, schedule.rates))
     scales: dict[int, float] = {}
     walk = Walk(stepper, is_scheduled=len(set(schedule.rates)) > 1)

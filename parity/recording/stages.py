@@ -22,19 +22,17 @@ RATE_CHANGE = "a change of the rate"  # whether the momentum holds the rate
 END = "the end of training"  # weight averaging
 
 
-def planned(steps: int, *, starts_at_zero: bool, long: int) -> list[Stage]:
-    """`steps` make one update. A rate that starts at zero shows nothing until the second."""
-    stages = [
-        Stage(TINY, 1e-3, 1e-6, steps * (1 + starts_at_zero)),
-        Stage(LARGE_WEIGHTS, 1e3, 1e-2, steps),
-        Stage(LARGE, 1.0, 1e4, steps),
-        Stage(FALLING, None, 1.0, steps),
-    ]
-    return [*stages, *(long_run(steps, long) if long else ()), Stage(END, None, 0.0, 0)]
+def planned(steps: int, *, starts_at_zero: bool, clips: bool, long: int) -> list[Stage]:
+    """`steps` make one update. A rate that starts at zero shows nothing until the second.
 
-
-def long_run(steps: int, updates: int) -> list[Stage]:
-    return [Stage(LONG, None, 1e-3, steps * updates), Stage(LATE, None, 1e-3, steps)]
+    Keras's steps are slow, so the later stages need a reason: clipping, or `long` updates until a setting has acted.
+    """
+    stages = [Stage(TINY, 1e-3, 1e-6, steps * (1 + starts_at_zero)), Stage(LARGE_WEIGHTS, 1e3, 1e-2, steps)]
+    if clips or long:
+        stages += [Stage(LARGE, 1.0, 1e4, steps), Stage(FALLING, None, 1.0, steps)]
+    if long:
+        stages += [Stage(LONG, None, 1e-3, steps * long), Stage(LATE, None, 1e-3, steps)]
+    return [*stages, Stage(END, None, 0.0, 0)]
 
 
 def weight(stage: Stage, shape: Sequence[int], seed: int, index: int) -> Array:

@@ -14,7 +14,8 @@ _ADVICE = "return a scheduler from torch_optimizer that gives Keras's rates; it 
 def findings(updates: Updates, trial: Trial, rates: Rates) -> tuple[list[Draft], list[Draft]]:
     """The finding, if there is one, and the notes."""
     if not updates.recorded.schedules:
-        return list(_in_older_recording(updates)) if trial.optimizer.has_constant_rate else [], []
+        is_plain = trial.optimizer.is_stock and trial.optimizer.has_constant_rate
+        return list(_in_older_recording(updates)) if is_plain else [], []
     remarks = [notes.not_compared(f"the learning rate to its end, as {rates.unfollowed}")] if rates.unfollowed else []
     if later := rates.after_the_end:
         message = f"Keras's schedule ends at step {later.schedule.end:,}, and they part after it: {_words(later)}"

@@ -63,7 +63,7 @@ class Stepper:
         self.is_known = self.is_stock or self.is_parity  # so that its settings mean what they say
         self.has_torch_formula = base.__module__.startswith("torch.optim") and base.__name__ != "Optimizer"
         self.has_own_code = any(map(_has_own_code, self.optimizers))  # which may do what no setting shows
-        self.has_constant_rate = self.is_stock and not (self.schedulers or self.has_own_code)
+        self.has_constant_rate = not (self.schedulers or self.has_own_code or any(self.functions("schedules")))
         self.can_finish = any(hasattr(each, "finalize_variable_values") for each in self.optimizers)
 
     def functions(self, kind: str) -> list[Any]:

@@ -170,6 +170,16 @@ def test_the_fix_for_a_constraint_has_pytorchs_axes(constraint):
     assert tried(train(model, port, data(8, 6, 2), data(8, 4))) == [("weight-constraint", True)]
 
 
+def test_a_constraint_that_is_off_by_a_little():
+    constraint = keras.constraints.MaxNorm(20)
+
+    def port(limit):
+        return lambda p: optim.Adam([{"params": [next(p)], "constraint": optim.MaxNorm(limit)}, {"params": list(p)}])
+
+    assert stepped("adam", port(20), kernel_constraint=constraint).ok
+    assert rules(stepped("adam", port(20.1), kernel_constraint=constraint)) == ["weight-constraint"]
+
+
 def test_a_constraint_that_only_runs_in_float32_is_still_probed():
     cap = tf.constant(50.0)
     report = stepped("sgd", sgd, kernel_constraint=lambda weight: tf.minimum(weight, cap))
