@@ -17,7 +17,7 @@ from parity.keras_side.layers import Index, backing, to_numpy
 from parity.recording import seeded
 from parity.recording.data import Array, LossProbe, Outline, Pass, Sketch, Training, Update
 
-_STEPS = 4
+_STEPS = 3
 _PAST_CLIPPING = 100.0  # the size that the last step's gradients are raised to
 _NEGLIGIBLE = 1e-5  # beside the largest gradient; rounding leaves this much of one that is zero in mathematics
 _MOST_OVERFLOWS = 40  # each halves the loss scale

@@ -25,7 +25,7 @@ from parity.recording.migration import from_format_1
 T = TypeVar("T")
 
 # The optional parts of the format that this release understands, among those that a reader must not ignore.
-FEATURES: frozenset[str] = frozenset()
+FEATURES: frozenset[str] = frozenset({"training probes"})
 
 
 def write(recording: Recording, path: str | os.PathLike[str], sources: dict[str, Source] | None = None) -> None:
@@ -40,6 +40,8 @@ def write(recording: Recording, path: str | os.PathLike[str], sources: dict[str,
     with atomic_path(path) as temporary, tempfile.TemporaryFile(dir=temporary.parent) as scratch:
         writer = Writer(scratch)
         tree = {"version": FORMAT, **encode(recording, sources or {}, writer.store)}
+        if tree["training"] is not None:
+            tree.setdefault("needs", []).append("training probes")
         writer.save(json.dumps(tree, separators=(",", ":")), temporary)
         # People delete their Keras code once they have this file, so prove now that it can be read.
         try:

@@ -1,4 +1,4 @@
-"""What four steps on one batch hide: the loss's whole range, the whole schedule, and idle or tiny settings."""
+"""What a few steps on one batch hide: the loss's whole range, the whole schedule, and idle or tiny settings."""
 
 import math
 import time
