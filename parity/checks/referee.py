@@ -6,9 +6,10 @@ real `backward()`. The real calls are in `torch_side/untraced.py`, which knows n
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
+from parity.errors import CannotCheck
 from parity.matching.connect import Connection
 from parity.measure import whole_call
 from parity.measure.floor import Distance, epsilon_of
@@ -44,6 +45,18 @@ class Referee:
             self._reseed()
             return untraced.predict(self.connection.model, self.inputs, self.connection.feed)
 
+    def predict_after(self, batches: Sequence[Sequence[Array]]) -> list[list[Array] | CannotCheck]:
+        """Call the model on this batch, and then on each of those. Returns their outputs, or why a call failed."""
+        with untraced.holding(self.connection.model, self.weights):
+            self._reseed()
+            return list(untraced.predict_in_turn(self.connection.model, [self.inputs, *batches], self.connection.feed))[
+                1:
+            ]
+
+    def stored_by_call(self) -> list[tuple[str, str]]:
+        with untraced.holding(self.connection.model, self.weights):
+            return untraced.stored_by_call(self.connection.model, self.inputs, self.connection.feed)
+
     def backward(self, seeds: Mapping[int, Array], *, of_inputs: bool = False) -> untraced.Backward:
         """A real backward pass. Without a loss, `seeds` are the gradients of the outputs."""
         model = self.connection.model
@@ -65,12 +78,13 @@ class Referee:
         epsilon = epsilon_of(*(value.dtype for value in self.traced.graph.values))
         return whole_call.against_trace(outputs, self.traced.outputs, jittered, epsilon)
 
-    def traced_gradients(self, seeds: Mapping[int, Array]) -> dict[str, Array]:
+    def traced_gradients(self, seeds: Mapping[int, Array], *, precise: bool = False) -> dict[str, Array]:
         """The gradients of the traced graph. It gets the module's own tensors, so that both round alike."""
         model = self.connection.model
         with untraced.holding(model, self.weights):
             self._reseed()
-            return self._whole(model.own).backward(seeds, model.parameters())
+            whole = self._whole(model.own)
+            return (replace(whole, precision="float64") if precise else whole).backward(seeds, model.parameters())
 
     def _whole(self, weights: TorchWeights) -> Whole:
         model = self.connection.model

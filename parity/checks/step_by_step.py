@@ -5,6 +5,7 @@ is compared again. All later stages then work on the mended graph.
 """
 
 from collections import Counter
+from collections.abc import Container
 from dataclasses import replace
 
 from parity.checks.structure import Structure
@@ -13,6 +14,7 @@ from parity.errors import CannotCheck
 from parity.layers.moves import MOVES
 from parity.layers.stepped import SteppedPass
 from parity.matching.links import KerasWeights
+from parity.measure import tables
 from parity.measure.distances import Measured, measure
 from parity.measure.plan import Plan
 from parity.measure.replay import Replay
@@ -29,6 +31,8 @@ _MOST_MENDS = 4  # for one anchor
 
 class StepByStep:
     def __init__(self, plan: Plan, model: TorchModel, waivers: Waivers) -> None:
+        self.tables = list(tables.shared(plan, model))  # those of Keras's that stand in for PyTorch's
+        plan = plan.after(self.tables) if self.tables else plan
         self.plan, self.waivers = plan, replace(waivers, steps=plan.steps)
         self.structure = Structure.of(plan, model)
         self.multiples: dict[int, float] = {}  # the worst over all passes, by Keras step
@@ -37,6 +41,7 @@ class StepByStep:
         self._first: Measured | None = None
         self._judged: set[int] = set()  # the anchors that some pass has compared conclusively
         self._found: dict[int, list[Draft]] = {}  # by anchor; Keras output i that PyTorch lacks is under ~i
+        self._witnesses: dict[int, StepDifference] = {}  # by anchor, the first pass on which it differed
         self._mended: list[Draft] = []
         self._mends = Counter[int]()
 
@@ -86,13 +91,18 @@ class StepByStep:
         return list(dict.fromkeys(step.layer for step in steps if step.layer not in named and not step.only_moves))
 
     def compare(
-        self, run: SteppedPass, keras: KerasWeights, weights: TorchWeights, trace: Graph | None = None
+        self,
+        run: SteppedPass,
+        keras: KerasWeights,
+        weights: TorchWeights,
+        trace: Graph | None = None,
+        only: Container[int] | None = None,
     ) -> Replay:
-        """Compare one pass, on the paired graph or on a new `trace` that took the same path."""
+        """Compare one pass, or `only` some anchors, on the paired graph or on a `trace` that took the same path."""
         while True:
             graph = self.plan.pairing.graph if trace is None else edited(trace, self.plan.pairing.edits)
             replay = Replay(self.plan, graph, run, weights)
-            measured = self._measure(replay)
+            measured = self._measure(replay, only)
             self._diagnose(replay, measured, keras)
             if not self._mend(replay):
                 break
@@ -102,11 +112,11 @@ class StepByStep:
         self._compare_outputs(replay, keras)
         return replace(replay, passed_over=frozenset(measured.passed_over))
 
-    def _measure(self, replay: Replay) -> Measured:
+    def _measure(self, replay: Replay, only: Container[int] | None) -> Measured:
         """On the user's data the floor is always measured, as the report shows it."""
         known = self._found.keys() | self._excused
         try:
-            measured = measure(replay, self._first, measured=replay.run.kind == "data", known=known)
+            measured = measure(replay, self._first, measured=replay.run.kind == "data", known=known, only=only)
         except CannotRun as error:
             raise CannotCheck(f"a PyTorch step could not be run again on Keras's values: {error}") from error
         self._judged |= measured.passed_over | {v for v, distance in measured.distances.items() if distance.conclusive}
@@ -117,7 +127,9 @@ class StepByStep:
         wrong = {anchors[value].tensor for value, distance in measured.distances.items() if not distance.agrees}
         for value, distance in measured.distances.items():
             step = self.plan.flow.producer.get(anchors[value].tensor)
-            if not distance.agrees:
+            if distance.agrees and value in self._witnesses:
+                self._hold_to(StepDifference(replay, value, anchors[value].tensor, distance, keras))
+            elif not distance.agrees:
                 difference = StepDifference(replay, value, anchors[value].tensor, distance, keras)
                 if value in self._excused or self._is_repeat(difference, wrong):
                     if value not in self._found:
@@ -131,16 +143,30 @@ class StepByStep:
                     self.errors[step] = max(self.errors.get(step, 0.0), distance.error)
 
     def _explain(self, difference: StepDifference) -> None:
-        """Diagnose an anchor, or try again if it is unexplained.
+        """Diagnose an anchor. A fix has to work on every pass on which the anchor differs.
 
-        The small probe gets no second try, because near zero all activations look alike.
+        Without that, "remove the clamp" would pass for a wrong bound, since one pass need not reach the right one.
         """
-        known = self._found.get(difference.value)
-        if known is None:
-            self._found[difference.value] = diagnosis.diagnose(difference)
-        elif any(draft.rule == "unexplained" for draft in known) and difference.replay.run.kind != "small":
-            drafts = diagnosis.diagnose(difference)
-            self._found[difference.value] = drafts if any(draft.is_certain for draft in drafts) else known
+        value = difference.value
+        if value not in self._found:
+            self._found[value], self._witnesses[value] = diagnosis.diagnose(difference), difference
+            return
+        known, witness = self._found[value], self._witnesses.get(value)
+        is_unexplained = any(draft.rule == "unexplained" for draft in known)
+        if witness is None or not (is_unexplained or (witness.is_mended(known) and not difference.is_mended(known))):
+            return
+        # Near zero all activations look alike, so the small probe cannot name one that the others could not.
+        drafts = [] if is_unexplained and difference.replay.run.kind == "small" else diagnosis.diagnose(difference)
+        if witness.is_mended(drafts) or any(draft.is_shown for draft in drafts):
+            self._found[value] = drafts
+        elif not is_unexplained:
+            self._found[value] = [diagnosis.unexplained(witness)]
+
+    def _hold_to(self, agreeing: StepDifference) -> None:
+        """Drop a fix that breaks a pass on which the anchor agreed without it."""
+        known, witness = self._found.get(agreeing.value, []), self._witnesses[agreeing.value]
+        if witness.is_mended(known) and not agreeing.is_mended(known):
+            self._found[agreeing.value] = [diagnosis.unexplained(witness)]
 
     def _is_repeat(self, difference: StepDifference, wrong: set[int]) -> bool:
         """Whether an anchor differs only because another does.

@@ -6,13 +6,14 @@ from functools import lru_cache
 
 import numpy as np
 
-from parity.errors import CannotCheck
+from parity.errors import CannotCheck, CannotPair
 from parity.layers.stepped import SteppedPass
 from parity.matching import scores
 from parity.matching.binding import Binding, Pairing
 from parity.matching.choose import Preference
 from parity.matching.feeds import feeds, with_final_activations
 from parity.matching.layouts import is_convolutional
+from parity.matching.leftovers import require_witness
 from parity.matching.links import KerasWeights
 from parity.matching.pair import pair
 from parity.recording import seeded
@@ -87,12 +88,24 @@ def connect(
     _require_known_pins(pins, first, model)
     _require_followed_weights(first, recording.outline)
     connection = _best(recording, model, first, whose, pins, logits)
+    require_witness(connection.pairing, first, recording.outline, connection.model)
     kept = [index for index, draw in enumerate(first.draws) if not draw and connection.pairing.map.has_weight(index)]
     if kept and whose == "torch":
         probes, trouble = map(SteppedPass.of, recording.probes(kept)), connection.pairing.trouble
         connection = _best(recording, model, first := next(probes), whose, pins, logits)
         connection = replace(connection, unsettled=kept if connection.pairing.trouble > trouble else ())
     return connection, _starting_with([first], probes)
+
+
+def paired_again(connection: Connection, run: SteppedPass, pins: Mapping[str, str]) -> Connection:
+    """The connection for a probe on other inputs. It keeps to the same links where the values leave a choice."""
+    keras, before = weights_of(run, connection.recording), {link.key for link in connection.pairing.map.links()}
+    graph = connection.model.call(run.input_arrays, connection.feed).graph
+    pairing = pair(
+        graph, connection.feed, connection.model, run, connection.outline, keras,
+        pins=pins, preferred=lambda binding: all(link.key in before for link in binding.links),
+    )  # fmt: skip
+    return replace(connection, pairing=pairing, path=graph.path())
 
 
 def _starting_with(first: list[SteppedPass], rest: Iterator[SteppedPass]) -> Iterator[SteppedPass]:
@@ -107,10 +120,12 @@ def _best(
     outline, keras, inputs = recording.outline, weights_of(probe, recording), probe.input_arrays
     best: Connection | None = None
     errors: list[str] = []
-    for feed in feeds(probe, outline):
+    for feed in feeds(probe, outline, model):
         try:
             built = model.built(inputs, feed)
             graph = built.call(inputs, feed).graph
+        except CannotPair:
+            raise
         except CannotCheck as error:
             errors.append(str(error))
             continue
@@ -146,10 +161,8 @@ def _require_followed_weights(probe: SteppedPass, outline: Outline) -> None:
     used = probe.used_weights()
     for index, gradient in enumerate(probe.weight_gradients):
         if index not in used and gradient is not None and gradient.samples.any():
-            raise CannotCheck(
-                f"the Keras layer {outline.weights[index].layer!r} uses its weights where they cannot be followed, "
-                "so it cannot be paired: write it with stock layers, or check the parts before and after it"
-            )
+            cause = "the weights are used where they cannot be followed"
+            raise CannotPair(cause, "write it with stock layers", outline.weights[index].layer)
 
 
 def _require_known_pins(pins: Mapping[str, str], probe: SteppedPass, model: TorchModel) -> None:

@@ -29,10 +29,12 @@ _HALF_EPSILONS = {"bfloat16": 2.0**-7, "float16": 2.0**-10}
 _HIGHEST_FLOOR = 1e-3  # as a share of a result's size; under a higher floor, agreement proves nothing
 _MAGNIFIED = 100  # a step whose floor has this many epsilons magnifies rounding
 _LEAST_CHANNEL_VALUES = 32  # fewer give too uncertain a floor, so such channels are judged in groups
+_LONG_SUM = 256
 _UNDERFLOW = 1e-30  # TensorFlow flushes tiny values to zero
 _SETTLED = 3  # up to this multiple, measuring the floor more closely would change nothing
 _JITTERS = 3  # the runs that measure it more closely
 _TABLE_EPSILONS = 16  # a table that is computed ahead in float32, such as sines of positions, is off by several
+_ANGLE_EPSILONS = 2  # an angle is rounded as a rate, and again as that rate times the position
 _WHOLE_CALL = 4  # errors that pile up over many layers spread this much wider than those of one step
 _FORMULA_EPSILONS = 4  # a formula in float64 starts from values that were recorded in float32
 _GRADIENT_EPSILONS = 32  # a gradient passes through every later layer, and a sum over the batch
@@ -45,6 +47,10 @@ LIFTED_EPSILON = 0.01
 def epsilon_of(*precisions: str) -> float:
     """The rounding unit of the coarsest of these types. float64 is judged as float32 is."""
     return max(_HALF_EPSILONS.get(precision, EPSILON) for precision in precisions)
+
+
+def is_finite(array: Array) -> bool:
+    return array.dtype.kind != "f" or bool(np.isfinite(array).all())
 
 
 def jitters(absolute: Container[int] = ()) -> list[Jitter]:
@@ -91,6 +97,10 @@ class Distance:
         """Whether a better measure of the floor could change the verdict. One float32 run can be lucky."""
         return _SETTLED < self.multiple < 1e3 * LIMIT
 
+    def may_be_drift(self, rounding: Rounding) -> bool:
+        """Whether Keras's long sums can explain the gap, if most of their terms are equal, as after a saturation."""
+        return self.multiple < LIMIT**2 and rounding.length > _LONG_SUM
+
     def over_whole_call(self) -> "Distance":
         """The same distance, for results that every layer of a model has added its rounding to."""
         return replace(self, multiple=self.multiple / _WHOLE_CALL)
@@ -135,8 +145,7 @@ def judge(keras: Array, rounded: Sequence[Array], exact: Array, rounding: Roundi
     worst = int(gap.argmax()) if multiple > LIMIT else 0
     conclusive = usable and floor <= max(_HIGHEST_FLOOR, 4 * rounding.epsilon) * size + _UNDERFLOW
     where = tuple(map(int, np.unravel_index(worst, shape)))
-    channel = int((gaps / floors).argmax())
-    magnified = multiple < LIMIT**2 and floors[channel] - least > _MAGNIFIED * rounding.epsilon * magnitudes[channel]
+    magnified = multiple < LIMIT**2 and (floors - least > _MAGNIFIED * rounding.epsilon * magnitudes).any()
     values = float(keras.flat[worst]), float(exact.flat[worst])
     return Distance(float(gaps.max()), multiple, conclusive, where, *values, bool(magnified))
 
@@ -180,6 +189,19 @@ def is_same_table(first: Array, second: Array, epsilon: float) -> bool:
     return rms(first - second) <= LIMIT * _TABLE_EPSILONS * epsilon * rms(first)
 
 
+def is_rounded_table(keras: Array, torch: Array) -> bool:
+    """Whether two tables with a row for each position differ, but only as sines of angles in float32 do.
+
+    The angle in row n is at most n, so that row may be off by about n epsilons.
+    """
+    keras, torch = keras.squeeze(), torch.squeeze()
+    if keras.shape != torch.shape or np.abs(keras).max() > 1:
+        return False
+    gaps = np.abs(keras - torch).reshape(len(keras), -1).max(axis=1)
+    allowed = EPSILON * (_TABLE_EPSILONS + _ANGLE_EPSILONS * np.arange(len(keras)))
+    return bool(gaps.max() > _FORMULA_EPSILONS * EPSILON and (gaps <= allowed).all())
+
+
 def gradient_floor(size: float, layer_size: float, noise: float, rows: int, epsilon: float) -> float:
     """The floor of a gradient of this RMS size, which sums over `rows` and has the measured `noise`.
 
@@ -193,6 +215,11 @@ def gradient_floor(size: float, layer_size: float, noise: float, rows: int, epsi
 def is_zero_gradient(size: float, largest: float) -> bool:
     """Whether a gradient in float64 is zero in mathematics, beside the largest in the model."""
     return size < 1e-12 * largest
+
+
+def is_gradient_noise(error: float, largest: float) -> bool:
+    """Whether rounding can explain an error, beside the model's largest gradient. Other dropout masks give more."""
+    return error <= _GRADIENT_EPSILONS * EPSILON * largest
 
 
 def loss_floor(size: float, classes: int, noise: float, value: float, epsilon: float) -> float:

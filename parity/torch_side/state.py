@@ -7,13 +7,19 @@ from contextlib import ExitStack, contextmanager
 import torch
 from torch import Tensor, nn
 
+_OWN = vars(nn.Module()).keys()  # the attributes that every module has
+
+
+def has_own_train(module: nn.Module) -> bool:
+    return not type(module).train.__module__.startswith("torch.")
+
 
 @contextmanager
 def in_mode(module: nn.Module, *, training: bool) -> Iterator[None]:
     """Set the mode for a while. A `train()` of the user's may also freeze weights or merge them, which is undone."""
     modules = list(module.modules())
     modes = [each.training for each in modules]
-    acts = any(not type(each).train.__module__.startswith("torch.") for each in modules)
+    acts = any(map(has_own_train, modules))
     with tensors_kept([*module.parameters(), *module.buffers()] if acts else ()):
         try:
             module.train(training)
@@ -41,6 +47,18 @@ def attributes_kept(module: nn.Module) -> Iterator[None]:
                 if holder or contents:
                     holder.clear()
                     holder.extend(contents) if isinstance(holder, list) else holder.update(contents)
+
+
+def stored(module: nn.Module) -> dict[tuple[str, str], object]:
+    """A mark for each attribute and buffer, by module and name, which changes when a call stores something there."""
+
+    def mark(value: object) -> object:
+        return id(value), repr(value.sum()) if isinstance(value, Tensor) else isinstance(value, dict | list) and len(
+            value
+        )
+
+    attributes = ((path, {**vars(each), **each._buffers}) for path, each in module.named_modules())
+    return {(path, name): mark(value) for path, held in attributes for name, value in held.items() if name not in _OWN}
 
 
 @contextmanager

@@ -19,6 +19,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 from torch.utils.hooks import RemovableHandle
 
+from parity.errors import CannotPair
 from parity.layers import family_of_operation
 from parity.layers.convolution import Convolution
 from parity.layers.dropout import Dropout
@@ -37,6 +38,7 @@ _METADATA = frozenset(
 _HOOKS = ("register_hook", "retain_grad")
 _DATA_SHAPED = frozenset("nonzero masked_select unique unique_consecutive argwhere repeat_interleave".split())
 _RANDOM = ("bernoulli", "normal_", "uniform_", "multinomial", "randint", "randperm", "rrelu", "gumbel", "alpha_dropout")
+_FROM_PYTHON = ("tensor", "as_tensor", "asarray")
 _PRODUCTS = ("matmul", "mm", "addmm", "einsum")  # with a weight, each is a dense layer
 
 
@@ -56,6 +58,7 @@ class Tracer(TorchFunctionMode):
         super().__init__()
         self.graph = Graph()
         self.buffers: dict[str, Tensor] = {}  # one copy each, as a call may write to them
+        self.texts: list[int] = []  # the inputs that the model gets as strings
         self._names, self._weights = names, weights
         self._modules = {id(module): name for name, module in model.named_modules()}
         # By the id of each tensor seen: the tensor, its value, and its version counter when it had that value.
@@ -68,28 +71,42 @@ class Tracer(TorchFunctionMode):
         """Trace what runs in here. The user's code is looked for in the frames below `root`."""
         self._root = root
         try:
-            with patches.custom_functions_through(self._custom_function), self:
+            with (
+                patches.custom_functions_through(self._custom_function),
+                patches.scripted_functions_through(self._as_one),
+                self,
+            ):
                 yield
         finally:
             self._root = None  # a frame keeps its callers' arrays alive
 
     def _custom_function(self, cls: type, apply: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """A custom autograd function has its own backward pass, so it is kept as one operation."""
-        if self._busy:
-            return apply(*args, **kwargs)
-        if cls.__name__ == "CheckpointFunction":
+        if cls.__name__ == "CheckpointFunction" and not self._busy:
             return args[0](*args[2:])
+        return self._as_one(f"{cls.__name__}.apply", apply, args, kwargs)
+
+    def _as_one(self, name: str, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Record a function whose inside is not watched. It can still be run again as a whole."""
+        if self._busy:
+            return function(*args, **kwargs)
 
         def call(*args: Any, **kwargs: Any) -> Any:
-            return apply(*args, **kwargs)
+            return function(*args, **kwargs)
 
-        call.__name__ = f"{cls.__name__}.apply"
+        call.__name__ = name if "." in name else f"script.{name}"  # so that it is not taken for a stock operation
         return self.record(call, *args, **kwargs)
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if self._busy or _name(func) in _METADATA:
             return func(*args, **kwargs)
+        if torch._C._are_functorch_transforms_active() and any(map(_is_transformed, leaves((args, kwargs), Tensor))):
+            where = self._op(_name(func), func, (), {}).scope or "the model"
+            raise CannotPair(
+                f"{where} computes inside vmap or another torch.func transform, which cannot be followed",
+                "call the function on the whole batch, or in a loop with torch.stack",
+            )
         if _name(func) in _HOOKS:  # the copies that the tracer hands out have no gradient to hook
             self.graph.hooks += [self._op(_name(func), func, (), {})] if _name(func) != "retain_grad" else []
             return RemovableHandle(OrderedDict())
@@ -152,6 +169,8 @@ class Tracer(TorchFunctionMode):
                     return result
         if made:
             self._add(op, made)
+            if name in _FROM_PYTHON and not op.inputs:
+                self._from_text(made[0], op.outputs[0])
         return result
 
     def _add(self, op: Op, made: list[Tensor]) -> None:
@@ -166,7 +185,7 @@ class Tracer(TorchFunctionMode):
             op = replace(op, args=args, kwargs=kwargs)
         op.outputs = [self._remember(tensor, graph.add_value(_describe(tensor))) for tensor in made]
         graph.add_op(op)
-        if op.mutates and (base := made[0]._base) is not None and id(base) in self._known:
+        if op.mutates and (base := made[0]._base) is not None and self._is_known(base):
             self._alias("write_through", _write_through, base, made[0], [self._known[id(base)][1], op.outputs[0]], base)
 
     def _tap(self, value: int, beside: Op) -> int:
@@ -178,18 +197,30 @@ class Tracer(TorchFunctionMode):
         """The value that a tensor is now. One that the call did not make is a weight or a constant."""
         graph = self.graph
         if (name := self._names.get(id(tensor))) is not None:
-            if name in self.buffers and id(self.buffers[name]) in self._known:
+            if name in self.buffers and self._is_known(self.buffers[name]):
                 return self.value_of(self.buffers[name])
             if name not in graph.tensors:
                 graph.tensors[name] = graph.add_value(_describe(tensor, tensor=name))
             return graph.tensors[name]
-        known = self._known.get(id(tensor))
-        if known is None or known[0]() is not tensor:
-            return self._remember(tensor, graph.add_value(_describe(tensor, constant=tensor.detach().clone())))
-        base = tensor._base
-        if known[2] != _version(tensor) and base is not None and id(base) in self._known:
+        if not self._is_known(tensor):
+            value = self._remember(tensor, graph.add_value(_describe(tensor, constant=tensor.detach().clone())))
+            return value if tensor.is_floating_point() else self._from_text(tensor, value)
+        known, base = self._known[id(tensor)], tensor._base
+        if known[2] != _version(tensor) and base is not None and self._is_known(base):
             return self._alias("read_through", _read_through, base, tensor, [self._known[id(base)][1]], tensor)
         return known[1]
+
+    def _from_text(self, tensor: Tensor, value: int) -> int:
+        """No trace sees what Python does with strings, so any tensor made from Python's data may be its result."""
+        if not self.texts:
+            return value
+        output, operands = self.graph.add_value(_describe(tensor)), tuple(map(Ref, (value, *self.texts)))
+        self.graph.add_op(replace(self._op("from_text", _first, operands, {}), outputs=[output]))
+        return self._remember(tensor, output)
+
+    def _is_known(self, tensor: Tensor) -> bool:
+        """Python gives the id of a tensor that is gone to a new one, so the id alone is not enough."""
+        return id(tensor) in self._known and self._known[id(tensor)][0]() is tensor
 
     def _alias(self, name: str, call: Any, base: Tensor, view: Tensor, sources: list[int], made: Tensor) -> int:
         """A write to a view changes its base, and the other views of it. The graph has to say so."""
@@ -233,6 +264,11 @@ class Tracer(TorchFunctionMode):
         return Op(kind, args, kwargs, [], scope or "", span, **how)
 
 
+def _is_transformed(tensor: Tensor) -> bool:
+    """Libraries build masks from indices with `vmap`. Those are constants, so only floating-point values count."""
+    return torch._C._functorch.is_functorch_wrapped_tensor(tensor) and tensor.is_floating_point()
+
+
 def _is_random(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
     """Whether an operation draws numbers that cannot be replaced by Keras's."""
     is_on = kwargs.get("training", args[2] if "dropout" in name and len(args) > 2 else True)
@@ -253,6 +289,10 @@ def _is_fragile(input: Tensor, weight: Tensor, stride: Any, **_: Any) -> bool:
 
 def _describe(tensor: Tensor, /, **origin: Any) -> TracedValue:
     return TracedValue(tuple(tensor.shape), str(tensor.dtype).removeprefix("torch."), **origin)
+
+
+def _first(*tensors: Tensor) -> Tensor:
+    return tensors[0].clone()
 
 
 def _write_through(base: Tensor, view: Tensor, positions: Tensor) -> Tensor:

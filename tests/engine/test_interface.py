@@ -161,7 +161,7 @@ def test_a_model_that_cannot_be_copied_or_run_in_float64():
 
 def test_a_difference_in_the_last_of_many_rows():
     model, inputs = chain((4,), L.Dense(3)), data(3000, 4).astype("float64")
-    port = Net(lambda m, x: m.a(x.clamp(max=1000)), a=nn.Linear(4, 3))
+    port = Net(lambda m, x: m.a(x - (x - 1000).relu()), a=nn.Linear(4, 3))
     assert parity.check(model, port, inputs).ok
     inputs[-1, 0] = 2000
     assert not parity.check(model, port, inputs).ok
@@ -183,7 +183,6 @@ def with_nan_weights():
         (lambda: pair()[::-1], "expected a Keras model"),
         (lambda: (keras.Sequential([L.Dense(2)]), nn.Linear(2, 2)), "is not built"),
         (lambda: (pair()[0], nn.Linear(5, 6)), "the PyTorch model, given .* raised RuntimeError"),
-        (lambda: (chain((4, 3), L.RNN([L.GRUCell(2), L.GRUCell(2)])), nn.Linear(3, 2)), "cannot be followed"),
         (lambda: (pair()[0], nn.utils.parametrizations.weight_norm(nn.Linear(6, 6))), "remove_parametrizations"),
         (lambda: (chain((4,), L.ReLU()), nn.ReLU()), "no weights"),
         (
