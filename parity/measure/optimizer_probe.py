@@ -31,6 +31,7 @@ class _Result:
     stage: Stage
     changes: dict[int, Change]
     slacks: dict[int, float]
+    has_own_constraints: bool  # the port may constrain by its own code, and not with those of `parity.optim`
 
 
 class Probing:
@@ -92,9 +93,10 @@ class Probing:
         for step, (keras, torch) in enumerate(zip(expected, results, strict=False), len(self._recorded.updates)):
             for index in (index for index in torch.changes if index not in found):
                 change, unit = keras.changes[index], epsilon
-                if index in constrained:  # Keras adds 1e-7 to a norm, which a right port need not
-                    change = replace(change, size=max(change.size, 1.0), most=torch.changes[index].left)
-                    unit = max(epsilon, EPSILON)
+                if index in constrained:  # Keras adds 1e-7 to a norm, which a port's own code need not
+                    is_exact = epsilon == WIDE_EPSILON and not torch.has_own_constraints
+                    size = rms(change.values) if is_exact else max(change.size, 1.0)
+                    change, unit = replace(change, size=size, most=torch.changes[index].left), max(epsilon, EPSILON)
                 change = replace(change, size=change.size * max(torch.stage.steps, 1))
                 slack, name = torch.slacks[index], torch.stage.name
                 if difference := self._judge.difference(step, name, index, change, torch.changes[index], unit, slack):
@@ -123,7 +125,7 @@ class Probing:
                 slacks = {index: self._judge.slack(index, stepper, rates) for index in changes}
                 if math.inf in slacks.values():
                     return
-                yield _Result(stage, changes, slacks)
+                yield _Result(stage, changes, slacks, stepper.has_own_constraints)
 
     def _has_overwritten(self) -> bool:
         """Whether Keras's averages have shown before the end, which a port may leave to its training loop."""

@@ -30,6 +30,7 @@ class Trial:
     settings: list[dict[str, dict[str, Any]]] = field(default_factory=list)  # before the first step, and after each
     differences: list[UpdateDifference] = field(default_factory=list)  # the first for each weight, earliest first
     is_probed: bool = False
+    stages: dict[int, str | None] = field(default_factory=dict)  # by weight, the first of the probe that differs
 
     @property
     def earliest(self) -> list[UpdateDifference]:
@@ -52,6 +53,7 @@ class Updates:
         trial = self._train(factory)
         if (probed := self.probing.against_keras(factory)) is not None:
             trial.is_probed, known = True, {difference.weight for difference in trial.differences}
+            trial.stages = {difference.weight: difference.stage for difference in probed}
             trial.differences += [difference for difference in probed if difference.weight not in known]
         return trial
 

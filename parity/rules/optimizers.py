@@ -32,7 +32,8 @@ def findings(updates: Updates, trial: Trial, factory: Factory) -> tuple[list[Dra
         found = [*others, *epsilon] if updates.recorded.optimizer_probe or not others else found + others
     if later and not any(draft.rule == "learning-rate-schedule" for draft in found):
         found += _with_replacement(later, updates, factory)
-    return found, [*remarks, *(() if trial.differences else _notes(updates, trial))]
+    found = found or list(_penalty_behind_a_constraint(updates, trial))
+    return found, [*remarks, *(() if trial.differences or found else _notes(updates, trial))]
 
 
 def _followed_up(updates: Updates, trial: Trial, factory: Factory) -> Trial:
@@ -111,6 +112,25 @@ def _penalty(updates: Updates, trial: Trial, factory: Factory) -> Iterator[Draft
         yield from tried([Draft("penalty", message, fix, factors, "none")], True)
 
 
+def _penalty_behind_a_constraint(updates: Updates, trial: Trial) -> Iterator[Draft]:
+    """A constraint's own rounding can hide a small penalty from the updates. The losses still show it."""
+    settings, keras, torch = updates.recorded.settings, updates.recorded.penalty, updates.loss.penalty
+    regularised, constrained = ({entry["weight"] for entry in settings[key]} for key in ("regularisers", "constraints"))
+    has_decay = any(group.get(key) for group in trial.optimizer.groups for key in ("weight_decay", "l1", "l2"))
+    is_open = has_decay or not (trial.is_probed and trial.optimizer.is_known)
+    if regularised & constrained and not is_open and not math.isclose(keras, torch, rel_tol=1e-3, abs_tol=1e-9):
+        message = "Keras's regularisers add a penalty to the loss, and PyTorch has neither that one nor a weight decay"
+        fix = "add the same penalty" if torch else AddPenalty(replacement.penalties(updates))
+        yield Draft(
+            "penalty",
+            message,
+            fix,
+            f"{keras:.4g}",
+            f"{torch:.4g}",
+            measured=f"penalty: keras {keras:.7g}, torch {torch:.7g}",
+        )
+
+
 def _constraints(updates: Updates, trial: Trial) -> Iterator[Draft]:
     """A hook may constrain where no setting shows it, so then only the weights that differ can tell."""
     names = {entry["weight"]: entry["name"] for entry in updates.recorded.settings["constraints"]}
@@ -120,13 +140,15 @@ def _constraints(updates: Updates, trial: Trial) -> Iterator[Draft]:
         groups = (optimizer.group_of.get(link.slot.tensor) for link in updates.map.by_weight[weight])
         torch = next((functions[group] for group in groups if group is not None and functions[group]), None)
         is_open = bool(torch) or optimizer.has_own_code
-        if weight in names and (not is_open or _failing(trial) <= names.keys()):
+        stage = trial.stages.get(weight)
+        is_shown = stage in (stages.TINY, stages.LARGE_WEIGHTS) or not trial.is_probed
+        if weight in names and (not is_open or (is_shown and _failing(trial) <= names.keys())):
             message = f"Keras applies the constraint {names[weight]} to {path} after each step"
             message += ", and PyTorch applies none, or another" if is_open else ""
             yield Draft("weight-constraint", message, _CONSTRAIN, names[weight], torch or "none")
             return
         is_alone = len(trial.differences) < len(updates.probing.weights)
-        if weight not in names and (torch or (is_open and is_alone and difference.stage == stages.LARGE_WEIGHTS)):
+        if weight not in names and (torch or (is_open and is_alone and stage == stages.LARGE_WEIGHTS)):
             message = f"PyTorch {'has' if torch else 'may have'} a constraint on {path}, and Keras has none"
             yield Draft("weight-constraint", message, "remove it", "none", torch or "a hook")
             return

@@ -82,13 +82,17 @@ def _constraints(updates: Updates) -> Iterator[tuple[str, optimizer_code.Code]]:
 def _packed(updates: Updates) -> Iterator[tuple[str, int | list[int]]]:
     """The tensors that hold several Keras weights, with their number or, if they differ in size, their rows."""
     for name in sorted(updates.probing.tensors):
-        sizes: Counter[int] = Counter()
-        links = [link for link in updates.map.by_tensor[name] if not link.only]
-        for link in sorted(links, key=lambda link: link.start) if len({link.weight for link in links}) > 1 else ():
+        shape, links = (
+            updates.model.tensors[name].shape,
+            [link for link in updates.map.by_tensor[name] if not link.only],
+        )
+        if len({link.weight for link in links}) < 2:
+            continue
+        places, sizes = np.arange(math.prod(shape)).reshape(shape), Counter[int]()
+        for link in sorted(links, key=lambda link: link.slot.pick(places).min()):
             sizes[link.weight] += link.slot.size
-        shape = updates.model.tensors[name].shape
         rows = [size // math.prod(shape[1:]) for size in sizes.values()]
-        if rows and sum(rows) == shape[0]:
+        if sum(rows) == shape[0]:
             yield name, len(rows) if len(set(rows)) == 1 else rows
 
 

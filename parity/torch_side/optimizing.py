@@ -64,6 +64,10 @@ class Stepper:
         self.has_torch_formula = base.__module__.startswith("torch.optim") and base.__name__ != "Optimizer"
         self.has_own_code = any(map(_has_own_code, self.optimizers))  # which may do what no setting shows
         self.has_constant_rate = not (self.schedulers or self.has_own_code or any(self.functions("schedules")))
+        constraints = filter(None, self.functions("constraints"))
+        self.has_own_constraints = self.has_own_code or any(
+            not type(c).__module__.startswith("parity.") for c in constraints
+        )
         self.can_finish = any(hasattr(each, "finalize_variable_values") for each in self.optimizers)
 
     def functions(self, kind: str) -> list[Any]:
