@@ -59,8 +59,8 @@ class Variations:
             rows = max(len(batch.arrays[0]), 3) if self.has_free_rows else None
             yield from self._passes("choices", "the values that PyTorch tests for", marked.with_choices(rows, seed))
         if leads.length:
-            rows = [{(index, 0) for index in range(len(shapes))}] * self.has_free_rows
-            options = sizes.beyond(shapes, self._free or rows, leads.length)
+            batch_axis = [{(index, 0) for index in range(len(shapes))}] * self.has_free_rows
+            options = sizes.beyond(shapes, self._free or batch_axis, leads.length)
             yield from self._first_accepted((o for o in options if sum(map(math.prod, o)) < _MOST_INPUT_VALUES), seed)
 
     def _few_rows(self, most: int) -> Shapes:

@@ -66,9 +66,16 @@ class Aligner:
             gap = self.gap(tensor, arrangement, value, sampled=True)
             if value.size > scores.SAMPLES and gap < scores.SAME_IN_SAMPLES * self.same:
                 gap = rms(arrangement.to_torch(self._tensors[tensor]) - value) / (rms(value) or math.nan)
-            if gap < self.same:
+            if gap < self.same and self._is_same_where_unmasked(tensor, arrangement, value):
                 return Anchor(tensor, arrangement)
         return None
+
+    def _is_same_where_unmasked(self, tensor: int, arrangement: Arrangement, value: Array) -> bool:
+        """The huge numbers of a mask that is added to scores would hide any difference between the scores."""
+        if value.dtype.kind != "f" or not value.min() < -scores.MASKED:
+            return True
+        keras = arrangement.to_torch(self._tensors[tensor])
+        return distance(*(np.where(value < -scores.MASKED, 0, array) for array in (keras, value))) < self.same
 
     def find(self, value: Array) -> list[Anchor]:
         """The first two Keras tensors that a value equals."""

@@ -25,6 +25,8 @@ EXACT = 1e-5  # below this, two activations are the same function
 COPIED = 1e-2  # below this, a PyTorch tensor counts as holding a Keras weight already
 RIVAL_HANDICAP = 2  # among bindings that all fail, the likeliest yields only to one that is this much nearer
 
+MASKED = 1e8  # a score this far below zero has had a mask added to it
+
 # A wrong value is given another layout than the usual one only if that correlates better by chance's margin.
 LEAST_LIKENESS = 0.25
 CHANCE_LIKENESS = 4  # over the root of the number of values

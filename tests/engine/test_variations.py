@@ -301,3 +301,14 @@ def test_a_cache_that_is_renewed_only_for_another_shape(check):
 
     model = graph(lambda x: L.Dense(3)(x - ops.mean(x, 0)), (4,))
     assert rules(check(model, Net(forward, a=nn.Linear(4, 3), mean=None))) == ["kept-state"]
+
+
+def test_a_mask_that_is_added_to_the_scores(check):
+    def keras_side(x, mask):
+        return ops.sum(x * ops.softmax(L.Dense(1, use_bias=False)(x) + mask, 1), 1)
+
+    def forward(m, x, mask):
+        return (x * m.a(x).masked_fill(mask < 0, -1e9).softmax(1)).sum(1)
+
+    inputs = [data(2, 4, 3), np.float32([[0, 0, 0, 0], [0, 0, -1e9, -1e9]])[..., None]]
+    assert check(graph(keras_side, (None, 3), (None, 1)), Net(forward, a=nn.Linear(3, 1, bias=False)), inputs).ok
