@@ -88,8 +88,8 @@ def _packed(updates: Updates) -> Iterator[tuple[str, int | list[int]]]:
         )
         if len({link.weight for link in links}) < 2:
             continue
-        places, sizes = np.arange(math.prod(shape)).reshape(shape), Counter[int]()
-        for link in sorted(links, key=lambda link: link.slot.pick(places).min()):
+        sizes = Counter[int]()
+        for link in sorted(links, key=lambda link: link.slot.start):
             sizes[link.weight] += link.slot.size
         rows = [size // math.prod(shape[1:]) for size in sizes.values()]
         if sum(rows) == shape[0]:
