@@ -11,6 +11,10 @@ class CannotCheck(Exception):
     """There can be no verdict. The message names the cause and what to do about it."""
 
 
+class NoTraining(CannotCheck):
+    """A model that was given no targets does not train without them. That matters only to a training check."""
+
+
 class CannotPair(CannotCheck):
     """The weights cannot be paired, or the code cannot be followed. The models themselves may still be run."""
 

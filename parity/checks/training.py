@@ -3,12 +3,12 @@
 Each stage starts from Keras's recorded values, so a fault in one does not spoil the next.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
 import numpy as np
 
-from parity.checks import backward
+from parity.checks import backward, draws
 from parity.checks.inference import Inference
 from parity.checks.options import Options
 from parity.checks.referee import Referee
@@ -27,13 +27,15 @@ from parity.measure.loss_probes import LossProbes
 from parity.measure.plan import Plan
 from parity.measure.replay import Replay
 from parity.measure.updates import Updates
+from parity.program.graph import Graph
 from parity.recording.data import Array, Training
 from parity.report.data import Curves
-from parity.rules import initial, losses, notes, optimizers
+from parity.rules import initial, losses, notes, optimizers, rounding
 from parity.rules import statistics as statistics_rules
 from parity.rules.difference import fixes_of
 from parity.rules.draft import Draft, tried
 from parity.rules.guard import attempted
+from parity.torch_side.model import Loss as LossFunction
 from parity.torch_side.model import LossError
 from parity.torch_side.optimizing import Factory
 
@@ -59,14 +61,27 @@ def compare(inference: Inference, recorded: Training | None, keras: KerasWeights
     if not np.isfinite(recorded.loss):
         raise CannotCheck("Keras's loss on these targets is NaN or infinite, which proves nothing")
     run, keras = SteppedPass.of(recorded.forward), lru_cache(maxsize=8)(keras)
+    recorded = replace(recorded, targets=recorded.targets or run.input_arrays)
+    loss_function = _taking_names(options.torch_loss, recorded.target_names)
     try:
-        referee = _referee(inference, run, recorded.targets, keras, options)
+        referee = _referee(inference, run, recorded.targets, keras, loss_function)
+        plain, augmenting = draws.without_augmentation(run)
+        if augmenting and not _draws_on_inputs(referee.traced.graph):
+            run, referee = plain, _referee(inference, plain, recorded.targets, keras, loss_function)
     except LossError as error:
         return Trained(run.steps, [losses.refused(error, recorded)], weakness=str(error))
-    steps, replay = _forward(inference, run, keras, referee, options)
-    result = Trained(run.steps, steps.drafts, hidden=steps.hidden())
+    steps, replay, unshared = _forward(inference, recorded, run, keras, referee, options)
+    result = Trained(run.steps, [draft for draft in steps.drafts if not unshared.names(draft)], hidden=steps.hidden())
+    if augmenting and run is plain:
+        result.notes.append(draws.augmentation_note(augmenting))
+    if unshared.steps and steps.plan.pairing.has_every_output:
+        drafts, remarks = unshared.compare(referee, recorded, steps.plan.pairing)
+        result.drafts += drafts
+        result.notes += remarks
+        # The layers around these draws were compared in evaluation mode, and are part of the outputs' statistics.
+        result.hidden = result.hidden if len(result.drafts) > len(drafts) else []
     if not steps.plan.pairing.has_every_output or (
-        not steps.structure.is_whole and steps.waivers.standing(result.drafts)
+        not steps.structure.is_whole and steps.waivers.standing(steps.drafts)
     ):
         result.weakness = "the loss and the optimizer cannot be compared while the outputs differ in number or shape"
         result.notes.append(notes.not_compared("the loss and the optimizer, because the layers differ"))
@@ -82,8 +97,20 @@ def compare(inference: Inference, recorded: Training | None, keras: KerasWeights
     return result
 
 
+def _taking_names(loss: LossFunction, names: list[str]) -> LossFunction:
+    """Targets that were given as a dict reach the user's loss as one."""
+    if not names:
+        return loss
+    return lambda output, targets: loss(output, dict(zip(names, targets if len(names) > 1 else [targets], strict=True)))
+
+
+def _draws_on_inputs(graph: Graph) -> bool:
+    """Whether the port has draws that no dropout or noise layer explains, and so may augment by itself."""
+    return bool(rounding.hidden_draws(graph)) or any(op.kind in ("rand", "rand_like") for op in graph.ops)
+
+
 def _referee(
-    inference: Inference, run: SteppedPass, given: list[Array], keras: KerasWeights, options: Options
+    inference: Inference, run: SteppedPass, given: list[Array], keras: KerasWeights, loss: LossFunction
 ) -> Referee:
     """A referee whose traced call has worked. The targets get the layout of the outputs."""
     connection, targets = inference.connection, list(given)
@@ -93,7 +120,7 @@ def _referee(
             targets[position] = anchor.arrangement.to_torch(targets[position])
 
     def traced(targets: list[Array]) -> Referee:
-        referee = Referee(connection, run.input_arrays, connection.in_torch(keras), options.torch_loss, targets)
+        referee = Referee(connection, run.input_arrays, connection.in_torch(keras), loss, targets)
         _ = referee.traced
         return referee
 
@@ -107,20 +134,23 @@ def _referee(
 
 
 def _forward(
-    inference: Inference, run: SteppedPass, keras: KerasWeights, referee: Referee, options: Options
-) -> tuple[StepByStep, Replay]:
+    inference: Inference, recorded: Training, run: SteppedPass, keras: KerasWeights, referee: Referee, options: Options
+) -> tuple[StepByStep, Replay, draws.Unshared]:
     """Pair the training call as in evaluation mode where that is possible, and compare it."""
     connection, outline = inference.connection, inference.connection.outline
+    if recorded.settings.get("has_own_outputs"):  # they have no place among the port's, so their values decide
+        outline = replace(outline, outputs_by_name=True, output_names=[f"result {n}" for n in range(len(run.outputs))])
     before = {link.key for link in connection.pairing.map.links()}
     pairing = pair(
         referee.traced.graph, connection.feed, connection.model, run, outline, keras,
         pins=options.mapping or {}, preferred=lambda binding: all(link.key in before for link in binding.links),
     )  # fmt: skip
-    steps = StepByStep(
-        Plan(pairing, run, outline, epsilon_of(outline.precision)), connection.model, inference.steps.waivers
-    )
+    unshared, waivers = draws.Unshared.of(pairing, run), inference.steps.waivers
+    if unshared.steps:  # the comparison goes on behind them, as behind a waiver
+        waivers = replace(waivers, entries=(*waivers.entries, *draws.RULES))
+    steps = StepByStep(Plan(pairing, run, outline, epsilon_of(outline.precision)), connection.model, waivers)
     weights = lru_cache(maxsize=8)(lambda name: pairing.map.torch_tensor(name, keras, connection.in_torch(keras)))
-    return steps, steps.compare(run, keras, weights)
+    return steps, steps.compare(run, keras, weights), unshared
 
 
 def _statistics(

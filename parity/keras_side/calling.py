@@ -11,6 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from parity.errors import CannotCheck
+from parity.keras_side import own_step
 from parity.keras_side.capture import Capture, tensors_in
 from parity.keras_side.inputs import Inputs, declared
 from parity.keras_side.layers import Index, Stock, backing, library_of, to_numpy, to_tensor
@@ -91,6 +92,8 @@ class Caller:
         inputs = self._form.packed(tensors)
         if not hasattr(self._model, "predict_step"):  # a bare layer
             return self._model(inputs, training=False)
+        if own_step.only_trains(self._model):
+            return own_step.forward(self._model, inputs)
         if isinstance(inputs, list):  # Keras 2 would take a bare list for inputs, targets and weights
             return self._model.predict_step((inputs,))
         return self._model.predict_step(library_of(self._model).utils.pack_x_y_sample_weight(inputs))

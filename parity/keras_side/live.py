@@ -16,7 +16,7 @@ from parity.keras_side.inputs import Inputs, as_arrays, declared, given_names, m
 from parity.keras_side.layers import backing, library_of, stock_class, to_numpy
 from parity.keras_side.probes import FAR, MIDDLE, SMALL, Coverage, ProbeWeights, Range, put_draws
 from parity.keras_side.state import attributes_kept, model_kept, refresh, require_refreshed, running
-from parity.keras_side.training import record_training
+from parity.keras_side.training import record_training, trains_without_targets
 from parity.keras_side.uses import Use, uses_of
 from parity.keras_side.variations import Variations
 from parity.program.thresholds import KerasThresholds, probe_sizes
@@ -97,13 +97,16 @@ class LiveRecording:
             yield rows
 
     def training(self, weights: Sequence[Array] | None = None) -> Training | None:
-        if self._targets is None:
+        if self._targets is None and not trains_without_targets(self.model):
             return None
-        if self._targets.rows != self._inputs.rows:
+        if self._targets is not None and self._targets.rows != self._inputs.rows:
             raise CannotCheck(f"there are {self._inputs.rows} rows of inputs, but {self._targets.rows} of targets")
         batch = replace(self._inputs, arrays=self._batch.arrays)
         with self.holding(weights, changing=True), running():
-            tensors, targets = self._caller.tensors(batch.arrays), self._targets.part(0, self._batch_rows)
+            tensors, targets = (
+                self._caller.tensors(batch.arrays),
+                self._targets and self._targets.part(0, self._batch_rows),
+            )
             return record_training(self._caller.index, batch, tensors, targets, self.outline)
 
     @contextmanager

@@ -54,19 +54,22 @@ def record(
     # Half precision cannot hold the other ranges.
     ranges = _RANGES if all(output.dtype.size >= 4 for output in outputs) else _RANGES[:1]
     probes = []
-    for turn in range(min(max(len(ranges), *(head.turns for head in heads)), _MOST_PROBES)):
-        size = ranges[turn if turn < len(ranges) else 0]
-        made = [head.made_up(size, turn) for head in heads]
-        swaps = {id(old): new for head, each in zip(heads, made) for old, new in head.tensors(each)}
-        try:
-            value = change(*tf.nest.map_structure(lambda old, swaps=swaps: swaps.get(id(old), old), (y, y_pred)))
-        except Exception:  # Keras does not take such values
-            continue
-        if math.isfinite(value):
-            least = min(each.least_probability for each in made)
-            arrays = [each.output for each in made], [each.logits for each in made], [each.target for each in made]
-            name = f"probabilities down to {least:.0e}" if least < 1 else f"{size.name} residuals"
-            probes.append(LossProbe(name, *arrays, least, value))
+    # One output at a time, so that a probe shows that output's loss and its weight alone.
+    for position, head in enumerate(heads):
+        for turn in range(min(max(len(ranges), head.turns), _MOST_PROBES)):
+            size = ranges[turn if turn < len(ranges) else 0]
+            made = head.made_up(size, turn)
+            swaps = {id(old): new for old, new in head.tensors(made)}
+            try:
+                value = change(*tf.nest.map_structure(lambda old, swaps=swaps: swaps.get(id(old), old), (y, y_pred)))
+            except Exception:  # Keras does not take such values
+                continue
+            if math.isfinite(value):
+                least = made.least_probability
+                name = f"probabilities down to {least:.0e}" if least < 1 else f"{size.name} residuals"
+                all_made = [made if each is head else _MadeUp(to_numpy(real)) for each, real in zip(heads, targets)]
+                arrays = [m.output for m in all_made], [m.logits for m in all_made], [m.target for m in all_made]
+                probes.append(LossProbe(name, *arrays, least, value, position))
     return probes
 
 

@@ -14,7 +14,7 @@ import numpy as np
 import tensorflow as tf
 
 from parity.keras_side import optimizer as optimizers
-from parity.keras_side import schedules
+from parity.keras_side import own_step, schedules
 from parity.keras_side.capture import replaced
 from parity.keras_side.layers import Index, backing, to_numpy
 from parity.recording import seeded, stages
@@ -33,7 +33,7 @@ def record(
     """None if the model's code accepts no such values. Changes the weights; the caller restores them."""
     model = index.model
     # A `train_step` of the user's may also change the weights, so it has to run, and it cannot in float64.
-    is_stock = optimizers.is_stock(type(model).train_step)
+    is_stock = not own_step.has_own_step(model)
     for is_wide in (True, False) if is_stock else (False,):
         probe = OptimizerProbe("float64" if is_wide else index.precision, weights, still, _planned(index, is_stock))
         with suppress(Exception), ExitStack() as stack:

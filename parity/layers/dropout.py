@@ -8,6 +8,11 @@ from parity.layers.step import Shape, Step, each_rank
 from parity.program.nodes import Node
 
 
+def is_augmentation(step: Step) -> bool:
+    """Whether a step is one of the stock layers that distort the data in training, and leave it alone otherwise."""
+    return step.kind.startswith(("Random", "RandAugment", "AugMix")) and not step.weights
+
+
 class Drawing(Step):
     """A step that may draw random numbers which PyTorch can be given."""
 

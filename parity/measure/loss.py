@@ -23,6 +23,12 @@ class Loss:
         classes = max(output.shape[-1] if output.ndim else 1 for output in replay.run.output_arrays)
         size = abs(recorded.loss) + abs(recorded.penalty)
         self.floor = loss_floor(size, classes, noise, self.value, replay.plan.epsilon)
+        # Through `add_loss` or its own step, Keras may have a term of the weights that is no regulariser.
+        may_read_weights = recorded.settings.get("added") or recorded.settings["loss"]["name"] == "train_step"
+        is_whole = not (recorded.penalty or self.agrees) and self.equals_keras(self.value + self.penalty)
+        self.sets_penalty_apart = not (may_read_weights and is_whole)
+        if not self.sets_penalty_apart:
+            self.value, self.penalty = self.value + self.penalty, 0.0
 
     @property
     def agrees(self) -> bool:
@@ -33,7 +39,9 @@ class Loss:
 
     def seeds(self, precise: bool) -> dict[int, Array]:
         """The gradient of the loss at the anchors that it is computed from."""
-        return self.segment.backward(self.replay.given, [np.ones(())], self.replay.plan.anchors, precise=precise)
+        weights = () if self.sets_penalty_apart else self.replay.graph.tensors.values()
+        wanted = {*self.replay.plan.anchors, *weights}
+        return self.segment.backward(self.replay.given, [np.ones(())], wanted, precise=precise)
 
     def _without_weights(self, value: int) -> Array:
         """A penalty vanishes when the weights are zero, and the rest of the loss does not read them."""

@@ -26,6 +26,8 @@ class Witness:
     keras: float
     torch: float | None  # None if it raised
     is_saturated: bool
+    output: int
+    factor: float | None  # by which PyTorch's loss of that output is larger, if it is the same on all of its probes
 
 
 class LossProbes:
@@ -55,7 +57,9 @@ class LossProbes:
     def of_port(self) -> Witness | None:
         """The first probe on which the user's loss differs."""
         if not self._recorded.loss_probes:
-            self.limit = "its outputs and targets do not pair up" if self._recorded.schedules else None
+            self.limit = (
+                "Keras does not compute it from one target for each output" if self._recorded.schedules else None
+            )
             return None
         if not self._reads_the_outputs():
             self.limit = "PyTorch computes it from other values than the outputs"
@@ -87,8 +91,16 @@ class LossProbes:
             if torch is not None and (math.isinf(torch) or self._agrees(probe, torch, base, value)):
                 continue  # an overflow stops training, and needs no check to be seen
             shown = None if torch is None else torch - base + self._loss.value
-            return Witness(probe.name, keras, shown, probe.least_probability < _SATURATED)
+            is_saturated = probe.least_probability < _SATURATED
+            return Witness(
+                probe.name, keras, shown, is_saturated, probe.output, self._factor(probe.output, base, value)
+            )
         return None
+
+    def _factor(self, output: int, base: float, value: Callable[[LossProbe], float | None]) -> float | None:
+        probes = [each for each in self._recorded.loss_probes if each.output == output and each.change]
+        factors = [((value(probe) or 0.0) - base) / probe.change for probe in probes]
+        return float(np.median(factors)) if len(factors) > 1 and np.ptp(factors) <= 1e-2 * abs(factors[0]) else None
 
     def _agrees(self, probe: LossProbe, torch: float, base: float, value: Callable[[LossProbe], float | None]) -> bool:
         keras, gap = abs(self._recorded.loss + probe.change), abs(torch - base - probe.change)

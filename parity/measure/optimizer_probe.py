@@ -160,7 +160,7 @@ class Probing:
             add_into(gradients[link.slot.tensor], link.slot.pick, link.to_torch(values))
         replay, segment = self._loss.replay, self._loss.segment
         names = {value: name for name, value in replay.graph.tensors.items() if name in gradients}
-        if not names.keys().isdisjoint(segment.starts):
+        if self._loss.sets_penalty_apart and not names.keys().isdisjoint(segment.starts):
 
             def given(value: int) -> Array:
                 return self._value(stepper, names[value]) if value in names else replay.given(value)

@@ -97,7 +97,8 @@ class Updates:
 
         whole, one = Segment.of(graph, self.loss.segment.targets), [np.ones(())]
         total = {names[value]: found for value, found in whole.backward(given, one, names).items()}
-        penalty = {names[value]: found for value, found in self.loss.segment.backward(given, one, names).items()}
+        pulls = self.loss.segment.backward(given, one, names) if self.loss.sets_penalty_apart else {}
+        penalty = {names[value]: found for value, found in pulls.items()}
         plain = {
             name: np.array(total.get(name, np.zeros(tensors[name].shape, np.float32)) - penalty.get(name, 0))
             for name in names.values()

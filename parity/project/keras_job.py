@@ -139,7 +139,8 @@ def _load(pair: Pair, code: UserCode) -> tuple[LiveRecording, int | None]:
     if isinstance(source, Code):
         model = building.as_model(code.make_model(source, building.is_model), str(source))
     else:
-        model = files.load_model(source, compiled=targets is not None, weights_follow=weights is not None)
+        trains = targets is not None or pair.torch_loss is not None
+        model = files.load_model(source, compiled=trains, weights_follow=weights is not None)
     if weights is not None:
         if not model.built or (inputs is not None and not declared(model)):
             model = LiveRecording(model, inputs, seed=pair.seed).model  # its first call makes the weights

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 import msgspec
 import numpy as np
 
+from parity.errors import NoTraining
 from parity.program.calls import Call, Program
 from parity.program.division import divide
 from parity.recording.data import Array, Outline, Pass, Recording, Training, is_text
@@ -65,7 +66,11 @@ def encode(recording: Recording, sources: dict[str, Source], store: Callable[[Ar
             tree["program"] = programs.setdefault(json.dumps(encode_program(one.program, leaf)), len(programs))
         return tree
 
-    def plain_training(training: Training | None) -> Any:
+    def plain_training() -> Any:
+        try:
+            training = recording.training()
+        except NoTraining:
+            return None
         if training is None:
             return None
         bare = replace(training, forward=Pass("", "training", [], [], []))
@@ -76,7 +81,7 @@ def encode(recording: Recording, sources: dict[str, Source], store: Callable[[Ar
         "weights": [plain(recording.weight(index)) for index in range(len(recording.outline.weights))],
         "probes": list(map(plain_pass, recording.probes())),
         "runs": list(map(plain_pass, recording.runs())),
-        "training": plain_training(recording.training()),
+        "training": plain_training(),
         "sources": plain(sources),
         "programs": list(map(json.loads, programs)),
     }
@@ -145,6 +150,8 @@ def _validate_training(training: Training, weights: list[Any]) -> None:
         _one_each(update.gradients, weights, "gradients in a training step")
         _one_each(update.weights, weights, "weights in a training step")
     _one_each(training.initial, weights, "initial distributions")
+    _one_each(training.draws, training.forward.outputs, "sets of random outputs")
+    _one_each(training.target_names, training.targets, "names of targets")
     for loss in training.loss_probes:
         _one_each(loss.outputs, training.forward.outputs, "outputs in a probe of the loss")
         _one_each(loss.logits, training.forward.outputs, "logits in a probe of the loss")

@@ -137,6 +137,7 @@ class LossProbe:
     targets: list[Array]
     least_probability: float  # 1 if the outputs stand for none
     change: float  # from the loss on the real batch, so that penalties drop out
+    output: int = 0  # the one that is made up, with its target
 
 
 @dataclass
@@ -183,7 +184,7 @@ class Initial:
 @dataclass
 class Training:
     forward: Pass  # in training mode, with the gradients of the loss without weight penalties
-    targets: list[Array]
+    targets: list[Array]  # empty for a model that trains without
     loss: float  # without weight penalties
     penalty: float
     updates: list[Update]
@@ -193,6 +194,8 @@ class Training:
     optimizer_probe: OptimizerProbe | None = None
     schedules: list[Schedule] = field(default_factory=list)
     initial: list[Initial | None] = field(default_factory=list)  # by weight
+    target_names: list[str] = field(default_factory=list)  # if they were given as a dict
+    draws: list[Array] = field(default_factory=list)  # of a random model: by output, a row of samples for each call
 
 
 class Recording(Protocol):
@@ -221,4 +224,4 @@ class Recording(Protocol):
         """Passes on the user's data: the first batch step by step, the rest end to end."""
 
     def training(self, weights: Sequence[Array] | None = None) -> Training | None:
-        """A few steps of the compiled model, or None when no targets were given."""
+        """A few steps of the compiled model, or None when it needs targets and was given none."""

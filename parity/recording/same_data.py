@@ -19,7 +19,9 @@ def require_same_data(recording: Recording, inputs: Any, targets: Any) -> None:
     if targets is not None:
         training, given = recording.training(), _listed(targets, recording.outline.output_names)
         # Only the first batch trains.
-        if training is None or not _same(training.targets, [array[: len(training.targets[0])] for array in given]):
+        if not (training and training.targets) or not _same(
+            training.targets, [array[: len(training.targets[0])] for array in given]
+        ):
             raise CannotCheck("the recording was not made with these targets: leave them out, or record again")
 
 

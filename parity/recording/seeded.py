@@ -80,6 +80,12 @@ def sample(array: Array) -> Array:
     return array.flat[sample_positions(array.size)]
 
 
+def few(array: Array) -> Array:
+    """A quarter as many samples, for an array that is sampled again and again."""
+    values = sample(array)
+    return values[:: math.ceil(4 * len(values) / SAMPLES)]
+
+
 def sketch(array: Array) -> Sketch:
     """Summarise an array by samples and by projections, which are sums with seeded signs.
 

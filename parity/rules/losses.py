@@ -82,11 +82,15 @@ def diagnose(difference: LossDifference) -> list[Draft]:
             draft,
             *diagnose(LossDifference(loss, difference.warnings, difference.probes, logits=difference.logits)),
         ]
-    return [_other_function(difference)]
+    is_several = len(difference.loss.replay.run.outputs) > 1
+    witness = difference.probes.of_port() if is_several else None
+    return [_of_one_output(difference, witness) if witness else _other_function(difference)]
 
 
 def on_probe(difference: LossDifference, witness: Witness) -> Draft:
     """The losses agree on the user's batch, and not on a probe."""
+    if len(difference.loss.replay.run.outputs) > 1:
+        return _of_one_output(difference, witness)
     rules = _smoothing_or_delta, _ignored_or_weighted
     found = next((draft for rule in rules for draft in attempted(rule, difference)), None)
     if found is None and witness.is_saturated:
@@ -95,11 +99,23 @@ def on_probe(difference: LossDifference, witness: Witness) -> Draft:
     found = found or _other_function(difference)
     if isinstance(found.fix, SetArguments):  # only a whole loss can be tried on the probes
         found = replace(found, fix=difference.draft(found.rule, "").fix if difference.form else found.fix)
+    return _shown_by(witness, replace(found, message=f"{found.message}; your batch does not show it"))
+
+
+def _of_one_output(difference: LossDifference, witness: Witness) -> Draft:
+    name = difference.loss.replay.plan.outline.output_names[witness.output]
+    if witness.factor is None:
+        message = f"the loss functions of the output {name!r} differ"
+        return _shown_by(witness, difference.draft("loss-function", message, "compute what Keras's loss for it does"))
+    message = f"the loss of the output {name!r} counts {abs(witness.factor):.4g} times as much in PyTorch as in Keras"
+    advice = f"multiply it by {1 / witness.factor:.4g}" if witness.factor else "add it to the loss"
+    return _shown_by(witness, difference.draft("output-weight", message, f"{advice}; see loss_weights in compile()"))
+
+
+def _shown_by(witness: Witness, draft: Draft) -> Draft:
     keras, torch = f"{witness.keras:.7g}", "an error" if witness.torch is None else f"{witness.torch:.7g}"
     measured = f"loss, probed with {witness.name}: keras {keras}, torch {torch}"
-    return replace(
-        found, message=f"{found.message}; your batch does not show it", keras=keras, torch=torch, measured=measured
-    )
+    return replace(draft, keras=keras, torch=torch, measured=measured)
 
 
 def _other_function(difference: LossDifference) -> Draft:
@@ -153,6 +169,16 @@ def _activity(difference: LossDifference) -> Iterator[Draft]:
         message = f"Keras adds the activity regulariser of {layer} to the loss as a penalty, divided by the batch size"
         advice = "keep that layer's output in forward(), and add the same penalty in torch_loss"
         yield difference.draft("penalty", message, advice)
+    added, loss = difference.loss.recorded.settings.get("added"), difference.loss
+    if added and (
+        loss.equals_keras(loss.value + added)
+        or not difference.loss.recorded.loss_probes
+        or not difference.probes.of_port()
+    ):
+        message = (
+            f"Keras's layers put {added:.4g} into the loss with add_loss, and PyTorch lacks that penalty or has another"
+        )
+        yield difference.draft("penalty", message, "return its values from forward(), and add the term in torch_loss")
 
 
 def _other_argument(difference: LossDifference, name: str, keras: object, message: str) -> Draft:

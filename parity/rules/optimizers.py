@@ -68,11 +68,23 @@ def _notes(updates: Updates, trial: Trial) -> Iterator[Draft]:
             " optimizer, and the updates agree"
         )
         yield Draft("penalty-placement", message)
+    for weight in settings.get("summed_rows", ()) if _squares_gradients(updates) else ():
+        message = (
+            "an id occurs twice in the batch: Keras squares its gradients before it sums them, and PyTorch after; no"
+            " setting changes this, and the check corrects for it"
+        )
+        values = "squared, then summed", "summed, then squared"
+        yield Draft("repeated-ids", message, "", *values, layer=updates.outline.weights[weight].layer)
     if not trial.is_probed:
         cause = "its code takes no made-up values" if updates.recorded.schedules else "the recording is older: renew it"
         yield Draft("not-compared", f"settings that are idle for {len(trial.losses)} steps were not probed, as {cause}")
     elif settings["optimizer"].get("use_ema") and not trial.optimizer.can_finish:
         yield Draft("not-compared", "the end of fit(), where Keras replaces the weights by their averages once more")
+
+
+def _squares_gradients(updates: Updates) -> bool:
+    keras = updates.recorded.settings["optimizer"]
+    return keras["name"] != "SGD" or any(key in keras for key in CLIPPING)
 
 
 def _failing(trial: Trial) -> set[int]:
@@ -155,14 +167,14 @@ def _constraints(updates: Updates, trial: Trial) -> Iterator[Draft]:
 
 
 def _repeated_ids(updates: Updates, trial: Trial, factory: Factory) -> Iterator[Draft]:
-    keras, tables = updates.recorded.settings["optimizer"], set(updates.recorded.settings["repeated_rows"])
-    squares = keras["name"] != "SGD" or any(key in keras for key in CLIPPING)
-    if squares and _failing(trial) <= tables:
+    """Only an older recording has such updates."""
+    keras, tables = updates.recorded.settings["optimizer"], set(updates.recorded.settings.get("repeated_rows", ()))
+    if _squares_gradients(updates) and _failing(trial) <= tables:
         message = (
             "an id occurs twice in the batch: Keras squares the embedding gradients of"
             f" {updates.outline.weights[min(_failing(trial))].path} before it sums the repeated ids, and PyTorch after"
         )
-        advice = "in Keras, make the gradient dense with tf.convert_to_tensor before apply_gradients; or use plain SGD"
+        advice = "record again, since the check now corrects for this"
         yield Draft("repeated-ids", message, advice, "squared, then summed", "summed, then squared")
         if "global_clipnorm" not in keras:  # with that, the table's norm reaches every weight
             yield from _among_the_rest(updates, trial, factory, tables)

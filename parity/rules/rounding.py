@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from parity.errors import CannotCheck
+from parity.layers.dropout import Noise
 from parity.layers.recurrent import Recurrent
 from parity.layers.stepped import SteppedPass
 from parity.matching.binding import Pairing
@@ -32,19 +33,26 @@ def hidden_draws(graph: Graph) -> dict[int, Op]:
     return {index: op for index, op in graph.live_ops().items() if op.kind == "random"}
 
 
+def cannot_share(pairing: Pairing, run: SteppedPass) -> bool:
+    """Whether both sides draw numbers that the other cannot be given, and not only dropouts in different places."""
+    is_hidden = pairing.graph.is_training and any(step.has_hidden_draws for step in run.steps)
+    extra = [difference for difference in pairing.differences if isinstance(difference, ExtraDraw)]
+    is_missing = any(isinstance(difference, MissingDraw) for difference in pairing.differences)
+    has_noise = bool(hidden_draws(pairing.graph)) or any(not difference.is_dropout for difference in extra)
+    has_raw = any(isinstance(d, MissingDraw) and isinstance(run.steps[d.step or 0], Noise) for d in pairing.differences)
+    return (is_missing and has_noise) or (
+        (is_hidden or (has_raw and pairing.graph.is_training)) and (has_noise or bool(extra))
+    )
+
+
 def randomness(pairing: Pairing, run: SteppedPass) -> Iterator[Draft]:
-    """Draws that only one side makes. If both make some that cannot be shared, there can be no verdict."""
+    """Draws that only one side makes. If both make some that cannot be shared, only training has a way to a verdict."""
     keras = [index for index, step in enumerate(run.steps) if step.has_hidden_draws and pairing.graph.is_training]
     torch = hidden_draws(pairing.graph).values()
-    extra = [difference for difference in pairing.differences if isinstance(difference, ExtraDraw)]
-    missing = [difference.step or 0 for difference in pairing.differences if isinstance(difference, MissingDraw)]
-    if keras and (torch or extra):
+    if not pairing.graph.is_training and cannot_share(pairing, run):
+        step = next(difference.step or 0 for difference in pairing.differences if isinstance(difference, MissingDraw))
         raise CannotCheck(
-            f"the Keras layer {run.steps[keras[0]].layer!r} draws random numbers that PyTorch cannot be given"
-        )
-    if missing and (torch or any(not difference.is_dropout for difference in extra)):
-        raise CannotCheck(
-            f"PyTorch cannot be given the draws of the Keras layer {run.steps[missing[0]].layer!r}: "
+            f"PyTorch cannot be given the draws of the Keras layer {run.steps[step].layer!r}: "
             "use F.dropout, rand or randn, as Keras does"
         )
     for index in keras:

@@ -85,6 +85,13 @@ def stored_by_call(model: TorchModel, inputs: Sequence[Array], feed: Feed) -> li
         return [place for place, mark in stored(model.module).items() if before.get(place) != mark]
 
 
+def in_training(model: TorchModel, inputs: Sequence[Array], feed: Feed, calls: int) -> Iterator[list[Array]]:
+    """The outputs of several calls in training mode, each with its own random numbers."""
+    with model.calling(training=True), torch.no_grad(), blaming("the PyTorch model"):
+        for _ in range(calls):
+            yield [to_array(out.clone()) for out in feed.outputs(feed.call(model.module, model.inputs(inputs, feed)))]
+
+
 def differentiate(
     model: TorchModel, inputs: Sequence[Array], feed: Feed, seeds: Mapping[int, Array] | Callable[..., object],
     *, of_inputs: bool = False,

@@ -267,14 +267,18 @@ def test_a_frozen_batch_norm_stays_in_inference_mode():
     assert found(train(model, port, data(16, 4), ONE_HOT)) == [("norm-mode", "n")]
 
 
-def test_the_second_lstm_bias_must_be_frozen_and_repeated_ids_matter_to_adam():
+def test_the_second_lstm_bias_must_be_frozen_and_repeated_ids_are_corrected_for():
     model = chain((6,), L.Embedding(11, 4), L.LSTM(3), dtype="int32")
     port = Net(lambda m, x: m.r(m.e(x))[1][0][0], e=nn.Embedding(11, 4), r=nn.LSTM(4, 3, batch_first=True))
     both = model, port, padded_ids(), data(4, 3)
     assert [(f.rule, f.verified) for f in train(*both).findings] == [("double-bias", True)]
     port.r.bias_hh_l0.requires_grad_(False)
     assert train(*both).ok
-    assert rules(train(*both, optimizer="adam", torch_optimizer=optim.Adam)) == ["repeated-ids"]
+    report = train(*both, optimizer="adam", torch_optimizer=optim.Adam)
+    assert report.ok and "repeated-ids" in noted(report)
+    assert rules(train(*both, optimizer="adam", torch_optimizer=lambda p: optim.Adam(p, beta_2=0.9))) == [
+        "optimizer-setting"
+    ]
 
 
 def test_two_outputs_with_loss_weights():
@@ -291,4 +295,4 @@ def test_two_outputs_with_loss_weights():
         )
 
     assert check(0.5).ok
-    assert rules(check(1.0)) == ["loss-function"]
+    assert rules(check(1.0)) == ["output-weight"]

@@ -54,8 +54,9 @@ class Capture:
             self._patches.enter_context(
                 patches.layers_watched(self._library, self._raw_code, self._on_layer, self._on_operation)
             )
-            if spans.is_users(getattr(type(model), "predict_step", None)):
-                self._watch_raw_code(model, type(model).predict_step)
+            for step in (getattr(type(model), name, None) for name in ("predict_step", "train_step")):
+                if spans.is_users(step):
+                    self._watch_raw_code(model, step)
             yield
 
     def result(self, name: str, kind: PassKind, outputs: list[Any]) -> Pass:
