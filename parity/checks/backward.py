@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from parity.checks.referee import Referee
 from parity.measure import gradients
-from parity.measure.floor import EPSILON, LIFTED_EPSILON, is_gradient_noise, is_same_table
+from parity.measure.floor import EPSILON, LIFTED_EPSILON, is_gradient_noise, is_same_table, is_zero_gradient
 from parity.measure.gradients import GradientDifference, Reference, Seeds
 from parity.measure.replay import Replay
 from parity.recording.data import Array
@@ -86,18 +86,23 @@ class RealBackward:
         reference = Reference(plan, traced | absent, self.seeds.values(), epsilon)
         if keys.isdisjoint(difference.key for difference in reference.differences(real)):
             return []
-        noisy = {key: real[key] + noise for key, noise in self._noise(traced).items() if key in real}
+        exact = self._exact_gradients()
+        largest = max(map(rms, exact.values()), default=0.0)
+        noises = {key: traced[key] - exact[key] for key in exact.keys() & traced.keys() & real.keys()}
+        noisy = {key: real[key] + noise for key, noise in noises.items() if is_gradient_noise(rms(noise), largest)}
+        # The gradient of a bias just before a norm is nothing but rounding error.
+        keys = keys - {
+            key
+            for key, values in exact.items()
+            if is_zero_gradient(rms(values), largest) and is_gradient_noise(rms(real.get(key, values)), largest)
+        }
         return [difference for difference in reference.differences(real, noisy) if difference.key in keys]
 
-    def _noise(self, traced: gradients.Sketches) -> gradients.Sketches:
-        """The rounding error of the trace's gradients. That of a layer just before a norm can be all there is."""
+    def _exact_gradients(self) -> gradients.Sketches:
         try:
-            exact = gradients.sketched(self.replay.plan, self.referee.traced_gradients(self.seeds, precise=True))
+            return gradients.sketched(self.replay.plan, self.referee.traced_gradients(self.seeds, precise=True))
         except CannotRun:
             return {}
-        largest = max(map(rms, exact.values()), default=0.0)
-        noises = {key: traced[key] - exact[key] for key in exact.keys() & traced.keys()}
-        return {key: noise for key, noise in noises.items() if is_gradient_noise(rms(noise), largest)}
 
     def _buffers(self, real: Backward) -> list[Draft]:
         """Code that a backward pass runs again may move the running statistics twice."""

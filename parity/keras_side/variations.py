@@ -16,6 +16,7 @@ from parity.errors import CannotCheck
 from parity.keras_side import sizes
 from parity.keras_side.batch import Batch, Shapes
 from parity.keras_side.calling import Caller
+from parity.layers.stepped import SteppedPass
 from parity.recording.data import Array, Leads, Pass, Variation
 
 _MOST_VALUES = 32_000_000  # of a larger pass only the inputs and the outputs are kept
@@ -87,7 +88,8 @@ class Variations:
         except CannotCheck:
             return []
         run.varies, run.draws = varies, middle.draws
-        is_whole = all(tensor.size for tensor in run.tensors)
+        steps = (step for step in SteppedPass.of(run).steps if step.inputs)
+        is_whole = all(t.size for t in run.tensors) and all(s.takes(run.tensors[s.inputs[0]].shape) for s in steps)
         return [run] if is_whole and self._is_sound(arrays, [run.tensors[tensor] for tensor in run.outputs]) else []
 
     def _is_sound(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> bool:

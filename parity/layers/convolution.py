@@ -44,6 +44,9 @@ class TransposedConvolution(Convolution):
     operations = each_rank("conv_transpose{}d")
     is_transposed = True
 
+    def takes(self, shape: Shape) -> bool:
+        return True
+
     def fan_in(self, shape: Shape) -> int:
         return math.prod(shape[:-2]) * shape[-1]
 

@@ -61,6 +61,9 @@ class Windowed(Step):
     def padding(self) -> str:
         return str(self.settings["padding"])
 
+    def takes(self, shape: Shape) -> bool:
+        return self.padding != "valid" or all(n >= k for n, k in zip(self.spatial(shape), self.window.reach))
+
     def spatial(self, shape: Shape) -> tuple[int, ...]:
         """The sizes of the axes that the window slides over."""
         return tuple(shape[2:] if self.has_channels_first else shape[1:-1])

@@ -110,7 +110,9 @@ def state_in_torch(plan: Plan, result: Distance | CannotCheck, stored: list[tupl
     where = f" in {some(names)}" if names else ""
     message = f"PyTorch keeps state from one call to the next{where}, and Keras starts each call afresh"
     advice = "store nothing on the module that a later call reads, or renew it for each input"
-    step = None if op is None else _step_of(plan, op)
+    bound = plan.pairing.bindings.items()
+    holding = (step for step, binding in bound if any(k.slot.tensor.startswith(f"{module}.") for k in binding.links))
+    step = next(holding, None) if op is None else _step_of(plan, op)
     return Draft("kept-state", message, advice, "none", "kept", step, op, measured=f"on a later call, {result}")
 
 

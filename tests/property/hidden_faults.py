@@ -26,7 +26,7 @@ def offered(plan):
                 "positive scale assumed", "extra-operation", {node.name: lambda node=node: _unsigned(node.port())}
             )
         if kind == "embedding":
-            yield Fault("padding id masked", "mask", {node.name: lambda node=node: _masking(node.port())})
+            yield Fault("padding id masked", "mask", {node.name: lambda node=node: _masking(node.port())}, between=True)
 
 
 def _after(node, kind, rule, make):
