@@ -37,6 +37,7 @@ _RANGES = (
     _Range("far", 1e4, 13.0),
 )
 _MOST_PROBES = 64  # to give every class its turn
+_UNEVEN = -1  # the turn in which some classes are far more common, which shows what a weighted mean divides by
 
 
 def record(
@@ -56,8 +57,8 @@ def record(
     probes = []
     # One output at a time, so that a probe shows that output's loss and its weight alone.
     for position, head in enumerate(heads):
-        for turn in range(min(max(len(ranges), head.turns), _MOST_PROBES)):
-            size = ranges[turn if turn < len(ranges) else 0]
+        for turn in (*range(min(max(len(ranges), head.turns), _MOST_PROBES)), *[_UNEVEN] * bool(head.turns)):
+            size = ranges[turn if 0 <= turn < len(ranges) else 0]
             made = head.made_up(size, turn)
             swaps = {id(old): new for old, new in head.tensors(made)}
             try:
@@ -90,6 +91,7 @@ class _Head:
         tensor, width = run.outputs[position], self._output.shape[-1]
         last = run.steps[run.flow.producer[tensor]] if tensor in run.flow.producer else None
         self._is_free = isinstance(last, Kernel)
+        self._is_positive = bool(last and last.activation in ("relu", "softplus", "exponential"))
         self._activation = last.activation if last and last.activation in ("softmax", "sigmoid") else None
         if self._activation == "softmax" and not np.allclose(self._output.sum(-1), 1, atol=1e-2):
             self._activation = None  # it is over another axis
@@ -104,6 +106,7 @@ class _Head:
         on_numbers = all(any(word in name for word in ("error", "mse", "mae", "huber", "cosh")) for name in names)
         self._has_classes = bool(self._activation) or ((self._is_sparse or self._is_label) and not on_numbers)
         self._is_sparse &= self._has_classes
+        self._on_numbers = on_numbers
         self._find_classes(losses)
 
     def _sums_to_one(self) -> bool:
@@ -129,6 +132,8 @@ class _Head:
 
     def made_up(self, size: _Range, turn: int) -> _MadeUp:
         noise, target = seeded.uniform(self._output.shape, self._seed, self._label), self._made_up_target(size, turn)
+        if self._is_positive and not self._has_classes:
+            return _MadeUp(target, self._rounded(self._output + np.abs(noise) * size.residual))
         if not (self._is_free or self._activation):
             return _MadeUp(target, least_probability=self._least(self._output) if self._has_classes else 1.0)
         if not self._has_classes:
@@ -147,6 +152,8 @@ class _Head:
         target, count = self._target.copy(), len(self._places)
         if count:
             classes = self._classes[(np.arange(count) + turn * count) % len(self._classes)]
+            if turn == _UNEVEN:
+                classes = self._classes[-1 - (np.linspace(0, 1, count, False) ** 3 * len(self._classes)).astype(int)]
             if self._is_sparse:
                 target.reshape(-1)[self._places] = classes
             else:  # each row is turned until its largest share is at its class
@@ -154,10 +161,19 @@ class _Head:
                 columns = np.arange(rows.shape[1]) + (rows[self._places].argmax(-1) - classes)[:, None]
                 rows[self._places] = np.take_along_axis(rows[self._places], columns % rows.shape[1], 1)
         elif self._has_classes and self._is_aligned and np.isin(target, (0, 1)).all():
-            is_flipped = turn % 2 and getattr(self._real[0], "_keras_mask", None) is None
+            # Labels that are all ones may as well be of the kind that has -1 for the other class.
+            is_flipped = (
+                turn % 2
+                and not (target.all() and self._activation is None)
+                and getattr(self._real[0], "_keras_mask", None) is None
+            )
             target = (1 - target.astype(int)).astype(target.dtype) if is_flipped else target
         elif self._is_aligned and target.dtype.kind == "f" and not (self._is_label or self._has_classes):
-            target *= size.residual if size.residual > _RANGES[0].residual else 1
+            # To a loss of the user's, a whole number among fractions may be a flag, or stand for a missing value.
+            is_number = (target % 1 != 0) | self._on_numbers | (not (target % 1).any() and target.min() >= 0)
+            target[is_number] *= 1 if size is _RANGES[0] else size.residual if size.residual > 1 else size.residual**2
+            if size is _RANGES[1] and not self._on_numbers and target.min() < 0:
+                target.flat[::3] = 0  # a loss of the user's may take that for a missing value
         return target
 
     def tensors(self, made: _MadeUp) -> list[tuple[Any, Any]]:

@@ -16,7 +16,8 @@ from parity.recording.data import Schedule
 _EVERY_STEP = 64  # up to here
 _LATER = sorted({*np.geomspace(_EVERY_STEP, 100_000, 96).round().astype(int).tolist(), 300_000, 1_000_000})
 _MOST_SEARCHED = 256  # further readings, to find the very steps at which the rate jumps
-_TOTAL = re.compile(r"(total|max|train(ing)?)_?(steps|iter\w*)$")  # what people call a schedule's length
+# What people call a schedule's length.
+_TOTAL = re.compile(r"(total|max|train(ing)?|^num|^n)_?(steps?|iter\w*)$|^total$")
 
 
 def parts(optimizer: Any) -> list[Any]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from parity.measure.floor import rate_tolerance
+from parity.measure.floor import EPSILON, rate_tolerance
 from parity.measure.updates import Updates
 from parity.recording.data import Schedule
 from parity.torch_side.optimizing import Factory, Stepper, stepping
@@ -57,6 +57,8 @@ def _first_difference(schedule: Schedule, stepper: Stepper, groups: list[int]) -
     if len(schedule.steps) == 1 and stepper.has_constant_rate:
         return None
     peak = max(map(abs, schedule.rates))
+    # Keras finds the place in a cycle in float32, so a late step is off by a share of a step.
+    drift = EPSILON * 2 * peak / schedule.config.get("first_decay_steps", np.inf)
     scales: dict[int, float] = {}
     walk = Walk(stepper, is_scheduled=len(set(schedule.rates)) > 1)
     for step, keras in _known_rates(schedule, stepper):
@@ -65,7 +67,7 @@ def _first_difference(schedule: Schedule, stepper: Stepper, groups: list[int]) -
             torch = min(rates[group], key=lambda rate: abs(rate - keras * scales.get(group, 1.0)))
             if step == 0 and keras and torch and abs(torch - keras) > rate_tolerance(keras, peak, step):
                 scales[group] = torch / keras
-            if abs(torch / scales.get(group, 1.0) - keras) > rate_tolerance(keras, peak, step):
+            if abs(torch / scales.get(group, 1.0) - keras) > rate_tolerance(keras, peak, step) + drift * step:
                 return RateDifference(schedule, step, keras, torch)
     return None
 

@@ -40,7 +40,10 @@ class Stepper:
             made = factory(iter(self._parameters.values()))
         self.optimizers = optimizers_in(made)
         self.schedulers = [
-            part for part in (made if isinstance(made, tuple | list) else [made]) if hasattr(part, "optimizer")
+            part
+            for part in (made if isinstance(made, tuple | list) else [made])
+            # One that follows a metric stands for a callback of `fit()`, which the check does not see.
+            if hasattr(part, "optimizer") and not isinstance(part, torch.optim.lr_scheduler.ReduceLROnPlateau)
         ]
         self.groups = [group for optimizer in self.optimizers for group in optimizer.param_groups]
         if any(torch.nn.parameter.is_lazy(weight) for group in self.groups for weight in group["params"]):

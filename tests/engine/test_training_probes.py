@@ -305,3 +305,60 @@ def test_copied_weights_get_no_note_on_initial_weights():
     model.set_weights([weight + 1 for weight in model.get_weights()])
     parity.copy_weights(model, port)
     assert "initial-weights" not in noted(train(model, port, inputs, ONE_HOT))
+
+
+def one_layer(keras_loss, torch_loss, targets, *, units=3, activation=None, tail=(), optimizer=None, factory=sgd):
+    model = chain((4,), L.Dense(units, activation))
+    model.compile(optimizer or optimizers.SGD(0.01), keras_loss)
+    port = nn.Sequential(nn.Linear(4, units), *tail)
+    return parity.check(model, port, data(8, 4), targets=targets, torch_loss=torch_loss, torch_optimizer=factory)
+
+
+def test_class_weights_that_pytorch_divides_by_their_sum():
+    def weighted(y, scores):
+        each = keras.losses.sparse_categorical_crossentropy(y, scores, from_logits=True)
+        return each * (0.5 + tf.reshape(tf.cast(y, tf.float32), [-1]))
+
+    assert not one_layer(weighted, nn.CrossEntropyLoss(torch.tensor([0.5, 1.5])), np.arange(8) % 2, units=2).ok
+
+
+def test_huber_against_squares_behind_a_positive_head():
+    def half(output, target):
+        return F.mse_loss(output, target) / 2
+
+    assert not one_layer(keras.losses.Huber(20.0), half, np.abs(data(8, 3)) / 4, activation="relu", tail=[nn.ReLU()]).ok
+
+
+def test_small_and_zero_targets():
+    def floored(output, y):
+        return 100 * ((y - output).abs() / y.abs().clamp(min=1e-2)).mean()
+
+    def masked(y, output):
+        return tf.reduce_mean(tf.square(y - output) * tf.cast(y != 0, tf.float32), -1)
+
+    assert not one_layer("mape", floored, np.abs(data(8, 3)) + 1).ok
+    assert not one_layer(masked, F.mse_loss, data(8, 3)).ok
+
+
+def test_a_marker_among_the_targets_stays_one():
+    def known(y, output):
+        return tf.reduce_mean(tf.square(tf.boolean_mask(y - output, y != -1)))
+
+    targets = np.where(data(8, 3) > 0, data(8, 3), -1)
+    assert one_layer(known, lambda output, y: F.mse_loss(output[y >= 0], y[y >= 0]), targets).ok
+
+
+def test_only_the_port_overwrites_its_weights_with_their_average():
+    def factory(parameters):
+        return optim.SGD(parameters, lr=0.01, use_ema=True, ema_overwrite_frequency=100)
+
+    assert not one_layer(
+        "mse", F.mse_loss, data(8, 3), optimizer=optimizers.SGD(0.01, use_ema=True), factory=factory
+    ).ok
+
+
+def test_short_restarts_and_a_scheduler_that_follows_a_metric():
+    restarts = optimizers.SGD(schedules.CosineDecayRestarts(0.01, 7, t_mul=1.0))
+    options = {"optimizer": restarts, "factory": lambda p: lr_scheduler.CosineAnnealingWarmRestarts(sgd(p), 7)}
+    assert one_layer("mse", F.mse_loss, data(8, 3), **options).ok
+    assert one_layer("mse", F.mse_loss, data(8, 3), factory=lambda p: lr_scheduler.ReduceLROnPlateau(sgd(p))).ok
