@@ -63,7 +63,7 @@ def test_another_configuration_is_a_mismatch(name):
 
 
 def test_deberta_differs_at_padded_positions_only():
-    models = pairs.deberta(length=4)
+    models = pairs.deberta(is_masked=True)
 
     assert not parity.check(*models).ok
 

@@ -22,17 +22,17 @@ def swin(**changes):
     return keras_model, torch_model, np.random.default_rng(0).normal(size=(2, 3, 16, 16)).astype("float32")
 
 
-def deberta(*, shares_keys=True, length=7, **changes):
-    """The second row is padded after `length` tokens."""
+def deberta(*, shares_keys=True, is_masked=False, **changes):
+    """With a mask, the second row is padded after four tokens."""
     sizes = {"vocab_size": 30, "hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2}
     sizes |= {"intermediate_size": 24, "max_position_embeddings": 16, "position_biased_input": False}
     sizes |= {"relative_attention": True, "pos_att_type": ["p2c", "c2p"], "position_buckets": 8}
     sizes |= {"norm_rel_ebd": "layer_norm", "share_att_key": shares_keys}
     keras_model = transformers.TFDebertaV2Model(transformers.DebertaV2Config(**sizes))
     torch_model = transformers.DebertaV2Model(transformers.DebertaV2Config(**sizes | changes))
-    mask = (np.arange(7) < np.array([[7], [length]])).astype("int32")
+    mask = (np.arange(7) < np.array([[7], [4]])).astype("int32")
     ids = np.random.default_rng(0).integers(1, 30, mask.shape, dtype="int32")
-    return keras_model, torch_model, {"input_ids": ids * mask, "attention_mask": mask}
+    return keras_model, torch_model, {"input_ids": ids * mask, "attention_mask": mask} if is_masked else ids
 
 
 class Columns(torch.nn.Module):
