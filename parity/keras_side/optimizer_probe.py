@@ -14,7 +14,7 @@ import numpy as np
 import tensorflow as tf
 
 from parity.keras_side import optimizer as optimizers
-from parity.keras_side import schedules
+from parity.keras_side import own_step, schedules
 from parity.keras_side.capture import replaced
 from parity.keras_side.layers import Index, backing, to_numpy
 from parity.recording import seeded, stages
@@ -33,7 +33,7 @@ def record(
     """None if the model's code accepts no such values. Changes the weights; the caller restores them."""
     model = index.model
     # A `train_step` of the user's may also change the weights, so it has to run, and it cannot in float64.
-    is_stock = optimizers.is_stock(type(model).train_step)
+    is_stock = not own_step.has_own_step(model)
     for is_wide in (True, False) if is_stock else (False,):
         probe = OptimizerProbe("float64" if is_wide else index.precision, weights, still, _planned(index, is_stock))
         with suppress(Exception), ExitStack() as stack:
@@ -48,16 +48,17 @@ def record(
 def _planned(index: Index, has_stock_step: bool) -> list[Stage]:
     """The settings say how long it takes until each of them has acted."""
     parts = schedules.parts(optimizers.unwrapped(index.model.optimizer))
-    steps, long = 1, 0
+    steps, long, clips = 1, 0, False
     for settings in map(optimizers.settings, parts):
         steps = max(steps, settings.get("gradient_accumulation_steps", 1))
+        clips = clips or any("clip" in name for name in settings)
         # By then the mean square has fallen one percent below its maximum.
         amsgrad = round(0.01 / max(1 - settings["beta_2"], 1e-6)) if settings.get("amsgrad") else 0
         custom = 0 if settings["is_stock"] and has_stock_step else _CUSTOM_UPDATES
         long = max(long, settings.get("ema_overwrite_frequency", 0), amsgrad, custom)
     most = min(_MOST_UPDATES, _MOST_VALUES // sum(int(np.prod(weight.shape)) for weight in index.weights)) // steps
     starts_at_zero = any(schedules.rate(part, 0) == 0 for part in parts)
-    return stages.planned(steps, starts_at_zero=starts_at_zero, long=min(long, most))
+    return stages.planned(steps, starts_at_zero=starts_at_zero, clips=clips, long=min(long, most))
 
 
 @contextmanager

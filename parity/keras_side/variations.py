@@ -16,6 +16,7 @@ from parity.errors import CannotCheck
 from parity.keras_side import sizes
 from parity.keras_side.batch import Batch, Shapes
 from parity.keras_side.calling import Caller
+from parity.layers.stepped import SteppedPass
 from parity.recording.data import Array, Leads, Pass, Variation
 
 _MOST_VALUES = 32_000_000  # of a larger pass only the inputs and the outputs are kept
@@ -59,8 +60,8 @@ class Variations:
             rows = max(len(batch.arrays[0]), 3) if self.has_free_rows else None
             yield from self._passes("choices", "the values that PyTorch tests for", marked.with_choices(rows, seed))
         if leads.length:
-            rows = [{(index, 0) for index in range(len(shapes))}] * self.has_free_rows
-            options = sizes.beyond(shapes, self._free or rows, leads.length)
+            batch_axis = [{(index, 0) for index in range(len(shapes))}] * self.has_free_rows
+            options = sizes.beyond(shapes, self._free or batch_axis, leads.length)
             yield from self._first_accepted((o for o in options if sum(map(math.prod, o)) < _MOST_INPUT_VALUES), seed)
 
     def _few_rows(self, most: int) -> Shapes:
@@ -87,7 +88,8 @@ class Variations:
         except CannotCheck:
             return []
         run.varies, run.draws = varies, middle.draws
-        is_whole = all(tensor.size for tensor in run.tensors)
+        steps = (step for step in SteppedPass.of(run).steps if step.inputs)
+        is_whole = all(t.size for t in run.tensors) and all(s.takes(run.tensors[s.inputs[0]].shape) for s in steps)
         return [run] if is_whole and self._is_sound(arrays, [run.tensors[tensor] for tensor in run.outputs]) else []
 
     def _is_sound(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> bool:
@@ -102,6 +104,11 @@ class Variations:
 
     @cached_property
     def _free(self) -> list[sizes.Extent]:
+        """Ids whose rows have a form keep their length, since stretching would break that form."""
+        formed = {i for i, use in enumerate(self.batch.uses) if use.rows and self.batch.roles.of[i] == "other"}
+        return [extent for extent in self._extents() if formed.isdisjoint(index for index, _ in extent)]
+
+    def _extents(self) -> list[sizes.Extent]:
         assert self.middle.program is not None
         if (declared := self.middle.program.free_axes) is not None:
             return sizes.extents(self.batch, declared)

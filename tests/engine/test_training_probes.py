@@ -1,4 +1,4 @@
-"""What four steps on one batch hide: the loss's whole range, the whole schedule, and idle or tiny settings."""
+"""What a few steps on one batch hide: the loss's whole range, the whole schedule, and idle or tiny settings."""
 
 import math
 import time
@@ -168,6 +168,16 @@ def test_the_fix_for_a_constraint_has_pytorchs_axes(constraint):
     model = chain((6, 2), L.Conv1D(4, 3, kernel_constraint=constraint), L.GlobalAveragePooling1D())
     port = nn.Sequential(nn.Conv1d(2, 4, 3), nn.AdaptiveAvgPool1d(1), nn.Flatten())
     assert tried(train(model, port, data(8, 6, 2), data(8, 4))) == [("weight-constraint", True)]
+
+
+def test_a_constraint_that_is_off_by_a_little():
+    constraint = keras.constraints.MaxNorm(20)
+
+    def port(limit):
+        return lambda p: optim.Adam([{"params": [next(p)], "constraint": optim.MaxNorm(limit)}, {"params": list(p)}])
+
+    assert stepped("adam", port(20), kernel_constraint=constraint).ok
+    assert rules(stepped("adam", port(20.1), kernel_constraint=constraint)) == ["weight-constraint"]
 
 
 def test_a_constraint_that_only_runs_in_float32_is_still_probed():
