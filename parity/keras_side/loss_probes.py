@@ -172,7 +172,7 @@ class _Head:
             # To a loss of the user's, a whole number among fractions may be a flag, or stand for a missing value.
             is_number = (target % 1 != 0) | self._on_numbers | (not (target % 1).any() and target.min() >= 0)
             target[is_number] *= 1 if size is _RANGES[0] else size.residual if size.residual > 1 else size.residual**2
-            if size is _RANGES[1] and not self._on_numbers and target.min() < 0:
+            if size is _RANGES[2] and not self._on_numbers and target.min() < 0:
                 target.flat[::3] = 0  # a loss of the user's may take that for a missing value
         return target
 

@@ -82,9 +82,9 @@ class Probing:
             long = max(min(_LONG_RUN, affordable, *ends), _SHORTEST_RUN)
             starts_at_zero = self._probe.stages[0].steps > steps
             yield 0, stages.planned(steps, starts_at_zero=starts_at_zero, clips=True, long=long)[:-1]
-        if (every := max(group.get("ema_overwrite_frequency") or 0 for group in port.groups)) and steps == 1:
-            if every * sum(math.prod(self._model.tensors[name].shape) for name in self.tensors) <= _LONG_RUN_VALUES:
-                yield 0, [Stage(stages.LONG, 1.0, 1.0, every)]
+        every = max(group.get("ema_overwrite_frequency") or 0 for group in port.groups) if steps == 1 else 0
+        if 0 < every * sum(math.prod(self._model.tensors[name].shape) for name in self.tensors) <= _LONG_RUN_VALUES:
+            yield 0, [Stage(stages.LONG, 1.0, 1.0, every)]
         if port.is_stock and port.schedulers and steps == 1 and any(group.get("momentum") for group in port.groups):
             for schedule in (each for each in self._recorded.schedules if len(each.steps) > 1):
                 steepest = int(np.abs(np.diff(schedule.rates) / np.diff(schedule.steps)).argmax())
