@@ -1,6 +1,7 @@
 """Randomness in training that cannot be replayed: augmentation that the port leaves out, and draws of its own."""
 
 from dataclasses import dataclass, replace
+from itertools import takewhile
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from parity.matching.binding import Pairing
 from parity.matching.differences import ExtraDraw, MissingDraw
 from parity.measure import draws
 from parity.measure.floor import epsilon_of
-from parity.program.graph import Op
+from parity.program.graph import Graph, Op
 from parity.recording.data import Training
 from parity.recording.seeded import few
 from parity.rules import rounding
@@ -33,6 +34,12 @@ def without_augmentation(run: SteppedPass) -> tuple[SteppedPass, list[str]]:
         else:
             steps.append(step)
     return replace(run, inputs=inputs, steps=steps), layers
+
+
+def may_augment(graph: Graph) -> bool:
+    """Whether the port draws numbers before it reads a weight."""
+    before = takewhile(lambda op: all(graph.values[value].tensor is None for value in op.inputs), graph.ops)
+    return any(op.kind in ("random", "rand", "rand_like") for op in before)
 
 
 def augmentation_note(layers: list[str]) -> Draft:
@@ -81,10 +88,17 @@ class Unshared:
         layers = list(dict.fromkeys(self.run.steps[index].layer for index in self.steps))
         if not self.ops:
             return [], [augmentation_note(layers)]
+        is_augmented = any(map(is_augmentation, SteppedPass.of(recorded.forward).steps))
+        if is_augmented and not may_augment(pairing.graph):
+            raise CannotCheck(
+                f"the draws of the Keras layer {layers[-1]!r} can only be compared by the statistics of the outputs,"
+                " which Keras's augmentation changes: check the model without its augmentation layers"
+            )
         if not recorded.draws:
             raise CannotCheck(
                 f"PyTorch cannot be given the draws of the Keras layer {layers[0]!r}, and there are no samples of"
-                " Keras's outputs to compare: draw with F.dropout, rand or randn as Keras does, or record again, with fewer rows"
+                " Keras's outputs to compare: draw with F.dropout, rand or randn as Keras does, or record again"
+                " with fewer rows"
             )
         connection, count = referee.connection, len(recorded.draws[0])
         with untraced.holding(connection.model, referee.weights):

@@ -27,10 +27,9 @@ from parity.measure.loss_probes import LossProbes
 from parity.measure.plan import Plan
 from parity.measure.replay import Replay
 from parity.measure.updates import Updates
-from parity.program.graph import Graph
 from parity.recording.data import Array, Training
 from parity.report.data import Curves
-from parity.rules import initial, losses, notes, optimizers, rounding
+from parity.rules import initial, losses, notes, optimizers
 from parity.rules import statistics as statistics_rules
 from parity.rules.difference import fixes_of
 from parity.rules.draft import Draft, tried
@@ -66,7 +65,7 @@ def compare(inference: Inference, recorded: Training | None, keras: KerasWeights
     try:
         referee = _referee(inference, run, recorded.targets, keras, loss_function)
         plain, augmenting = draws.without_augmentation(run)
-        if augmenting and not _draws_on_inputs(referee.traced.graph):
+        if augmenting and not draws.may_augment(referee.traced.graph):
             run, referee = plain, _referee(inference, plain, recorded.targets, keras, loss_function)
     except LossError as error:
         return Trained(run.steps, [losses.refused(error, recorded)], weakness=str(error))
@@ -102,11 +101,6 @@ def _taking_names(loss: LossFunction, names: list[str]) -> LossFunction:
     if not names:
         return loss
     return lambda output, targets: loss(output, dict(zip(names, targets if len(names) > 1 else [targets], strict=True)))
-
-
-def _draws_on_inputs(graph: Graph) -> bool:
-    """Whether the port has draws that no dropout or noise layer explains, and so may augment by itself."""
-    return bool(rounding.hidden_draws(graph)) or any(op.kind in ("rand", "rand_like") for op in graph.ops)
 
 
 def _referee(

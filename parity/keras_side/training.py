@@ -156,7 +156,7 @@ class _Stepper:
         self._watch.close()
         loss = sum(float(tf.reduce_sum(term)) for term in tf.nest.flatten(target))
         is_scaled = self._optimizer is not self._index.model.optimizer or getattr(
-            self._optimizer, "loss_scale_factor", 0
+            self._optimizer, "loss_scale_factor", None
         )
         if "outputs" in self._seen and (is_scaled or loss == self._update.loss):
             return

@@ -42,7 +42,10 @@ def differences(updates: Updates, trial: Trial, known: list[Draft]) -> list[Draf
     found += _averaging(keras, first, trial)
     found = found or list(_momentum_and_schedule(keras, rates, trial))
     found += _clipping(keras, first, trial, is_explained=bool(found))
-    return [*found, *_epsilon(keras, first, trial, is_explained=bool(found))]
+    # These leave tiny gradients alone, so they do not explain a difference there.
+    others = {draft.rule for draft in found} - {"weight-constraint", "gradient-clipping", "weight-averaging"}
+    is_tiny = list(trial.stages.values()).count(stages.TINY) > len(updates.recorded.settings["constraints"])
+    return [*found, *_epsilon(keras, first, trial, is_explained=bool(others if is_tiny else found))]
 
 
 def _in_keras_words(group: Settings) -> Settings:

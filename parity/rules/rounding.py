@@ -50,9 +50,9 @@ def randomness(pairing: Pairing, run: SteppedPass) -> Iterator[Draft]:
     keras = [index for index, step in enumerate(run.steps) if step.has_hidden_draws and pairing.graph.is_training]
     torch = hidden_draws(pairing.graph).values()
     if not pairing.graph.is_training and cannot_share(pairing, run):
-        step = next(difference.step or 0 for difference in pairing.differences if isinstance(difference, MissingDraw))
+        first = next(difference.step or 0 for difference in pairing.differences if isinstance(difference, MissingDraw))
         raise CannotCheck(
-            f"PyTorch cannot be given the draws of the Keras layer {run.steps[step].layer!r}: "
+            f"PyTorch cannot be given the draws of the Keras layer {run.steps[first].layer!r}: "
             "use F.dropout, rand or randn, as Keras does"
         )
     for index in keras:

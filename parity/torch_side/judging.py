@@ -12,6 +12,7 @@ import torch
 from torch import nn
 
 from parity.program.graph import Graph
+from parity.torch_side import patches
 
 
 @contextmanager
@@ -38,22 +39,10 @@ def judging(module: nn.Module) -> Iterator[None]:
         stack.enter_context(torch.enable_grad())
         # Autocast inside the model would otherwise keep its casts of weights that have since been replaced.
         stack.enter_context(torch.autocast(device.type, enabled=False, cache_enabled=False))
-        stack.enter_context(_normals_by_randn())
+        stack.enter_context(patches.normals_by_randn())
         stack.enter_context(warnings.catch_warnings(action="ignore"))
         stack.enter_context(np.errstate(all="ignore"))
         yield
-
-
-@contextmanager
-def _normals_by_randn() -> Iterator[None]:
-    """Have `Normal.rsample` draw the same numbers through `randn`, which can be given Keras's."""
-    normal: Any = torch.distributions.normal
-    before = normal._standard_normal
-    normal._standard_normal = lambda shape, dtype, device: torch.randn(shape, dtype=dtype, device=device)
-    try:
-        yield
-    finally:
-        normal._standard_normal = before
 
 
 def reseed(seed: int, device: torch.device) -> None:

@@ -41,6 +41,17 @@ def scripted_functions_through(handle: Callable[..., Any]) -> Iterator[None]:
 
 
 @contextmanager
+def normals_by_randn() -> Iterator[None]:
+    """Have `Normal.rsample` draw the same numbers through `randn`, which can be given Keras's."""
+
+    def standard_normal(shape: Any, dtype: torch.dtype, device: torch.device) -> torch.Tensor:
+        return torch.randn(shape, dtype=dtype, device=device)
+
+    with _replaced(torch.distributions.normal, "_standard_normal", standard_normal):
+        yield
+
+
+@contextmanager
 def after_each_module(note: Callable[[nn.Module], None]) -> Iterator[None]:
     """Call `note` for each module as it is made."""
     original = nn.Module.__init__

@@ -208,6 +208,13 @@ def test_draws_that_cannot_be_shared_are_compared_by_their_statistics(layer, dra
     assert rules(train(model, right, X, ONE_HOT, torch_loss=F.l1_loss)) == ["loss-function"]
 
 
+def test_augmentation_beside_draws_that_cannot_be_shared_is_no_false_alarm():
+    model = chain((4, 4, 2), L.RandomFlip(), L.Conv2D(3, 4), L.Flatten(), L.AlphaDropout(0.2))
+    port = nn.Sequential(nn.Conv2d(2, 3, 4), nn.Flatten(), nn.AlphaDropout(0.2))
+    with pytest.raises(parity.CannotCheck, match="without its augmentation"):
+        train(model, port, data(16, 4, 4, 2), ONE_HOT)
+
+
 def test_dropout_inside_a_recurrent_layer():
     model = chain((5, 4), L.SimpleRNN(6, dropout=0.2, recurrent_dropout=0.3), L.Dense(3))
 
