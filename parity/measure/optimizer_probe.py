@@ -44,7 +44,9 @@ class Probing:
         self.weights = [index for index in weights if index in self._probe.weights]
         trained = {name for name, tensor in model.tensors.items() if tensor.trainable}
         links = (link for index in self._probe.weights for link in self._map.by_weight.get(index, ()))
-        self._links = [link for link in links if link.slot.tensor in trained and link.sign > 0]
+        self._links = [
+            link for link in links if link.slot.tensor in trained and link.sign > 0 and link.only != "to torch"
+        ]
         self.tensors = {link.slot.tensor for link in self._links}
 
     def against_keras(self, factory: Factory) -> list[UpdateDifference] | None:
