@@ -26,9 +26,19 @@ def blaming(who: str, kind: type[Exception] = CannotCheck) -> Iterator[None]:
         what = f"called sys.exit({error.code!r})" if isinstance(error, SystemExit) else f"raised {summary(error)}"
         if kind is not CannotCheck and not isinstance(error, MemoryError):  # a lack of memory is never a finding
             raise kind(f"{who} {what}") from error
-        if os.environ.get("PARITY_TRACEBACK"):
-            traceback.print_exc()
         raise CannotCheck(import_failure(error) or f"{who} {what}{_users_line(error)}") from error
+
+
+@contextmanager
+def ending(who: str) -> Iterator[None]:
+    """`blaming` for a failure that nothing further up recovers from. Only its traceback is worth printing."""
+    try:
+        with blaming(who):
+            yield
+    except CannotCheck as error:
+        if error.__cause__ and os.environ.get("PARITY_TRACEBACK"):
+            traceback.print_exception(type(error.__cause__), error.__cause__, error.__cause__.__traceback__)
+        raise
 
 
 def is_users(file: str) -> bool:

@@ -23,10 +23,10 @@ def main() -> NoReturn:
     status = COULD_NOT_CHECK  # Python's own status for a crash is 1, which would read as a mismatch
     try:
         _prepare_process()
-        from parity.blame import blaming
+        from parity.blame import ending
         from parity.command.actions import perform
 
-        with blaming("parity"), _take_stdout() as out:
+        with ending("parity"), _take_stdout() as out:
             status = perform(arguments, out)
     except KeyboardInterrupt as interruption:
         status = 128 + (signal.SIGTERM if isinstance(interruption, Terminated) else signal.SIGINT)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from string import punctuation
 from typing import ClassVar
 
 from parity.layers.step import Step
@@ -21,6 +22,11 @@ class Vectorization(Lookup):
     """It splits a text into tokens, and looks each one up."""
 
     kinds = ("TextVectorization",)
+
+    def cleans(self, text: str) -> bool:
+        """Whether its `standardize` changes the case of this text, or takes punctuation out of it."""
+        how = str(self.settings.get("standardize"))
+        return ("lower" in how and text != text.lower()) or ("strip" in how and not set(text).isdisjoint(punctuation))
 
     @property
     def separator(self) -> str | None:

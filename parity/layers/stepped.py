@@ -57,3 +57,12 @@ class SteppedPass(Pass):
                 return step if step.activation in ("softmax", "sigmoid") else None
             tensor = step.inputs[0]
         return None
+
+    def scores(self, position: int) -> Array:
+        """An output as it was before its final softmax or sigmoid, or as it is if it has neither."""
+        output, head = self.output_arrays[position], self.final_activation(self.outputs[position])
+        if head is None or len(head.description) == 1:
+            return output if head is None else self.tensors[head.inputs[0]].reshape(output.shape)
+        # Raw code computed the scores within the same step, so they are not stored.
+        shares = np.clip(output.astype(np.float64), 1e-38, 1 - 1e-16)
+        return np.asarray(np.log(shares if head.activation == "softmax" else shares / (1 - shares)), output.dtype)

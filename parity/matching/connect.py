@@ -119,7 +119,7 @@ def _best(
     """Try each way to feed the model, and keep the one whose pairing has the least trouble."""
     outline, keras, inputs = recording.outline, weights_of(probe, recording), probe.input_arrays
     best: Connection | None = None
-    errors: list[str] = []
+    errors: list[CannotCheck] = []
     for feed in feeds(probe, outline, model):
         try:
             built = model.built(inputs, feed)
@@ -127,7 +127,7 @@ def _best(
         except CannotPair:
             raise
         except CannotCheck as error:
-            errors.append(str(error))
+            errors.append(error)
             continue
         if feed.moved and not is_convolutional(graph):
             continue
@@ -141,7 +141,7 @@ def _best(
         if not pairing.trouble:
             break
     if best is None:
-        raise CannotCheck("\nWith channels first, ".join(errors[:2]))
+        raise CannotCheck("\nWith channels first, ".join(map(str, errors[:2]))) from errors[0].__cause__
     return best
 
 

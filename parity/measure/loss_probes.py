@@ -139,7 +139,7 @@ class LossProbes:
         real = self._run.output_arrays[position]
         head = self._run.final_activation(self._run.outputs[position]) if logits else None
         made_up = probe.logits[position] if head else probe.outputs[position]
-        return (self._run.tensors[head.inputs[0]].reshape(real.shape) if head else real) if made_up is None else made_up
+        return (self._run.scores(position) if head else real) if made_up is None else made_up
 
     def _output(self, probe: LossProbe, position: int) -> Array:
         value = self._values[position]

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from parity import frameworks
 from parity.atomic import atomic_path
-from parity.blame import blaming
+from parity.blame import ending
 from parity.errors import CannotCheck, shown
 from parity.project.imports import collector_paused
 from parity.project.outputs import converted_from, require_writable
@@ -97,7 +97,7 @@ class Runner:
         return work(*arguments)
 
     def _record(self, pair: Pair, path: Path) -> None:
-        with blaming("Recording"), self._remote(pair) as recording:
+        with ending("Recording"), self._remote(pair) as recording:
             self._progress(f"{pair.name}: recording")
             from parity.project.sources import sources_of
             from parity.recording.file import write
@@ -106,7 +106,7 @@ class Runner:
 
     def _judge(self, pair: Pair, output: Path | None = None) -> Report:
         require_ready(pair)
-        with blaming("The check"), ExitStack() as scope:
+        with ending("The check"), ExitStack() as scope:
             remote = None if pair.recorded else scope.enter_context(self._remote(pair))
             outcome = self._compare(pair, remote, scope)
             if output and outcome.report.ok:
@@ -155,7 +155,7 @@ class Runner:
         return len({self._retried(self._weights_digest, replace(pair, seed=seed)) for seed in (0, 1)}) > 1
 
     def _weights_digest(self, pair: Pair) -> bytes:
-        with blaming("The check"), ExitStack() as scope:
+        with ending("The check"), ExitStack() as scope:
             side = _torch_job(pair, scope) if pair.weights == "torch" else scope.enter_context(self._remote(pair))
             return side.weights_digest()
 

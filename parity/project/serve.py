@@ -20,7 +20,7 @@ from threading import Thread, Timer
 from types import SimpleNamespace
 from typing import Any, BinaryIO
 
-from parity.blame import blaming
+from parity.blame import ending
 from parity.errors import CannotCheck
 from parity.project.keras_job import KerasJob, import_keras
 from parity.project.pair import Pair
@@ -82,7 +82,7 @@ class Schedule:
     def advance(self, stream: Stream) -> list[memoryview]:
         """Make one result, and return the bytes to send."""
         try:
-            with blaming("The Keras side"), stream.job.turn():
+            with ending("The Keras side"), stream.job.turn():
                 for value in stream.results:
                     chunks = _pickled(stream.number, "value", value)
                     break

@@ -47,7 +47,9 @@ def attention(difference: StepDifference) -> Iterator[Draft]:
             continue
         expected, result = (a.reshape(*parts[0].shape[:2], -1) for a in (difference.expected, difference.result))
         keras = next((f for f in _keras_formulas(heads) if difference.equal(expected, f.apply(parts))), None)
-        torch = next((f for f in _formulas(heads, parts) if difference.equal(result, f.apply(parts))), None)
+        torch = next(
+            (f for f in _formulas(heads, parts, difference.numbers) if difference.equal(result, f.apply(parts))), None
+        )
         op = next((op for _, op in difference.ops_named("scaled_dot", "softmax")), None)
         has_mask = difference.ops_named("masked_fill", "where", "baddbmm", "tri") or (op and len(op.inputs) > 3)
         if keras and not keras.causal and not torch and not has_mask:
@@ -68,13 +70,15 @@ def _keras_formulas(heads: Heads) -> list[_Formula]:
     return [_Formula(heads.count, heads.width**-0.5, causal) for causal in (False, True)]
 
 
-def _formulas(heads: Heads, parts: list[Array]) -> Iterator[_Formula]:
+def _formulas(heads: Heads, parts: list[Array], numbers: list[float]) -> Iterator[_Formula]:
     """Keras's formulas, and then those of the usual mistakes."""
     yield from _keras_formulas(heads)
     if parts[0].shape[1] == parts[1].shape[1]:
         yield _Formula(heads.count, heads.width**-0.5, causal=False, over_batch=True)
     if parts[1].shape == parts[2].shape:
         yield _Formula(heads.count, heads.width**-0.5, causal=False, swapped=True)
+    written = (scale for number in numbers if number > 0 for scale in (number, 1 / number))
+    yield from (_Formula(heads.count, *rest) for rest in itertools.product(written, (False, True)))
     total = heads.count * heads.width
     for count in dict.fromkeys([heads.count, *range(1, _MOST_HEADS + 1)]):
         if not any(heads.count * part.shape[3] % count for part in parts):

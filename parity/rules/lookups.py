@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from parity.layers.lookups import Categories, Encoding, Lookup
+from parity.layers.lookups import Categories, Encoding, Lookup, Vectorization
 from parity.rules.difference import StepDifference
 from parity.rules.draft import Draft, some
 
@@ -28,4 +28,7 @@ def other_vocabulary(difference: StepDifference) -> Iterator[Draft]:
     message = f"PyTorch has {what} than Keras's {step.kind}"
     message += f": the rows that differ hold {some([repr(value) for value in values.tolist()])}" if len(values) else ""
     advice = _VOCABULARY if isinstance(step, Lookup) else _ADVICE.get(step.kind, "compute the categories as Keras does")
+    if isinstance(step, Vectorization) and len(values) and all(map(step.cleans, values)):
+        message = f"Keras cleans a text first (standardize={step.settings['standardize']!r}), and PyTorch's ids differ for {some([repr(text) for text in values], 2)}"
+        advice = "lower the case and remove the punctuation as Keras does, before the text is split"
     yield difference.draft("lookup", message, advice, step=index)

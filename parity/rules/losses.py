@@ -50,7 +50,7 @@ class LossDifference:
         self.final = last and last.activation  # Keras's last softmax or sigmoid
         gives_logits = logits if last else bool(self.settings.get("from_logits"))
         self.form = equivalent(self.settings, logits=gives_logits) if len(run.outputs) == 1 else None
-        scores = run.tensors[last.inputs[0]] if last and logits else self.output
+        scores = run.scores(0) if logits else self.output
         # Whether the stock form of Keras's loss gives Keras's number.
         self.is_reproduced = self.form is not None and loss.equals_keras(self.form.value(scores, self.target))
 

@@ -7,6 +7,7 @@ from parity.layers.activation import Activation
 from parity.layers.attention import heads_of
 from parity.layers.dense import Dense
 from parity.layers.embedding import Embedding
+from parity.layers.lookups import Vectorization
 from parity.layers.norms import BatchNorm
 from parity.layers.step import Step
 from parity.layers.stepped import SteppedPass
@@ -101,6 +102,13 @@ def design(plan: Plan, run: SteppedPass) -> Iterator[Draft]:
             yield Draft("dead-layer", message, step=index)
         if isinstance(step, Embedding):
             yield from _padding(plan, run, index, step)
+        if (
+            isinstance(step, Vectorization)
+            and step.cleans("A!")
+            and not any(map(step.cleans, run.tensors[step.inputs[0]].flat))
+        ):
+            message = "not compared: how capitals and punctuation are cleaned, as none of your texts has any"
+            yield Draft("not-compared", message, "add such a text to the inputs", step=index)
         if isinstance(step, Dense) and isinstance(before := _feeding(plan, step), Dense):
             message = (
                 f'"{before.layer}" feeds this layer with no non-linearity between them, so the two equal one linear'

@@ -15,6 +15,8 @@ from parity.torch_side.optimizing import Factory
 
 _CONSTRAIN = "apply it in optimizer.register_step_post_hook, or as the constraint of a group in parity.optim"
 
+_OTHER_PENALTY = 0.1  # a small penalty is known only roughly, as it is the difference of two losses
+
 
 def findings(updates: Updates, trial: Trial, factory: Factory) -> tuple[list[Draft], list[Draft]]:
     """All that sets the two optimizers apart, and the notes. `factory` made the trial's optimizer."""
@@ -122,6 +124,13 @@ def _penalty(updates: Updates, trial: Trial, factory: Factory) -> Iterator[Draft
         if set(factors) == {"l2"}:
             message += f" (weight_decay={2 * factors['l2']:g} on those tensors is the same, except in AdamW)"
         yield from tried([Draft("penalty", message, fix, factors, "none")], True)
+    elif (
+        (keras := updates.recorded.penalty)
+        and (torch := updates.loss.penalty)
+        and abs(torch / keras - 1) > _OTHER_PENALTY
+    ):
+        message = f"the penalty on the weights in PyTorch's loss is {torch / keras:.3g} times Keras's"
+        yield Draft("penalty", message, "use the factors of Keras's regularisers", f"{keras:.4g}", f"{torch:.4g}")
 
 
 def _penalty_behind_a_constraint(updates: Updates, trial: Trial) -> Iterator[Draft]:

@@ -158,3 +158,10 @@ def test_a_recording_keeps_any_string(tmp_path):
     assert parity.check(tmp_path / "model.parity", bag(), texts, torch_inputs=tokens).ok
     with pytest.raises(parity.CannotCheck, match="other inputs"):
         parity.check(tmp_path / "model.parity", bag(), TEXTS, torch_inputs=tokens)
+
+
+def test_capitals_and_punctuation_are_compared_where_your_texts_have_them():
+    (finding,) = parity.check(classifier(keras), bag(), ["The film!", "was good"], torch_inputs=tokens).findings
+    assert (finding.rule, finding.fix.split()[0]) == ("lookup", "lower")
+    notes = parity.check(classifier(keras), bag(), TEXTS, torch_inputs=tokens).notes
+    assert any("capitals" in note.message for note in notes)

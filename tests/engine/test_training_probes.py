@@ -362,3 +362,11 @@ def test_short_restarts_and_a_scheduler_that_follows_a_metric():
     options = {"optimizer": restarts, "factory": lambda p: lr_scheduler.CosineAnnealingWarmRestarts(sgd(p), 7)}
     assert one_layer("mse", F.mse_loss, data(8, 3), **options).ok
     assert one_layer("mse", F.mse_loss, data(8, 3), factory=lambda p: lr_scheduler.ReduceLROnPlateau(sgd(p))).ok
+
+
+def test_logits_of_a_sigmoid_that_raw_code_computes():
+    model = graph(lambda x: keras.ops.sigmoid(keras.ops.sum(L.Dense(3)(x) * L.Dense(3)(x), 1, True)), (4,))
+    model.compile(optimizers.SGD(0.01), "binary_crossentropy")
+    port = Net(lambda m, x: (m.a(x) * m.b(x)).sum(1, True), a=nn.Linear(4, 3), b=nn.Linear(4, 3))
+    training = {"torch_loss": nn.BCEWithLogitsLoss(), "torch_optimizer": sgd, "targets": np.arange(8.0)[:, None] % 2}
+    assert parity.check(model, port, data(8, 4), torch_logits=True, **training).ok
