@@ -29,6 +29,7 @@ def other_vocabulary(difference: StepDifference) -> Iterator[Draft]:
     message += f": the rows that differ hold {some([repr(value) for value in values.tolist()])}" if len(values) else ""
     advice = _VOCABULARY if isinstance(step, Lookup) else _ADVICE.get(step.kind, "compute the categories as Keras does")
     if isinstance(step, Vectorization) and len(values) and all(map(step.cleans, values)):
-        message = f"Keras cleans a text first (standardize={step.settings['standardize']!r}), and PyTorch's ids differ for {some([repr(text) for text in values], 2)}"
+        texts = some([repr(text) for text in values], 2)
+        message = f"Keras cleans a text first ({step.settings['standardize']}), and PyTorch's ids differ for {texts}"
         advice = "lower the case and remove the punctuation as Keras does, before the text is split"
     yield difference.draft("lookup", message, advice, step=index)
