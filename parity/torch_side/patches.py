@@ -65,7 +65,7 @@ def after_each_module(note: Callable[[nn.Module], None]) -> Iterator[None]:
 
 
 @contextmanager
-def _replaced(cls: type, name: str, value: Any) -> Iterator[None]:
+def _replaced(cls: Any, name: str, value: Any) -> Iterator[None]:
     original = vars(cls).get(name)
     setattr(cls, name, value)
     try:
