@@ -1,9 +1,11 @@
 """Choose other sizes for the axes that a Keras model leaves free.
 
-Over the longer and the shorter size, each axis is both odd and even, and axes that were equal differ.
+Each axis gets the two remainders by four that are next to its own, so that it is odd and even, and so is what a stride
+of two makes of it. Axes that were equal come to differ, and to be one odd and one even.
 
->>> next(longer([(2, 8, 8, 3)], [{(0, 1)}, {(0, 2)}])), next(shorter([(2, 8, 8, 3)], [{(0, 1)}, {(0, 2)}]))
-([(2, 17, 16, 3)], [(2, 6, 7, 3)])
+>>> shapes, free = [(2, 8, 8, 3)], [{(0, 1)}, {(0, 2)}]
+>>> [next(options)[0] for options in (*shorter(shapes, free), longer(shapes, free))]
+[(2, 7, 7, 3), (2, 6, 5, 3), (2, 17, 16, 3)]
 """
 
 from __future__ import annotations
@@ -34,16 +36,20 @@ def longer(shapes: Shapes, free: Sequence[Extent]) -> Iterator[Shapes]:
     """Shapes to try in turn. A model may need its axes to stay equal, or to stay multiples of something."""
 
     def grown(size: int, turn: int) -> int:
-        return size + (min(size, _MOST_GROWTH) + 1) // 2 * 2 + (1 - turn % 2) + turn // 2 * 2
+        return size + (min(size, _MOST_GROWTH) + 3) // 4 * 4 + (1 - turn % 2) + turn // 2 * 4
 
     return _options(shapes, free, grown, lambda size, turn: (2 + turn % 2) * size)
 
 
-def shorter(shapes: Shapes, free: Sequence[Extent]) -> Iterator[Shapes]:
-    def shrunk(size: int, turn: int) -> int:
-        return max(size - 2 * max(size // 8, 1) + turn % 2, 1)
+def shorter(shapes: Shapes, free: Sequence[Extent]) -> Iterator[Iterator[Shapes]]:
+    """The shapes to try in turn for one probe, and where there are several axes for a second."""
 
-    return _options(shapes, free, shrunk, lambda size, turn: size if turn % 2 else max(size // 2, 1))
+    def halved(size: int, turn: int) -> int:
+        return size if turn % 2 else max(size // 2, 1)
+
+    yield _options(shapes, free, lambda size, _: max(size - size // 16 * 4 - 1, 1), halved)
+    if len(free) > 1:
+        yield _options(shapes, free, lambda size, turn: max(size - size // 16 * 4 - 2 - turn % 2, 1), lambda n, _: n)
 
 
 def beyond(shapes: Shapes, free: Sequence[Extent], length: int) -> Iterator[Shapes]:

@@ -48,7 +48,7 @@ class Variations:
         few, free = self._few_rows(2), self._free
         # Whole values of unknown meaning may be positions, which a shorter axis does not have.
         may_shrink = not any(role == "other" and array.ndim < 3 for role, array in zip(batch.roles.of, batch.arrays))
-        for options in (sizes.shorter(few, free) if may_shrink else (), sizes.longer(few, free)):
+        for options in (*(sizes.shorter(few, free) if may_shrink else ()), sizes.longer(few, free)):
             yield from self._first_accepted(options, seed)
 
     def led_by(self, leads: Leads) -> Iterator[Pass]:
