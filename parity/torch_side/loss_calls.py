@@ -20,7 +20,7 @@ def after_a_call(
     model: TorchModel, weights: TorchWeights, inputs: Sequence[Array], feed: Feed, loss: Loss
 ) -> Iterator[LossAt]:
     """Call the model once, so that the loss finds whatever else it reads, and then overwrite the outputs in place."""
-    with untraced.holding(model, weights), model.calling(training=True), torch.no_grad():
+    with untraced.holding(model, weights), model.calling(training=True):
         with blaming("the PyTorch model"):
             result = feed.call(model.module, model.inputs(inputs, feed))
         outputs = tensors_in(result)
@@ -30,6 +30,7 @@ def after_a_call(
             for position, output in enumerate(outputs):  # all of them, since a loss may write to its arguments
                 values = to_tensor(given[position]).reshape(output.shape) if position in given else real[position]
                 output.data = torch.empty_like(real[position]).copy_(values)
-            return float(model.loss(loss, result, targets))
+            with torch.no_grad():
+                return float(model.loss(loss, result, targets))
 
         yield loss_at
