@@ -22,6 +22,8 @@ _HOMES = {
 
 def __getattr__(name: str) -> Any:
     """Names load on first use, because pytest imports this package whether or not it is wanted."""
+    if name == "optim":  # the fixes that a report prints name it so
+        return import_module("parity.optim")
     if name not in __all__:
         raise AttributeError(f"module 'parity' has no attribute {name!r}")
     return getattr(import_module(f"parity.{_HOMES.get(name, 'api')}"), name)

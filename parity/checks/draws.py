@@ -88,6 +88,10 @@ class Unshared:
         layers = list(dict.fromkeys(self.run.steps[index].layer for index in self.steps))
         if not self.ops:
             return [], [augmentation_note(layers)]
+        drawing = [index for index in self.steps if not is_augmentation(self.run.steps[index])]
+        if len(drawing) > len(self.ops):
+            message = f"Keras draws in {len(drawing)} places ({', '.join(layers)}), and PyTorch in {len(self.ops)}"
+            return [Draft("randomness", message, "add the missing dropout or noise", step=drawing[-1])], []
         is_augmented = any(map(is_augmentation, SteppedPass.of(recorded.forward).steps))
         if is_augmented and not may_augment(pairing.graph):
             raise CannotCheck(
@@ -115,7 +119,7 @@ class Unshared:
         draft = Draft("", "", "", *values, self.steps[0], self.ops[0], measured=measured)
         if worst.agrees:
             message = (
-                f"the draws in {', '.join(layers)} cannot be shared, so only the mean and the variance of the outputs"
+                f"the draws in {', '.join(layers)} cannot be shared, so only the means and the spread of the outputs"
                 " were compared for them, which can miss a small difference in a rate; the gradients through them were"
                 " compared in evaluation mode"
             )

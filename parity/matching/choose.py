@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from parity.errors import CannotCheck
 from parity.layers.code import Custom
+from parity.layers.dropout import Dropout
 from parity.layers.embedding import Embedding
 from parity.layers.norms import Norm
 from parity.layers.recurrent import Recurrent
@@ -53,6 +54,10 @@ class Chooser:
             if not self._release_blocking_site(position):
                 return self._unpaired(position)
         likely = [option for option in options if self._is_likely(step, option)]
+        if self._may_be_drawn_by_hand(position) and all(
+            option.differences and not board.match(step.inputs[0], option.sites[0].data) for option in options
+        ):
+            return self._unpaired(position)
         rivals = likely or [option for option in options if not option.speculative]
         if len(rivals) > 1 and any(rival.is_guess for rival in rivals):
             rivals = self._true_ties(step, rivals)
@@ -62,6 +67,13 @@ class Chooser:
             return self._unpaired(position)
         taken = next(index for index, rival in enumerate(rivals) if rival is choice.binding)
         return replace(choice, options=len(rivals), taken=taken)
+
+    def _may_be_drawn_by_hand(self, position: int) -> bool:
+        """Whether a dropout may be a mask of the port's own, since later steps need all of PyTorch's dropouts."""
+        board, step = self.board, self.steps[position]
+        if not isinstance(step, Dropout) or all(op.kind != "random" for op in board.graph.ops):
+            return False
+        return balance(board, self.steps[position:])[needs(board, step)[0]] < 0
 
     def _true_ties(self, step: Step, options: list[Binding]) -> list[Binding]:
         """Leave out repeats, as a loop has a site for each turn, and then what the step's result rules out."""

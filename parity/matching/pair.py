@@ -150,6 +150,9 @@ def _unclaimed(board: Board, model: TorchModel, known: list[StructureDifference]
     misfits = any(isinstance(each, OtherSize) for each in known)
     named = set(board.map.fills)
     for site in board.sites.all:
+        if not misfits and (rest := sorted(set(_read_beyond_links(board, model, site)) - named)):
+            named.update(rest)
+            yield ExtraLayer(site=site, tensors=tuple(rest))
         if site in board.claimed and (not site.tensors or site in explained or misfits):
             continue
         tensors = ((name, model.tensors[name]) for name in site.tensors if not board.map.has_tensor(name))
@@ -159,6 +162,14 @@ def _unclaimed(board: Board, model: TorchModel, known: list[StructureDifference]
         elif not named.issuperset(unpaired):
             named.update(unpaired)
             yield ExtraLayer(site=site, tensors=tuple(unpaired))
+
+
+def _read_beyond_links(board: Board, model: TorchModel, site: Site) -> Iterator[str]:
+    """The trained tensors of which a layer reads a piece that no Keras weight fills. A copy would zero that piece."""
+    for slot in () if site.family is Embedding else site.slots.values():
+        is_partial = board.map.has_tensor(slot.tensor) and not board.map.covers(slot.tensor)
+        if is_partial and model.tensors[slot.tensor].trainable and not board.map.taken(slot).any():
+            yield slot.tensor
 
 
 def _is_constant(board: Board, site: Site) -> bool:

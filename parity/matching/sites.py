@@ -123,6 +123,8 @@ class Sites:
         graph, shape, current = self.graph, self.graph.values[value].shape, value
         chain: list[tuple[Op, int]] = []
         while (op := graph.producer(current)) is not None:
+            if op.kind in ("cat", "concat") and chain and (slot := self._within_joined(op, chain)):
+                return replace(slot, operand=value)
             if op.kind not in MOVES or (len(op.inputs) > 1 and op.kind not in ("to", "type_as")):
                 # It is computed from a weight, as `1 + scale` is. Pair it anyway, and let the values decide.
                 alike = [name for name in self.sources[value] if graph.values[graph.tensors[name]].shape == shape]
@@ -132,6 +134,21 @@ class Sites:
         root = graph.values[current]
         flipped = sum(op.kind in ("t", "T", "mT", "transpose") for op, _ in chain) % 2 == 1
         return Slot(str(root.tensor), root.shape, shape, partial(move, chain) if chain else whole, value, flipped)
+
+    def _within_joined(self, op: Op, chain: list[tuple[Op, int]]) -> Slot | None:
+        """The slot of a piece that lies within one of several joined tensors, as in `cat([q_bias, zeros, v_bias])`."""
+        parts = [ref.value for ref in (op.args[0] if op.args else op.kwargs["tensors"])]
+        axis = op.args[1] if len(op.args) > 1 else op.kwargs.get("dim", 0)
+        numbers = [np.full(self.graph.values[part].shape, n, np.int32) for n, part in enumerate(parts)]
+        first, *others = np.unique(move(chain, np.concatenate(numbers, axis)))
+        if others or (slot := self.slot(parts[first])) is None:
+            return None
+
+        def pick(array: np.ndarray) -> np.ndarray:
+            pieces = [array if n == first else each.astype(array.dtype) for n, each in enumerate(numbers)]
+            return move(chain, np.concatenate(pieces, axis))
+
+        return slot.then(pick)
 
     def combines_tensors(self, site: Site) -> bool:
         """Whether the site has an operand that is computed from several parameters."""

@@ -32,7 +32,16 @@ class Loss:
 
     @property
     def agrees(self) -> bool:
-        return self.equals_keras(self.value)
+        return self.equals_keras(self.value) and not self._lacks_added
+
+    @property
+    def _lacks_added(self) -> bool:
+        """Whether the loss reads only the outputs, and is short of just what Keras's layers add, however little."""
+        added, plan, run = self.recorded.settings.get("added") or 0.0, self.replay.plan, self.replay.run
+        heads = (head.inputs for tensor in run.outputs if (head := run.final_activation(tensor)))
+        read = {plan.anchors[start].tensor for start in self.segment.starts if start in plan.anchors}
+        is_short = abs(self.recorded.loss - self.value - added) < abs(added) / 4
+        return is_short and abs(added) > self.floor / 4 and read <= set(run.outputs).union(*heads)
 
     def equals_keras(self, value: float | None) -> bool:
         return value is not None and abs(value - self.recorded.loss) <= LIMIT * self.floor
