@@ -53,6 +53,18 @@ def normals_by_randn() -> Iterator[None]:
 
 
 @contextmanager
+def safe_group_norm() -> Iterator[None]:
+    """Its backward pass crashes the process on channels-last data that needs no gradient itself."""
+    original = torch.group_norm
+
+    def group_norm(given: torch.Tensor, *args: Any, **kwargs: Any) -> torch.Tensor:
+        return original(given if given.requires_grad else given.contiguous(), *args, **kwargs)
+
+    with _replaced(torch, "group_norm", group_norm):
+        yield
+
+
+@contextmanager
 def after_each_module(note: Callable[[nn.Module], None]) -> Iterator[None]:
     """Call `note` for each module as it is made."""
     original = nn.Module.__init__

@@ -18,6 +18,7 @@ from parity.recording.data import Array
 from parity.torch_side.arrays import to_array, to_tensor
 from parity.torch_side.feeding import Feed, tensors_in
 from parity.torch_side.model import TorchModel, TorchWeights
+from parity.torch_side.patches import safe_group_norm
 from parity.torch_side.state import attributes_kept, stored, tensors_kept
 
 
@@ -105,7 +106,7 @@ def differentiate(
     for parameter in parameters.values():
         parameter.grad = None
     given = [leaf.requires_grad_().clone() if of_inputs and leaf.is_floating_point() else leaf for leaf in leaves]
-    with model.calling(training=callable(seeds)), blaming("a real backward()", BackwardError):
+    with model.calling(training=callable(seeds)), safe_group_norm(), blaming("a real backward()", BackwardError):
         result = feed.call(model.module, given)
         outputs = feed.outputs(result)
         arrays = [to_array(output.detach().clone()) for output in outputs]

@@ -371,3 +371,9 @@ def test_code_that_can_tell_when_it_is_watched(code):
             return code(x)
 
     assert parity.check(chain((4,), L.Dense(3), Custom()), Net(lambda m, x: m.a(x).relu() * 2, a=nn.Linear(4, 3))).ok
+
+
+def test_a_group_norm_on_channels_last_data_behind_a_frozen_layer():
+    model = chain((6, 6, 3), L.Conv2D(4, 3, trainable=False), L.GroupNormalization(2))
+    parts = {"conv": nn.Conv2d(3, 4, 3).requires_grad_(False), "norm": nn.GroupNorm(2, 4, 1e-3)}
+    assert parity.check(model, Net(lambda m, x: m.norm(m.conv(x.permute(0, 3, 1, 2))), **parts)).ok
