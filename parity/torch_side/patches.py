@@ -54,11 +54,13 @@ def normals_by_randn() -> Iterator[None]:
 
 @contextmanager
 def safe_group_norm() -> Iterator[None]:
-    """Its backward pass crashes the process on channels-last data that needs no gradient itself."""
+    """Use the kernel that the trace uses. The channels-last one rounds far more, and its backward pass can crash."""
     original = torch.group_norm
 
     def group_norm(given: torch.Tensor, *args: Any, **kwargs: Any) -> torch.Tensor:
-        return original(given if given.requires_grad else given.contiguous(), *args, **kwargs)
+        with torch.no_grad():
+            laid_out = torch.empty_like(original(given, *args, **kwargs))  # a later view() may need these strides
+        return laid_out.copy_(original(given.contiguous(), *args, **kwargs))
 
     with _replaced(torch, "group_norm", group_norm):
         yield

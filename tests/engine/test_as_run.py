@@ -377,3 +377,12 @@ def test_a_group_norm_on_channels_last_data_behind_a_frozen_layer():
     model = chain((6, 6, 3), L.Conv2D(4, 3, trainable=False), L.GroupNormalization(2))
     parts = {"conv": nn.Conv2d(3, 4, 3).requires_grad_(False), "norm": nn.GroupNorm(2, 4, 1e-3)}
     assert parity.check(model, Net(lambda m, x: m.norm(m.conv(x.permute(0, 3, 1, 2))), **parts)).ok
+
+
+def test_a_view_that_needs_the_strides_of_a_channels_last_group_norm():
+    model = chain((6, 6, 3), L.Conv2D(4, 3), L.GroupNormalization(2), L.Flatten())
+
+    def forward(m, x):
+        return m.norm(m.conv(x.permute(0, 3, 1, 2))).permute(0, 2, 3, 1).view(len(x), -1)
+
+    assert parity.check(model, Net(forward, conv=nn.Conv2d(3, 4, 3), norm=nn.GroupNorm(2, 4, 1e-3))).ok

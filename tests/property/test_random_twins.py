@@ -15,6 +15,7 @@ SAMPLE = [("dense", seed) for seed in range(40)] + [("layers", seed) for seed in
 SAMPLE += [("varied", seed) for seed in range(16)]
 # A gradient that is all rounding error, and shortcuts around attention, whose result PyTorch holds in another shape.
 HARD = [("layers", seed) for seed in (50048, 50191, 50281)]
+HARD += [("layers", 80137)]  # a group norm on channels-last data with a large mean
 HARD += [("varied", 70272)]  # a pooling hides the wrong padding at every other odd size
 
 
