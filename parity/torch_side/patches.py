@@ -58,6 +58,8 @@ def safe_group_norm() -> Iterator[None]:
     original = torch.group_norm
 
     def group_norm(given: torch.Tensor, *args: Any, **kwargs: Any) -> torch.Tensor:
+        if given.is_contiguous():
+            return original(given, *args, **kwargs)
         with torch.no_grad():
             laid_out = torch.empty_like(original(given, *args, **kwargs))  # a later view() may need these strides
         return laid_out.copy_(original(given.contiguous(), *args, **kwargs))
