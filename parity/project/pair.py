@@ -21,12 +21,14 @@ class Pair:
     inputs: str | None = None
     targets: str | None = None
     keras_weights: str | None = None
+    keras_python: str | None = None  # the interpreter that runs the Keras side
     torch_weights: str | None = None
     torch_loss: str | None = None
     torch_optimizer: str | None = None
     torch_inputs: str | None = None
     torch_logits: bool = False
     weights: Weights | None = None
+    reference: str | None = None  # the side that is right
     mapping: tuple[tuple[str, str], ...] = ()
     ignore: tuple[str, ...] = ()
     seed: int = 0

@@ -26,13 +26,14 @@ def _is_text(value: object) -> bool:
     return isinstance(value, str) and value != ""
 
 
-_FILES = ("recording", "keras_weights", "torch_weights")
+_FILES = ("recording", "keras_weights", "keras_python", "torch_weights")
 _SPECS = ("keras", "torch", "inputs", "targets", "torch_loss", "torch_optimizer", "torch_inputs")
 _EXPECTED: dict[str, tuple[str, Callable[[Any], bool]]] = {
     **dict.fromkeys(_SPECS, ("a SPEC in quotes", _is_text)),
     **dict.fromkeys(_FILES, ("a path in quotes", _is_text)),
     "torch_logits": ("true or false", lambda value: isinstance(value, bool)),
     "weights": ('"keras", "torch" or "own"', lambda value: value in get_args(Weights)),
+    "reference": ('"keras" or "torch"', lambda value: value in ("keras", "torch")),
     "mapping": (
         'a table such as { dense = "body.0" }',
         lambda value: isinstance(value, dict) and all(isinstance(each, str) for each in value.values()),
