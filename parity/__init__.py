@@ -4,13 +4,23 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from parity.api import assert_parity, check, copy_weights, record
+    from parity.api import assert_parity, check, copy_weights, port, record
     from parity.errors import CannotCheck
     from parity.matching.registry import register_layout
     from parity.report.data import Finding
     from parity.report.report import Report
 
-__all__ = ["CannotCheck", "Finding", "Report", "assert_parity", "check", "copy_weights", "record", "register_layout"]
+__all__ = [
+    "CannotCheck",
+    "Finding",
+    "Report",
+    "assert_parity",
+    "check",
+    "copy_weights",
+    "port",
+    "record",
+    "register_layout",
+]
 
 _HOMES = {
     "CannotCheck": "errors",

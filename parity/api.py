@@ -107,6 +107,36 @@ def record(
     file.write(_live(keras_model, inputs, targets, seed), destination)
 
 
+def port(
+    keras_model: Any,
+    path: str | os.PathLike[str],
+    inputs: Any = None,
+    *,
+    targets: Any = None,
+    torch_logits: bool = False,
+    force: bool = False,
+) -> Report:
+    """Write the model in PyTorch, with its weights beside it as `.safetensors`, and check what was written.
+
+    Raises `CannotCheck` if a file exists and `force` is not set, or if a part of the model has to be written by hand.
+    The rest is written then, and the message names the part.
+
+    Args:
+        keras_model: A Keras 3 or `tf_keras` model, or the path of a recording.
+        path: The `.py` file to write.
+        inputs: An array, or a list or dict of arrays, as Keras takes them. Made up when left out.
+        targets: For a compiled model, adds the training check.
+        torch_logits: Leave Keras's final softmax or sigmoid out.
+        force: Replace existing files.
+    """
+    frameworks.require("torch")
+    from parity.source.port import porting
+
+    request = porting.Request(Path(path).absolute(), torch_logits, force)
+    porting.require_room(request.path, force=force)
+    return porting.port(_recording(keras_model, inputs, targets), request).report
+
+
 def _recording(keras_model: Any, inputs: Any, targets: Any = None, seed: int = 0) -> Recording:
     if isinstance(keras_model, str | os.PathLike):
         from parity.recording import file

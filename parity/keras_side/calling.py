@@ -49,7 +49,7 @@ class Caller:
 
     def outputs(self, arrays: list[Array]) -> list[Array]:
         with running():
-            return list(map(to_numpy, tensors_in(self._predict(self.tensors(arrays)))))
+            return list(map(to_numpy, tensors_in(self.predict(self.tensors(arrays)))))
 
     def unwatched(self, name: str, kind: PassKind, arrays: list[Array], seed: int) -> Pass:
         """A pass that holds only the inputs and the outputs."""
@@ -87,7 +87,11 @@ class Caller:
         self.index.is_wrapped = True  # no two calls are equal, as the model draws numbers or keeps state
         return run
 
-    def _predict(self, tensors: list[Any]) -> Any:
+    def train(self, tensors: list[Any]) -> Any:
+        """The call that `fit()` makes."""
+        return self._model(self._form.packed(tensors), training=True)
+
+    def predict(self, tensors: list[Any]) -> Any:
         """A plain call would leave each layer to its own default mode."""
         inputs = self._form.packed(tensors)
         if not hasattr(self._model, "predict_step"):  # a bare layer
@@ -106,7 +110,7 @@ class Caller:
             watched = [tensor if index in (gradients_of or ()) else None for index, tensor in enumerate(tensors)]
             with tf.GradientTape(watch_accessed_variables=gradients_of is not None) as tape, capture.watching(tensors):
                 tape.watch([tensor for tensor in watched if tensor is not None])
-                result = self._predict(tensors)
+                result = self.predict(tensors)
             outputs = tensors_in(result)
             if not outputs:
                 raise CannotCheck("the Keras model returns no tensor")

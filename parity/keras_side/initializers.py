@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import ast
 import math
 import re
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from parity.keras_side.layers import Index
+from parity.keras_side.layers import Index, library_of
+from parity.keras_side.names import initializers_in_source
 from parity.keras_side.optimizer import is_stock
 from parity.recording.data import TRUNCATED, Initial
 
@@ -27,7 +30,7 @@ def kept_by_layers(index: Index, what: str) -> dict[int, Any]:
 
 def of_model(index: Index) -> list[Initial | None]:
     """None for a weight that is not trained, or whose initialiser is not kept or is the user's own code."""
-    kept = kept_by_layers(index, "initializer")
+    kept = {**_written_in_source(index), **kept_by_layers(index, "initializer")}
     # In newer releases, an `EinsumDense` counts its fans by its equation.
     equations = {id(e.kernel): e.equation for e in index.layers if hasattr(e, "_update_kernel_initializer")}
     found = [
@@ -42,6 +45,27 @@ def of_model(index: Index) -> list[Initial | None]:
             is_zero = found[position] == Initial("constant", 0.0, 0.0)
             found[position] = Initial("forget gate", 0.25, math.sqrt(3) / 4) if is_zero else None
     return found
+
+
+def _written_in_source(index: Index) -> dict[int, Any]:
+    """Keras forgets the initialiser that `add_weight` was given, so it is read from the source where it is plain."""
+    stock, found = library_of(index.model).initializers, {}
+    for layer in index.layers:
+        for weight, written in initializers_in_source(layer):
+            with suppress(Exception):  # it is computed
+                if isinstance(written, ast.Call):
+                    name = re.sub("_initializer$", "", getattr(written.func, "attr", None) or written.func.id)  # type: ignore[attr-defined]
+                    args = [_value(argument, layer) for argument in written.args]
+                    made = type(stock.get(name))(*args, **{k.arg: _value(k.value, layer) for k in written.keywords})
+                else:
+                    made = stock.get("glorot_uniform" if written is None else _value(written, layer))
+                found[index.position[id(weight)]] = made
+    return found
+
+
+def _value(written: ast.expr, layer: Any) -> Any:
+    is_own = isinstance(written, ast.Attribute) and getattr(written.value, "id", None) == "self"
+    return vars(layer)[written.attr] if is_own else ast.literal_eval(written)  # type: ignore[attr-defined]
 
 
 def _described(initializer: Any, shape: list[int], equation: str | None) -> Initial | None:

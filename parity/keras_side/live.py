@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from parity.errors import CannotCheck
+from parity.keras_side import blueprint
 from parity.keras_side.batch import Batch
 from parity.keras_side.calling import Caller
 from parity.keras_side.inputs import Inputs, as_arrays, declared, given_names, make_up, take
@@ -20,6 +21,7 @@ from parity.keras_side.training import record_training, trains_without_targets
 from parity.keras_side.uses import Use, uses_of
 from parity.keras_side.variations import Variations
 from parity.program.thresholds import KerasThresholds, has_log, longest_bound, probe_sizes
+from parity.recording.blueprint import Blueprint
 from parity.recording.data import Array, Leads, Outline, Pass, Training
 
 _FEW_ROWS = 16  # up to this many rows are never split into batches
@@ -46,9 +48,11 @@ class LiveRecording:
         self._batch_rows = self._chunk_rows = self._inputs.rows
         self._fixed_rows = next((spec.shape[0] for spec in declared(model).values()), None)
         uses = self._survey() if self._needs_survey() else [Use(index) for index in range(len(self._inputs.arrays))]
+        self._has_free_rows = self._inputs.divisible and not self._fixed_rows
         self._batch = Batch(self._inputs.part(0, self._batch_rows).arrays, uses)
         self._batch.arrays = self._arrays(0, self._batch_rows)
         self._unread = [self._middle()]  # made now, so that a model that cannot run is refused at once
+        self._middle_ends = self._unread[0].with_ends_only()
         self.outline = Outline(
             name=model.name,
             seed=seed,
@@ -111,6 +115,13 @@ class LiveRecording:
                 self._targets and self._targets.part(0, self._batch_rows),
             )
             return record_training(self._caller.index, batch, tensors, targets, self.outline)
+
+    def blueprint(self) -> Blueprint:
+        rows = 2 if self._has_free_rows else None
+        arrays = [array[:rows] for array in self._batch.arrays]
+        with self.holding(None, changing=True):
+            resized = self._variations(is_stateful=False).resized(len(arrays[0]) + 1)
+            return blueprint.draw(self._caller, arrays, resized, self._targets)
 
     @contextmanager
     def holding(self, weights: Sequence[Array] | None, *, changing: bool = False) -> Iterator[None]:
@@ -226,7 +237,6 @@ class LiveRecording:
         """Make some variations at once, while the model holds the middle probe's weights."""
         index, middle, program = self._caller.index, self._middle_ends, self._middle_ends.program
         assert program is not None
-        batch = Batch(self._batch.arrays, uses_of(middle, index.layer_at))
         is_stateful = (
             self._sets_attributes
             or any(getattr(layer, "stateful", False) for layer in index.layers)
@@ -234,5 +244,8 @@ class LiveRecording:
         )
         with self.holding(None, changing=True):
             put_draws(index, middle.draws, middle.seed)
-            has_free_rows = self._inputs.divisible and not self._fixed_rows
-            return make(Variations(self._caller, batch, middle, has_free_rows, is_stateful))
+            return make(self._variations(is_stateful=is_stateful))
+
+    def _variations(self, *, is_stateful: bool) -> Variations:
+        batch = Batch(self._batch.arrays, uses_of(self._middle_ends, self._caller.index.layer_at))
+        return Variations(self._caller, batch, self._middle_ends, self._has_free_rows, is_stateful)

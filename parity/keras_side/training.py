@@ -64,7 +64,7 @@ def _record(index: Index, inputs: Any, data: Any, tensors: list[Any], outline: O
     try:
         with model_kept(model, everything=True), optimizers.from_the_start(model):
             updates = [stepper.step(data, tensors, last=turn == _STEPS - 1) for turn in range(_STEPS)]
-            settings = {**_settings(index, stepper.regularisers), **stepper.settings}
+            settings = {**settings_of(index, stepper.regularisers), **stepper.settings}
         samples = draws.record(model, inputs, stepper.forward)
         rates = schedules.of_model(index)
         probe = optimizer_probe.record(index, outline.seed, data, stepper.weights, _still(updates), stepper.pulls)
@@ -258,11 +258,13 @@ def _constraint_settings(constraint: Any) -> dict[str, Any]:
     return {"name": name, "config": {key: np.asarray(value).tolist() for key, value in constraint.get_config().items()}}
 
 
-def _settings(index: Index, regularisers: dict[int, Any]) -> dict[str, Any]:
-    optimizer = optimizers.unwrapped(index.model.optimizer)
+def settings_of(index: Index, regularisers: dict[int, Any] | None = None) -> dict[str, Any]:
+    """The loss and the optimizer are None in a model that is not compiled."""
+    optimizer = optimizers.unwrapped(getattr(index.model, "optimizer", None))
+    regularisers = _regularisers(index) if regularisers is None else regularisers
     return {
-        "loss": _loss_settings(index.model.loss),
-        "optimizer": optimizers.settings(optimizer),
+        "loss": optimizer and _loss_settings(index.model.loss),
+        "optimizer": optimizer and optimizers.settings(optimizer),
         "undecayed": [
             position for position, variable in enumerate(index.variables) if optimizers.spares(optimizer, variable)
         ],

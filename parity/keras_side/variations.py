@@ -64,6 +64,12 @@ class Variations:
             options = sizes.beyond(shapes, self._free or batch_axis, leads.length)
             yield from self._first_accepted((o for o in options if sum(map(math.prod, o)) < _MOST_INPUT_VALUES), seed)
 
+    def resized(self, rows: int) -> Iterator[list[Array]]:
+        """Inputs with this many rows in which every free axis is longer, and then some that Keras is surer to take."""
+        shapes = [(rows, *shape[1:]) if self.has_free_rows else shape for shape in self._few_rows(1)]
+        for option in (*sizes.longer(shapes, self._free), *([shapes] if self.has_free_rows else [])):
+            yield self.batch.with_shapes(option, self.middle.seed)
+
     def _few_rows(self, most: int) -> Shapes:
         shapes = [array.shape for array in self.batch.arrays]
         return [(min(shape[0], most), *shape[1:]) for shape in shapes] if self.has_free_rows else shapes

@@ -23,6 +23,7 @@ from parity.project.worker import Spoiled
 
 if TYPE_CHECKING:
     from parity.keras_side.live import LiveRecording
+    from parity.recording.blueprint import Blueprint
     from parity.recording.data import Array, Leads, Pass, Training
 
 # TensorFlow and Keras import these where they are installed, for features that a check never uses.
@@ -81,6 +82,9 @@ class KerasJob:
 
     def training(self, weights: Sequence[Array] | None = None) -> Iterator[Training | None]:
         yield self._live.training(weights)
+
+    def blueprint(self) -> Iterator[Blueprint]:
+        yield self._live.blueprint()
 
     def save(self, weights: Sequence[Array], path: Path) -> Iterator[None]:
         from parity.keras_side import files

@@ -14,6 +14,7 @@ from parity.project.pair import Pair
 from parity.project.worker import Worker
 
 if TYPE_CHECKING:  # NumPy is not imported until the worker is on its way
+    from parity.recording.blueprint import Blueprint
     from parity.recording.data import Array, Leads, Outline, Pass, Training
 
 SMALL_MODEL = 16_000_000  # parameters
@@ -73,6 +74,10 @@ class RemoteRecording:
     def training(self, weights: Sequence[Array] | None = None) -> Training | None:
         (training,) = self._call("training") if weights is None else self._call("training", list(weights))
         return training
+
+    def blueprint(self) -> Blueprint:
+        (blueprint,) = self._call("blueprint")
+        return blueprint
 
     def save(self, weights: Sequence[Array], path: Path) -> None:
         """Write the Keras model, or its weights file, holding these weights."""

@@ -9,12 +9,15 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal, Protocol
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 import numpy as np
 
 from parity.program.calls import Program
 from parity.program.division import Part, divide
+
+if TYPE_CHECKING:
+    from parity.recording.blueprint import Blueprint
 
 Array = np.ndarray
 # The first three are probes, named for the size of their values: about 1, near a norm's epsilon, and past any cap.
@@ -234,3 +237,6 @@ class Recording(Protocol):
 
     def training(self, weights: Sequence[Array] | None = None) -> Training | None:
         """A few steps of the compiled model, or None when it needs targets and was given none."""
+
+    def blueprint(self) -> Blueprint:
+        """What is needed to write the model in PyTorch."""

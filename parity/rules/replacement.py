@@ -64,17 +64,12 @@ def _undecayed(updates: Updates) -> ByTensor:
 def _constraints(updates: Updates) -> Iterator[tuple[str, optimizer_code.Code]]:
     for entry in (entry for entry in updates.recorded.settings["constraints"] if "config" in entry):
         shape, links = updates.outline.weights[entry["weight"]].shape, _links(updates, entry["weight"])
-        axes = np.ravel(range(len(shape)) if (axis := entry["config"].get("axis")) is None else axis) % max(
-            len(shape), 1
-        )
-        # Number the norms, and see along which of PyTorch's axes that number stays the same.
-        kept = [1 if axis in axes else size for axis, size in enumerate(shape)]
-        numbers = np.broadcast_to(np.arange(1.0, math.prod(kept) + 1).reshape(kept), shape).copy()
+        numbers = optimizer_code.norm_numbers(shape, entry["config"])
         for name in dict.fromkeys(link.slot.tensor for link in links):
             tensor = np.zeros(updates.model.tensors[name].shape)
             for link in (link for link in links if link.slot.tensor == name):
                 add_into(tensor, link.slot.pick, link.to_torch(numbers))
-            dims = tuple(dim for dim in range(tensor.ndim) if not np.ptp(tensor, axis=dim).any())
+            dims = optimizer_code.constant_dims(tensor)
             if code := optimizer_code.constraint(entry["name"], entry["config"], dims):
                 yield name, code
 

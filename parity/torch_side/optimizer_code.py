@@ -1,7 +1,7 @@
 """Keras's stock schedules and constraints as Python expressions, which a fix both prints and runs."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from types import SimpleNamespace
@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from parity import optim
-from parity.recording.data import Schedule
+from parity.recording.data import Array, Schedule
 
 _CONSTRAINTS = {"MaxNorm": ("max_value",), "MinMaxNorm": ("min_value", "max_value", "rate"), "UnitNorm": ()}
 
@@ -79,6 +79,18 @@ def _formula(name: str, config: Mapping[str, Any]) -> str | None:
     except KeyError:  # a setting that is no plain number
         pass
     return None
+
+
+def norm_numbers(shape: Sequence[int], config: Mapping[str, Any]) -> Array:
+    """For each element of a Keras weight, the number of the norm that a constraint counts it in."""
+    axes = np.ravel(range(len(shape)) if config.get("axis") is None else config["axis"]) % max(len(shape), 1)
+    kept = [1 if axis in axes else size for axis, size in enumerate(shape)]
+    return np.broadcast_to(np.arange(1.0, math.prod(kept) + 1).reshape(kept), shape).copy()
+
+
+def constant_dims(numbers: Array) -> tuple[int, ...]:
+    """The axes along which those numbers stay the same, once they are laid out as PyTorch's tensor."""
+    return tuple(dim for dim in range(numbers.ndim) if not np.ptp(numbers, axis=dim).any())
 
 
 def constraint(name: str, config: Mapping[str, Any], dims: tuple[int, ...]) -> Code | None:

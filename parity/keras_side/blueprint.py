@@ -1,0 +1,152 @@
+"""Draw the blueprint of a live model. The caller puts the model's state back."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from parity.errors import CannotCheck
+from parity.keras_side import initializers, names, optimizer, own_step, schedules, training
+from parity.keras_side.calling import Caller
+from parity.keras_side.capture import tensors_in
+from parity.keras_side.capture.drawing import Drawing
+from parity.keras_side.inputs import Inputs
+from parity.keras_side.layers import Index, library_of, to_numpy
+from parity.keras_side.state import running
+from parity.program.calls import Call, Program, Scope
+from parity.recording.blueprint import Blueprint, Calls, Loss
+from parity.recording.data import Array
+
+
+def draw(caller: Caller, arrays: list[Array], resized: Iterable[list[Array]], targets: Inputs | None) -> Blueprint:
+    """`resized` gives inputs of other sizes, to try in turn."""
+    index, model, layers, outputs = caller.index, caller.index.model, {}, []
+
+    def program(given: list[Array], call: Callable[[list[Any]], Any]) -> Program:
+        drawing = Drawing(index)
+        with caller.state_kept(), running():
+            tensors = caller.tensors(given)
+            with drawing.watching(tensors):
+                result = call(tensors)
+            layers.update(drawing.layers)
+            outputs.append(tensors_in(result))
+            return drawing.program(result)
+
+    inference, other = Calls(program(arrays, caller.predict)), None
+    has_code = any(not isinstance(n, Call) or getattr(n, "custom", False) for n in _nodes(inference.given))
+    for option in resized if has_code or any(len(axes) > 1 for axes in inference.given.free_axes or [[0, 1]]) else ():
+        with suppress(CannotCheck):
+            inference.resized, other = program(option, caller.predict), option
+            break
+    in_training = None
+    if not own_step.only_trains(model):
+        with suppress(CannotCheck):  # some models take other inputs in training
+            in_training = Calls(program(arrays, caller.train))
+            in_training.resized = program(other, caller.train) if other and has_code else None
+    given = targets.names if targets else []
+    order = list(map(given.index, caller.output_names)) if set(given) == set(caller.output_names) else range(len(given))
+    is_compiled = getattr(model, "optimizer", None) is not None
+    with running():
+        return Blueprint(
+            inference,
+            in_training,
+            names.of_model(index, layers),
+            is_keras_2=library_of(model).__name__ == "tf_keras" or not hasattr(library_of(model), "ops"),
+            initial=initializers.of_model(index),
+            vocabularies={scope: _vocabulary(layer) for scope, layer in layers.items() if _has_vocabulary(layer)},
+            settings=training.settings_of(index),
+            losses=list(
+                _losses(caller, outputs[: 2 if other else 1], [targets.arrays[n] for n in order] if targets else None)
+            )
+            if is_compiled
+            else [],
+            target_names=[targets.names[n] for n in order] if targets and targets.form == "dict" else [],
+            schedules=schedules.of_model(index) if is_compiled else [],
+            has_targets=targets is not None,
+            has_own_step=own_step.has_own_step(model),
+            lines=_lines(index, inference.given, *([in_training.given] if in_training else [])),
+        )
+
+
+def _nodes(program: Program) -> list[Any]:
+    return [node for node in program.all_nodes() if node.kind != "return"]
+
+
+def _lines(index: Index, *programs: Program) -> dict[str, str]:
+    files = names.source_files(index)
+    nodes = [node for program in programs for node in program.all_nodes()]
+    places = [node.span for node in nodes] + [node.definition for node in nodes if isinstance(node, Scope)]
+    return {
+        f"{span.file}:{span.line}": "".join(files.get(span.file, [])[span.line - 1 : span.line]).strip()
+        for span in places
+        if span
+    }
+
+
+def _has_vocabulary(layer: Any) -> bool:
+    return hasattr(layer, "get_vocabulary")
+
+
+def _vocabulary(layer: Any) -> dict[str, Any]:
+    """The tokens in the order of their ids, with the special ones first."""
+    found = {"tokens": [np.asarray(token).item() for token in layer.get_vocabulary()]}
+    weights = getattr(getattr(layer, "_lookup_layer", layer), "idf_weights_const", None)
+    return found if weights is None else {**found, "weights": to_numpy(weights).tolist()}
+
+
+def _losses(caller: Caller, outputs: list[list[Any]], targets: list[Array] | None) -> Iterator[Loss | None]:
+    model, count = caller.index.model, len(outputs[0])
+    container = getattr(model, "_compile_loss", None) or getattr(model, "compiled_loss", None)
+    weights = _by_output(getattr(container, "_user_loss_weights", None), caller.output_names)
+    for position, loss in enumerate(_by_output(model.loss, caller.output_names)[:count]):
+        if loss is None:
+            yield None
+            continue
+        weight = 1.0 if weights[position] is None else float(weights[position])
+        loss = library_of(model).losses.get(loss) if isinstance(loss, str) else loss
+        kind = loss if inspect.isfunction(loss) else type(loss)
+        config = loss.get_config() if optimizer.is_stock(kind) and kind is not loss else {}
+        config = {
+            key: value for key, value in config.items() if isinstance(value, (bool, int, float, str, list, tuple))
+        }
+        config.setdefault("reduction", str(getattr(loss, "reduction", "")))
+        config.pop("name", None)
+        target = targets[position] if targets and len(targets) == count else None
+        code = (
+            None if optimizer.is_stock(kind) else _own_loss(caller.index, loss, [o[position] for o in outputs], target)
+        )
+        name = getattr(kind, "__name__", "loss") + ("" if code or optimizer.is_stock(kind) else " of your own")
+        yield Loss(name, config, weight, None if target is None else target.ndim, code)
+
+
+def _by_output(given: Any, outputs: list[str]) -> list[Any]:
+    """What `compile` takes once, as a list or by name."""
+    if isinstance(given, dict):
+        return [given.get(name) for name in outputs]
+    return [*given, *[None] * len(outputs)] if isinstance(given, (list, tuple)) else [given] * len(outputs)
+
+
+def _own_loss(index: Index, loss: Any, outputs: list[Any], target: Array | None) -> Calls | None:
+    function = getattr(loss, "call", loss)
+
+    def program(output: Any) -> Program:
+        drawing = Drawing(index)
+        is_like_output = target is None or target.shape[1:] == tuple(outputs[0].shape[1:])
+        wanted = np.zeros(output.shape if is_like_output else (len(output), *target.shape[1:]))  # type: ignore[union-attr]
+        tensors = [tf.constant(wanted, output.dtype), tf.identity(output)]
+        with drawing.watching(tensors):
+            drawing.watch_function(getattr(function, "__func__", function))
+            result = function(*tensors)
+        found = drawing.program(result)
+        found.free_axes = None
+        return found
+
+    found = []
+    with suppress(Exception):  # it is the user's code, on a target that may be made up
+        found.extend(map(program, outputs))
+    return Calls(*found) if found else None

@@ -1,0 +1,246 @@
+"""Put a port's whole module together, from a blueprint."""
+
+import ast
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from parity.program.nodes import leaves, substitute
+from parity.recording.blueprint import Blueprint, Loss
+from parity.recording.data import Array, Outline
+from parity.source.port import classes, helpers, repeats
+from parity.source.port.blocks import Method, inputs_of, nested
+from parity.source.port.initializing import initialize
+from parity.source.port.losses import Term, loss_function
+from parity.source.port.names import GLOBALS, Namespace, identifier
+from parity.source.port.optimizers import optimizer_function, parameter_settings
+from parity.source.port.polish import polished, tidied
+from parity.source.port.statements import function
+from parity.torch_side import written
+from parity.translation.code import Code, Text, parsed
+from parity.translation.held import Held
+from parity.translation.lines import Frame, Line, Member, Stored, Var, needed
+from parity.translation.lowering import Lowered, lower
+from parity.translation.writer import Writer
+
+_MOST_IN_SOURCE = 1000  # numbers in constants; more go into a file
+_AXES = {3: ("length",), 4: ("height", "width"), 5: ("length", "height", "width")}
+
+
+@dataclass
+class Module:
+    text: str  # not formatted yet
+    stored: dict[str, Stored]  # by key in the state dict
+    data: dict[str, dict[str, Any]]  # what the code reads from files beside it, by the file's middle name
+    unwritten: list[str]
+
+
+def module(
+    blueprint: Blueprint, outline: Outline, weight: Callable[[int], Array], *, logits: bool, trains: bool
+) -> Module:
+    """With `trains`, a compiled model gets its loss and its optimizer."""
+    return _Assembly(blueprint, outline, Held(outline.weights, weight, blueprint), logits, trains).module()
+
+
+class _Assembly:
+    def __init__(self, blueprint: Blueprint, outline: Outline, held: Held, logits: bool, trains: bool) -> None:
+        self._blueprint, self._outline, self._held, self._logits = blueprint, outline, held, logits
+        self._w = Writer(outline.precision, is_keras_2=blueprint.is_keras_2)
+        self._lowered = lower(blueprint.inference, blueprint.training, blueprint, held, self._w, logits=logits)
+        has_loss = any(blueprint.losses) or (bool(self._w.losses) and not blueprint.has_own_step)
+        self._trains = trains and has_loss and bool(blueprint.settings["optimizer"])
+        self._outputs: list[Var] = list(leaves(self._lowered.result, Var))
+        self._extras = self._extra_outputs()
+
+    def module(self) -> Module:
+        result = self._result()
+        lines = needed(self._w.lines, list(leaves(result, Var)))
+        preparation = [line for line in lines if line.role == "preparation"]
+        lines = [line for line in lines if line.role != "preparation"]
+        inputs, root = self._inputs(preparation, lines), self._root(lines)
+        blocks = nested(lines, root, inputs, substitute(result, Var, lambda x: x.original))
+        codes = [
+            code
+            for line in (*preparation, *lines)
+            for code in (line.code, *line.modules, *(m.constructor for m in line.members))
+        ]
+        names = Namespace(GLOBALS | helpers.reserved(helpers.names_in(parsed(code.template) for code in codes)))
+        own = set(names.taken)
+        repeats.fold(blocks)
+        code = classes.define(blocks, names, root.member)
+        defined, stored = names.taken - own, root.member.stored
+        model = ast.unparse(root.member.constructor.tree(parsed, lambda _: None)) + ".double()" * (
+            self._w.precision == "float64"
+        )
+        places = written.places(
+            self._text([*code, *ast.parse(f"def build(): return {model}").body], defined), self._w.data, defined
+        )
+        first = initialize(places, stored, self._blueprint.initial)
+        code += ast.parse(
+            f"{first}\ndef build():\n model = {model}\n return initialize(model)"
+            if first
+            else f"def build(): return {model}"
+        ).body
+        if first and "(" not in model.removesuffix("()"):
+            code[-1] = ast.parse(f"def build(): return initialize({model})").body[0]
+        code += [self._torch_inputs(preparation, inputs, names)] if preparation else []
+        code += self._training(stored, names) if self._trains else []
+        text = self._text(code, defined, self._docstring(inputs, root, stored, bool(preparation)))
+        data = {file: content for file, content in self._w.data.items() if f".{file}.json" in text}
+        calls = (
+            node
+            for node in ast.walk(ast.parse(text))
+            if isinstance(node, ast.Call) and ast.unparse(node.func) == "not_ported"
+        )
+        return Module(text, stored, data, list(dict.fromkeys(ast.literal_eval(call.args[0]) for call in calls)))
+
+    def _text(self, code: list[ast.stmt], defined: set[str], docstring: str = "") -> str:
+        code = ast.parse("\n".join(map(_unparsed, code))).body
+        if "CONSTANTS" in helpers.names_in(code) and not self._has_many_constants:
+            code = [*ast.parse(f"CONSTANTS = {self._w.data['constants']}").body, *code]
+            defined = {*defined, "CONSTANTS"}
+        body = helpers.with_helpers(list(map(polished, code)), defined)
+        return tidied(_unparsed(ast.Module([*[ast.Expr(ast.Constant(docstring))] * bool(docstring), *body], [])))
+
+    @property
+    def _has_many_constants(self) -> bool:
+        return sum(map(np.size, self._w.data["constants"].values())) > _MOST_IN_SOURCE
+
+    # What the model takes and returns.
+
+    def _extra_outputs(self) -> dict[str, Var]:
+        """A loss sees only what the model returns, so its masks and what it adds to the loss are returned too."""
+        w, losses = self._w, self._blueprint.losses if self._trains else []
+        masked = [n for n, loss in enumerate(losses) if loss and n in self._lowered.masks and self._outputs[n].rank > 2]
+        extras = {f"mask{n if len(masked) > 1 else ''}": self._lowered.masks[n] for n in masked}
+        if w.losses:
+            extras["added_loss"] = (
+                w.line(" + ".join(map(repr, w.losses)), w.losses[0]) if len(w.losses) > 1 else w.losses[0]
+            )
+        return extras
+
+    def _result(self) -> Any:
+        result = self._lowered.result
+        if isinstance(result, dict):
+            return {**result, **self._extras}
+        parts = (*(result if isinstance(result, list | tuple) else [result]), *self._extras.values())
+        return parts[0] if len(parts) == 1 else parts
+
+    def _inputs(self, preparation: list[Line], lines: list[Line]) -> list[Var]:
+        """The parameters of `forward`. What is made of strings takes their place."""
+        outline, names = self._outline, self._blueprint.names.inputs
+        for position, x in enumerate(self._w.inputs):
+            x.name = (
+                outline.input_names[position] if outline.inputs_by_name else "".join(names[position : position + 1])
+            )
+        read = {*inputs_of(lines), *(x.original for x in self._outputs)}
+        prepared = [x for line in preparation for x in line.targets if x in read]
+        return [x for x in self._w.inputs if x.dtype != "string" and (x in read or not preparation)] + prepared
+
+    def _root(self, lines: list[Line]) -> Frame:
+        kind = self._blueprint.inference.given.kind
+        calls = {line.frames[0] for line in lines if line.frames and line.frames[0].kind == kind}
+        root = calls.pop() if len(calls) == 1 else Frame(Member(""), kind, kind in ("Sequential", "Functional"), {}, {})
+        root.member.name = self._blueprint.names.model
+        root.parameters |= {x: x.name for x in self._w.inputs if x.name}
+        return root
+
+    def _torch_inputs(self, preparation: list[Line], inputs: list[Var], names: Namespace) -> ast.stmt:
+        outline, given, lines = self._outline, Var((), "string", (), ()), []
+        for position, x in enumerate(self._w.inputs):
+            key = Text(outline.input_names[position]) if outline.inputs_by_name else position
+            source = f"{given}[{key}]" if outline.inputs_by_name or len(self._w.inputs) > 1 else f"{given}"
+            moved = "" if x.is_plain else f".movedim(-1, {x.layout.index(x.rank - 1)})"
+            lines.append(Line([x], Code.of(source if x.dtype == "string" else f"torch.as_tensor({source}){moved}")))
+            x.name = ""
+        body = needed([*lines, *(replace(line, role="value") for line in preparation)], inputs)
+        method = Method([given], body, inputs[0] if len(inputs) == 1 else tuple(inputs), {given: "inputs"})
+        return function("torch_inputs", method, {}, names.taken, is_method=False)
+
+    def _docstring(self, inputs: list[Var], root: Frame, stored: dict[str, Stored], has_preparation: bool) -> str:
+        name = identifier(self._blueprint.names.model or ("" if root.is_container else root.kind), "")
+        source = "what torch_inputs() makes of Keras's inputs" if has_preparation else " and ".join(map(_shape, inputs))
+        returned = [*map(_shape, self._outputs), *(f"the {name.replace('_', ' ')}" for name in self._extras)]
+        lines = [
+            f"The Keras model{f' {name}' if name else ''} in PyTorch.",
+            "",
+            f"Takes {source}.",
+            f"Returns {' and '.join(returned)}.",
+        ]
+        lines += [
+            f"It leaves the last {head} out." for head in dict.fromkeys(self._lowered.heads.values()) if self._logits
+        ]
+        if self._blueprint.has_own_step:
+            lines.append("Keras's own train_step is not ported.")
+        if not self._trains and parameter_settings(self._blueprint, stored, self._outline.weights):
+            lines.append("Keras's weight penalties and constraints are left to your optimizer.")
+        return "\n".join(lines) + "\n"
+
+    # Training.
+
+    def _training(self, stored: dict[str, Stored], names: Namespace) -> list[ast.stmt]:
+        blueprint, result, code, terms = self._blueprint, self._result(), list[ast.stmt](), []
+        keys = list(result) if isinstance(result, dict) else range(len(self._outputs) + len(self._extras))
+        outputs = (
+            ["output"]
+            if isinstance(result, Var)
+            else [f"outputs[{Text(key) if isinstance(key, str) else key}]" for key in keys]
+        )
+        extras = dict(zip(self._extras, outputs[len(self._outputs) :], strict=True))
+        losses = {n: loss for n, loss in enumerate(blueprint.losses) if loss}
+        named = blueprint.target_names or (
+            keys if isinstance(result, dict) and not any(each.target_rank for each in losses.values()) else []
+        )
+        is_single = len(self._outputs) == 1 or (len(losses) == 1 and 0 in losses)
+        for n, loss in losses.items():
+            target = f"targets[{Text(named[n])}]" if named else "target" if is_single else f"targets[{n}]"
+            own = names.add(identifier(loss.name, "own").lower()) if loss.code else None
+            code += [self._own_loss(loss, own, names)] if own else []
+            lacks = self._lowered.heads.get(n) if self._logits else None
+            terms.append(
+                Term(
+                    loss,
+                    self._outputs[n],
+                    outputs[n],
+                    target,
+                    extras.get(f"mask{n}") or (extras.get("mask") if n in self._lowered.masks else None),
+                    lacks,
+                    own,
+                )
+            )
+        parameters = f"output{'s' * (not isinstance(result, Var))}, target{'s' * bool(named or not is_single)}"
+        text = loss_function(terms, extras.get("added_loss"), parameters)
+        return code + ast.parse(f"{text}\n{optimizer_function(blueprint, stored, self._outline.weights)}").body
+
+    def _own_loss(self, loss: Loss, name: str, names: Namespace) -> ast.stmt:
+        assert loss.code is not None
+        w = Writer(self._w.precision, is_keras_2=self._w.is_keras_2)
+        w.data = self._w.data
+        lowered: Lowered = lower(loss.code, None, self._blueprint, self._held, w, moves_channels=False)
+        lines, (target, output) = needed(w.lines, [lowered.result]), w.inputs
+        if any(member.kind != "constant" for line in lines for member in line.members):
+            lines = [
+                Line(
+                    [lowered.result],
+                    Code.of(f"not_ported({Text(f'the loss {loss.name}, which has layers')}, {output})"),
+                )
+            ]
+        for line in lines:
+            line.code = Code.of(
+                line.code.text(lambda s: f"{s.constructor.text()}.to({output})" if isinstance(s, Member) else repr(s))
+            )
+        method = Method([target, output], lines, lowered.result.original, {target: "target", output: "output"})
+        return function(name, method, {}, names.taken, is_method=False)
+
+
+def _unparsed(tree: ast.AST) -> str:
+    return ast.unparse(ast.fix_missing_locations(tree))
+
+
+def _shape(x: Var) -> str:
+    """A tensor's axes in PyTorch's order, such as "(batch, 3, height, width)"."""
+    words = ("batch", *_AXES.get(x.rank, ("length",) * x.rank), "features")
+    sizes = [words[axis] if x.free[axis] else str(x.shape[axis]) for axis in x.layout]
+    return f"({', '.join(sizes)}{',' * (x.rank == 1)})"

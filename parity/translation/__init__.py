@@ -1,0 +1,5 @@
+"""Say in PyTorch what each Keras layer and raw operation computes. Start at `lowering.py`.
+
+The result is a flat list of lines of code, each of which assigns fresh variables. `source/port/` gives it a shape.
+This package only writes text, and imports neither framework.
+"""

@@ -1,0 +1,35 @@
+"""Bring the operands of an elementwise operation into one layout."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from parity.translation.lines import Layout, Var, plain
+from parity.translation.writer import Writer
+
+
+def aligned(w: Writer, operands: Sequence[Any], *, as_tensors: bool = False) -> tuple[list[Any], Layout]:
+    """The operands as they go into code, and the layout of the result. Numbers stay numbers, unless `as_tensors`."""
+    items = [w.tensor(x) if as_tensors or _is_tensor(x) else w.operand(x) for x in operands]
+    tensors = [x for x in items if isinstance(x, Var) and not x.is_number]
+    rank = max((x.rank for x in tensors), default=0)
+    layouts = [x.layout for x in tensors if x.rank == rank and any(x.free)]
+    is_wished = rank == w.out.rank and w.wished in layouts
+    layout = w.wished if is_wished else layouts[0] if layouts else plain(rank)
+    return [_fitted(w, x, layout) if x in tensors else x for x in items], layout
+
+
+def _is_tensor(x: Any) -> bool:
+    return isinstance(x, list | tuple) or (isinstance(x, np.ndarray) and x.ndim > 0)
+
+
+def _fitted(w: Writer, x: Var, layout: Layout) -> Var:
+    missing = len(layout) - x.rank
+    if not missing or x.rank == 0:
+        return w.arranged(x, layout) if x.rank else x
+    axes = [axis - missing for axis in layout]  # those that it lacks are negative
+    x = w.arranged(x, tuple(axis for axis in axes if axis >= 0))
+    first = next(position for position, axis in enumerate(axes) if axis >= 0)
+    key = [":" if axis >= 0 else "None" for axis in axes[first:]]
+    return w.shared(f"{x}[{', '.join(key)}]", x) if "None" in key else x

@@ -1,0 +1,162 @@
+"""A piece of PyTorch code, with its variables and its settings kept apart from its text.
+
+Code is written as an f-string. A symbol formats as a token and a setting as a marker, and `Code.of` takes both out
+again. Two pieces of code with the same template then do the same thing to other operands and with other settings.
+
+>>> x = Symbol()
+>>> code = Code.of(f"{x}.sum(1) * {Setting('scale', 0.5)}")
+>>> code.template, code.symbols == (x,), code.settings[0].value
+('_0.sum(1) * _s0', True, 0.5)
+"""
+
+import ast
+import math
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import count
+from typing import Any
+from weakref import WeakValueDictionary
+
+from parity.program.nodes import substitute
+
+_NUMBERS = count()
+_SYMBOLS: WeakValueDictionary[str, "Symbol"] = WeakValueDictionary()
+
+
+class Unwritable(Exception):
+    """This layer or operation has no translation. The message, if any, says which use of it."""
+
+
+class Symbol:
+    """Something that code refers to, and that gets its name last."""
+
+    def __repr__(self) -> str:
+        if "_token" not in vars(self):
+            self._token = f"_symbol{next(_NUMBERS)}"
+            _SYMBOLS[self._token] = self
+        return self._token
+
+
+class Text(str):
+    """A string from the model. It formats as a literal, so that it can never become code."""
+
+    def __format__(self, spec: str) -> str:
+        return repr(self)
+
+
+def quoted(structure: Any) -> Any:
+    return substitute(structure, str, Text)
+
+
+@dataclass(frozen=True)
+class Setting:
+    """A constant that may differ between two blocks of one class, and is then a parameter of that class."""
+
+    role: str
+    value: Any
+    default: Any = ...  # as a keyword, it is left out where it has this value
+
+    def __repr__(self) -> str:
+        if isinstance(self.value, float) and not math.isfinite(self.value):
+            return f"({self.value})"
+        default = "..." if self.default is ... else repr(self.default)
+        return f"_setting({self.role!r}, {self.value!r}, {default})"
+
+    @property
+    def is_default(self) -> bool:
+        return self.value == self.default and isinstance(self.value, bool) == isinstance(self.default, bool)
+
+
+def filled(signature: str, *values: Any) -> str:
+    """A call with one setting for each parameter of a signature. Equal sizes along all axes are written once.
+
+    >>> filled("f(size, stride=1)", [3, 3], (2, 1))
+    "f(_setting('size', 3, ...), stride=_setting('stride', (2, 1), 1))"
+    """
+    call: Any = parsed(signature)
+    values = tuple(map(_compact, values))
+    arguments = [str(Setting(name.id, value)) for name, value in zip(call.args, values, strict=False)]
+    for keyword, value in zip(call.keywords, values[len(call.args) :], strict=True):
+        arguments.append(f"{keyword.arg}={Setting(keyword.arg, value, ast.literal_eval(keyword.value))}")
+    return f"{ast.unparse(call.func)}({', '.join(arguments)})"
+
+
+def _compact(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return value[0] if len(set(value)) == 1 else tuple(value)
+    return value
+
+
+@dataclass(frozen=True)
+class Code:
+    template: str
+    symbols: tuple[Any, ...] = ()
+    settings: tuple[Setting, ...] = ()
+
+    @classmethod
+    def of(cls, text: str) -> "Code":
+        symbols: dict[Symbol, int] = {}
+        settings: list[Setting] = []
+
+        def taken_out(node: ast.AST) -> ast.AST | None:
+            if isinstance(node, ast.Name) and node.id in _SYMBOLS:
+                return ast.Name(f"_{symbols.setdefault(_SYMBOLS[node.id], len(symbols))}")
+            if isinstance(node, ast.Call) and getattr(node.func, "id", None) == "_setting":
+                settings.append(Setting(*map(ast.literal_eval, node.args)))
+                return ast.Name(f"_s{len(settings) - 1}")
+            return None
+
+        return cls(ast.unparse(rewritten(parsed(text), taken_out)), tuple(symbols), tuple(settings))
+
+    def tree(self, symbol: Callable[[Any], ast.expr], setting: Callable[[int], ast.expr | None]) -> ast.expr:
+        """`setting` is given a position among the settings. It returns None for one that keeps its value."""
+
+        def put_in(node: ast.AST) -> ast.AST | None:
+            if isinstance(node, ast.Call):
+                node.keywords = [keyword for keyword in node.keywords if not is_left_out(keyword.value)]
+            if not (isinstance(node, ast.Name) and (found := re.fullmatch(r"_(s?)(\d+)", node.id))):
+                return None
+            position = int(found[2])
+            return (
+                setting(position) or literal(self.settings[position].value)
+                if found[1]
+                else symbol(self.symbols[position])
+            )
+
+        def is_left_out(node: ast.expr) -> bool:
+            found = re.fullmatch(r"_s(\d+)", getattr(node, "id", ""))
+            return bool(found and self.settings[int(found[1])].is_default and setting(int(found[1])) is None)
+
+        return rewritten(parsed(self.template), put_in)
+
+    def text(self, replaced: Callable[[Any], str] = repr) -> str:
+        """The text that `Code.of` takes, with other text for any of the symbols."""
+        return ast.unparse(self.tree(lambda s: parsed(replaced(s)), lambda n: parsed(repr(self.settings[n]))))
+
+
+def parsed(text: str) -> ast.expr:
+    return ast.parse(text, mode="eval").body
+
+
+def rewritten(tree: Any, change: Callable[[ast.AST], ast.AST | None]) -> Any:
+    """The tree with each outermost node replaced for which `change` returns another."""
+
+    class Rewriter(ast.NodeTransformer):
+        def visit(self, node: ast.AST) -> ast.AST:
+            return change(node) or self.generic_visit(node)
+
+    return Rewriter().visit(tree)
+
+
+def literal(value: Any) -> ast.expr:
+    """A constant as a person would write it.
+
+    >>> ast.unparse(literal(1 / 255)), ast.unparse(literal((0.5, -2)))
+    ('1 / 255', '(0.5, -2)')
+    """
+    if isinstance(value, float) and len(repr(value)) > 12 and 1e-6 < value < 1:
+        divisor = float(f"{1 / value:.5g}")
+        if math.isclose(1 / divisor, value, rel_tol=1e-15):
+            return parsed(f"1 / {divisor:g}")
+    return parsed(repr(value))

@@ -1,0 +1,238 @@
+"""Operations on each element. Those whose operands are all sizes and constants stay in Python."""
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from parity.translation import activations
+from parity.translation.broadcasting import aligned
+from parity.translation.code import Unwritable
+from parity.translation.lines import Var
+from parity.translation.registry import writes
+from parity.translation.writer import Writer
+
+_OPERATORS: dict[str, tuple[str, Callable[..., Any]]] = {
+    "add": ("{} + {}", operator.add),
+    "subtract": ("{} - {}", operator.sub),
+    "multiply": ("{} * {}", operator.mul),
+    "divide": ("{} / {}", operator.truediv),
+    "floor_divide": ("{} // {}", operator.floordiv),
+    "mod": ("{} % {}", operator.mod),
+    "power": ("{} ** {}", operator.pow),
+    "negative": ("-{}", operator.neg),
+    "equal": ("{} == {}", operator.eq),
+    "not_equal": ("{} != {}", operator.ne),
+    "less": ("{} < {}", operator.lt),
+    "less_equal": ("{} <= {}", operator.le),
+    "greater": ("{} > {}", operator.gt),
+    "greater_equal": ("{} >= {}", operator.ge),
+    "square": ("{} ** 2", lambda x: x * x),
+    "reciprocal": ("1 / {}", lambda x: 1 / x),
+    "tf.math.squared_difference": ("({} - {}) ** 2", lambda a, b: (a - b) ** 2),
+    "kernel.squareddifference": ("({} - {}) ** 2", lambda a, b: (a - b) ** 2),
+    "tf.math.scalar_mul": ("{} * {}", operator.mul),
+    "tf.scalar_mul": ("{} * {}", operator.mul),
+    **{
+        f"bitwise_{name}": (f"{{}} {sign} {{}}", getattr(operator, f"__{name}__"))
+        for name, sign in (("and", "&"), ("or", "|"), ("xor", "^"))
+    },
+    "left_shift": ("{} << {}", operator.lshift),
+    "right_shift": ("{} >> {}", operator.rshift),
+}
+_ON_NUMBERS: dict[str, tuple[str, Callable[..., Any]]] = {
+    **{
+        name: (f"math.{name}({{}})", getattr(math, name))
+        for name in "sqrt exp log log2 log10 sin cos tanh floor ceil".split()
+    },
+    "rsqrt": ("{} ** -0.5", lambda x: x**-0.5),
+    "abs": ("abs({})", abs),
+    "maximum": ("max({}, {})", max),
+    "minimum": ("min({}, {})", min),
+    "logical_and": ("{} and {}", lambda a, b: a and b),
+    "logical_or": ("{} or {}", lambda a, b: a or b),
+    "logical_not": ("not {}", operator.not_),
+}
+_SAME_NAME = """abs sqrt rsqrt exp exp2 expm1 log log1p log2 log10 sin cos tan sinh cosh arcsin arccos arctan arctan2 arcsinh
+    arccosh arctanh erf erfc erfinv lgamma floor ceil trunc sign sinc isnan isinf isfinite isneginf isposinf maximum
+    minimum fmax fmin fmod hypot logaddexp logaddexp2 copysign heaviside deg2rad rad2deg real imag angle conj i0 signbit
+    logical_xor gcd lcm float_power"""
+_FUNCTIONS = {
+    **{name: f"torch.{name.replace('arc', 'a')}({{}})" for name in _SAME_NAME.split()},
+    "fabs": "torch.abs({})",
+    "conjugate": "torch.conj({})",
+    "cbrt": "torch.sign({0}) * torch.abs({0}) ** (1 / 3)",
+    "bitwise_not": "~{}",
+    "bitwise_invert": "~{}",
+    "tf.math.xlogy": "torch.xlogy({})",
+    "tf.math.lgamma": "torch.lgamma({})",
+    "tf.math.erfc": "torch.erfc({})",
+    "tf.math.real": "torch.real({})",
+    "tf.math.imag": "torch.imag({})",
+    "tf.complex": "torch.complex({})",
+    "tf.dtypes.complex": "torch.complex({})",
+    "stop_gradient": "{}.detach()",
+}
+_LOGIC = {"logical_and": "{} & {}", "logical_or": "{} | {}", "logical_not": "~{}"}
+
+
+def is_number(x: Any) -> bool:
+    return isinstance(x, int | float) or (isinstance(x, Var) and x.is_number)
+
+
+def _on_numbers(w: Writer, kind: str, operands: tuple[Any, ...]) -> Var:
+    template, function = (_OPERATORS | _ON_NUMBERS)[kind]
+    known = [x.known if isinstance(x, Var) else x for x in operands]
+    code, dtype = template.format(*map(w.operand, operands)), w.out.dtype
+    return w.number(code, None if None in known else function(*known), "float" if "float" in dtype else dtype)
+
+
+@writes(*_OPERATORS, *_ON_NUMBERS, *_FUNCTIONS, channels="same")
+def elementwise(w: Writer, kind: str, *operands: Any) -> Any:
+    if all(map(is_number, operands)) and (kind in _OPERATORS or kind in _ON_NUMBERS):
+        return _on_numbers(w, kind, operands)
+    if any(map(_is_sizes, operands)) and kind in _OPERATORS and all(is_number(x) or _is_sizes(x) for x in operands):
+        columns = [x if isinstance(x, list | tuple) else [x] * w.out.shape[0] for x in operands]
+        return [_on_numbers(w, kind, row) for row in zip(*columns, strict=True)]
+    if kind in ("maximum", "minimum") and sum(map(is_number, operands)) == 1:
+        x, bound = sorted(operands, key=is_number)
+        return clip(w, "clip", x, *((bound, None) if kind == "maximum" else (None, bound)))
+    if kind in _LOGIC:
+        parts, layout = aligned(w, list(map(w.flags, operands)))
+        return w.line(_LOGIC[kind].format(*parts), layout=layout)
+    parts, layout = aligned(w, operands, as_tensors=kind not in _OPERATORS)
+    if w.out.is_floating and kind != "divide" and not any(_is_floating(x) for x in parts):
+        parts = [w.floating(x) if isinstance(x, Var) and not x.is_number else x for x in parts]
+    template = _OPERATORS[kind][0] if kind in _OPERATORS else _FUNCTIONS[kind]
+    return w.line(
+        template.format(*parts) if kind in _OPERATORS else template.format(", ".join(map(repr, parts))), layout=layout
+    )
+
+
+def _is_sizes(x: Any) -> bool:
+    return isinstance(x, list | tuple) and all(map(is_number, x)) and any(isinstance(item, Var) for item in x)
+
+
+def _is_floating(x: Any) -> bool:
+    return x.is_floating or "complex" in x.dtype if isinstance(x, Var) else isinstance(getattr(x, "value", x), float)
+
+
+@writes("clip", channels="same")
+def clip(w: Writer, kind: str, x: Any, low: Any, high: Any) -> Var:
+    bounds = {name: bound for name, bound in (("min", low), ("max", high)) if bound is not None}
+    is_mixed = len(set(map(is_number, bounds.values()))) > 1
+    (x, *values), layout = aligned(w, [w.tensor(x), *bounds.values()], as_tensors=is_mixed)
+    arguments = (
+        map(str, values)
+        if len(values) == 2
+        else (f"{name}={value}" for name, value in zip(bounds, values, strict=True))
+    )
+    return w.line(f"{x}.clamp({', '.join(arguments)})", layout=layout)
+
+
+@writes("where tf.where kernel.selectv2", channels="same")
+def where(w: Writer, kind: str, condition: Any, x1: Any = None, x2: Any = None, x: None = None, y: None = None) -> Var:
+    if x1 is None:
+        if kind == "where":
+            raise Unwritable("with one argument")
+        return w.line(f"{w.plain(condition)}.nonzero()")
+    parts, layout = aligned(w, [w.flags(condition), x1, x2])
+    return w.line(f"torch.where({', '.join(map(str, parts))})", layout=layout)
+
+
+@writes("divide_no_nan", channels="same")
+def divide_no_nan(w: Writer, kind: str, *operands: Any) -> Var:
+    (a, b), layout = aligned(w, operands, as_tensors=True)
+    return w.line(f"divide_or_zero({a}, {b})", layout=layout)
+
+
+@writes("tf.add_n tf.math.add_n kernel.addn", channels="same")
+def add_n(w: Writer, kind: str, operands: list[Any], **_: Any) -> Var:
+    parts, layout = aligned(w, operands, as_tensors=True)
+    return w.line(" + ".join(map(repr, parts)), layout=layout)
+
+
+@writes("kernel.biasadd", channels="same")
+def bias_add(w: Writer, kind: str, x: Any, bias: Any, data_format: str = "NHWC") -> Any:
+    if data_format != "NHWC":
+        raise Unwritable("with channels first")
+    return elementwise(w, "add", x, bias)
+
+
+@writes("round", channels="same")
+def rounded(w: Writer, kind: str, x: Any, decimals: int = 0) -> Var:
+    x = w.tensor(x)
+    return w.keeping(f"torch.round({x}{f', decimals={int(decimals)}' if decimals else ''})", x)
+
+
+@writes("nan_to_num", channels="same")
+def nan_to_num(w: Writer, kind: str, x: Any, **values: Any) -> Var:
+    x, given = (
+        w.tensor(x),
+        (f", {name}={w.operand(values[name])}" for name in ("nan", "posinf", "neginf") if values.get(name)),
+    )
+    return w.keeping(f"torch.nan_to_num({x}{''.join(given)})", x)
+
+
+@writes("cast array copy saturate_cast tf.ensure_shape tf.debugging.check_numerics", channels="same")
+def cast(w: Writer, kind: str, x: Any, *_: Any, **__: Any) -> Any:
+    """Every float has the model's precision and every index is a long, so a cast within either is nothing."""
+    dtype = w.out.dtype
+    if isinstance(x, list | tuple):
+        is_kept = "int" in dtype and all(is_number(item) and not _is_floating(item) for item in x)
+        if is_kept or not any(isinstance(item, Var) for item in np.ravel(np.array(x, object))):
+            return list(x) if is_kept else np.array(x, dtype)
+    if isinstance(x, np.ndarray) and "complex" not in dtype:
+        return x.astype(np.float32 if "float16" in dtype else dtype)
+    if is_number(x):
+        convert = float if "float" in dtype else bool if dtype == "bool" else int
+        if not isinstance(x, Var):
+            return convert(x)
+        is_same = convert is float or x.dtype.startswith(convert.__name__)
+        return x if is_same else w.number(f"{convert.__name__}({x})", x.known and convert(x.known), convert.__name__)
+    x = w.tensor(x)
+    if "complex" in dtype:
+        return x if "complex" in x.dtype else w.keeping(f"torch.complex({x}, torch.zeros_like({x}))", x)
+    if "complex" in x.dtype:
+        return w.keeping(f"{x}.real", x)
+    if w.dtype(dtype) == w.dtype(x.dtype):
+        return x
+    if kind == "saturate_cast" and dtype == "uint8":
+        x = w.keeping(f"{x}.clamp(0, 255)", x)
+    method = w.dtype(dtype).removeprefix("torch.").replace("uint8", "byte")
+    return w.line(f"{x}.{method}()", x, dtype=dtype, hint=x.hint)
+
+
+@writes(*activations.NAMES, channels="same")
+def activation(w: Writer, kind: str, x: Any, axis: Any = -1, **settings: Any) -> Var:
+    if kind == "gelu" and settings.get("approximate"):
+        x = w.floating(x)
+        return w.keeping(f"F.gelu({x}, approximate='tanh')", x, "nn.GELU(approximate='tanh')")
+    settings.pop("approximate", None)
+    if kind == "squareplus" and settings:
+        return w.keeping(f"squareplus({w.floating(x)}, {w.operand(settings['b'])})", w.floating(x))
+    forms = {
+        "leaky_relu": ("F.leaky_relu", "LeakyReLU", "negative_slope=0.01"),
+        "elu": ("F.elu", "ELU", "alpha=1.0"),
+        "celu": ("F.celu", "CELU", "alpha=1.0"),
+        "hard_shrink": ("F.hardshrink", "Hardshrink", "lambd=0.5"),
+        "soft_shrink": ("F.softshrink", "Softshrink", "lambd=0.5"),
+    }
+    if settings:
+        return activations.with_setting(w, x, *forms[kind], *w.static(list(settings.values())))
+    return activations.activated(w, x, kind, w.static(axis))
+
+
+@writes("kernel.leakyrelu kernel.elu kernel.logsoftmax", channels="same")
+def activation_kernel(w: Writer, kind: str, x: Any, alpha: float | None = None) -> Var:
+    if alpha is None:
+        return activations.activated(w, x, "elu" if kind == "kernel.elu" else "log_softmax")
+    return activations.rectified(w, x, float(str(np.float32(alpha))), None, 0.0)
+
+
+@writes("threshold", channels="same")
+def threshold(w: Writer, kind: str, x: Any, limit: Any, default: Any) -> Var:
+    x = w.floating(x)
+    return w.keeping(f"F.threshold({x}, {w.operand(limit)}, {w.operand(default)})", x)

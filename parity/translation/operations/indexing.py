@@ -1,0 +1,188 @@
+"""Slices, and lookups by index."""
+
+from typing import Any
+
+import numpy as np
+
+from parity.program.nodes import leaves
+from parity.translation.code import Setting, Unwritable
+from parity.translation.lines import Var
+from parity.translation.registry import writes
+from parity.translation.strings import key_of
+from parity.translation.writer import Writer
+
+
+@writes("get_item", channels="same")
+def get_item(w: Writer, kind: str, x: Any, key: Any) -> Any:
+    is_static = not any(leaves(key, (Var, np.ndarray)))
+    if isinstance(x, list | np.ndarray) and is_static and (isinstance(key, int | slice) or isinstance(x, np.ndarray)):
+        picked = x[key]  # type: ignore[index]
+        return w.static(np.asarray(picked)) if isinstance(picked, np.generic) else picked
+    x = w.tensor(x)
+    items = (
+        list(key)
+        if isinstance(key, tuple) or (isinstance(key, list) and any(leaves(key, (slice, type(None), type(...)))))
+        else [key]
+    )
+    is_basic = all(isinstance(item, int | slice | type(...)) or getattr(item, "is_number", False) for item in items)
+    x, layout = (x, None) if is_basic else (w.plain(x), w.out.layout)
+    backwards = [
+        item for item in items if isinstance(item, slice) and item.step is not None and w.static(item.step) < 0
+    ]
+    if not x.is_plain or backwards:
+        items = _for_each_axis(items, x.rank)
+    for axis, item in enumerate(each for each in items if each is not None) if backwards else ():
+        if any(item is each for each in backwards):
+            x = w.line(f"{x}.flip({x.dim(axis)})", x)
+    items = [_forwards(w, item) if any(item is each for each in backwards) else item for item in items]
+    if layout is None and not x.is_plain:
+        kept = [axis for axis in x.layout if isinstance(items[axis], slice)]
+        items, layout = [items[axis] for axis in x.layout], tuple(map(sorted(kept).index, kept))
+    while items and (items[-1] is Ellipsis or (_is_whole(items[-1]) and not any(item is Ellipsis for item in items))):
+        items.pop()
+    return (
+        w.line(f"{x}[{key_of(tuple(_operand(w, item) for item in items))}]", layout=layout or w.out.layout)
+        if items
+        else x
+    )
+
+
+def _is_whole(item: Any) -> bool:
+    return isinstance(item, slice) and item == slice(None)
+
+
+def _for_each_axis(items: list[Any], rank: int) -> list[Any]:
+    missing = [slice(None)] * (rank - sum(item is not None and item is not Ellipsis for item in items))
+    at = next((n for n, item in enumerate(items) if item is Ellipsis), len(items))
+    return [*items[:at], *missing, *items[at + 1 :]]
+
+
+def _forwards(w: Writer, item: slice) -> slice:
+    """The same elements of an axis that has been flipped, since PyTorch has no negative steps."""
+    start, stop, step = w.static([item.start, item.stop, item.step])
+    return slice(*(None if bound is None else -bound - 1 for bound in (start, stop)), None if step == -1 else -step)
+
+
+def _operand(w: Writer, item: Any) -> Any:
+    if isinstance(item, slice):
+        return slice(*(bound if bound is None else w.sizes([bound])[0] for bound in (item.start, item.stop, item.step)))
+    if item is None or item is Ellipsis or isinstance(item, int):
+        return item
+    return item if getattr(item, "is_number", False) else w.plain(item)
+
+
+@writes("slice tf.slice kernel.slice")
+def sliced(w: Writer, kind: str, x: Any, starts: Any, sizes: Any, **_: Any) -> Var:
+    x, bounds = w.tensor(x), []
+    for start, size in zip(w.sizes(starts), w.sizes(sizes), strict=True):
+        stop = "" if size == -1 else f"{start} + {size}" if start else f"{size}"
+        bounds.append(f"{start or ''}:{stop}")
+    return w.keeping(f"{x}[{', '.join(bounds[axis] for axis in x.layout)}]", x)
+
+
+@writes("kernel.stridedslice tf.strided_slice")
+def strided_slice(w: Writer, kind: str, x: Any, begin: Any, end: Any, strides: Any = None, **masks: Any) -> Any:
+    items: list[Any] = []
+    for n, (start, stop, step) in enumerate(zip(begin, end, strides or [1] * len(begin), strict=True)):
+        has = {name.removesuffix("_mask") for name, bits in masks.items() if name.endswith("_mask") and bits >> n & 1}
+        whole = slice(None if "begin" in has else start, None if "end" in has else stop, None if step == 1 else step)
+        items.append(
+            ... if "ellipsis" in has else None if "new_axis" in has else start if "shrink_axis" in has else whole
+        )
+    return get_item(w, kind, x, items[0] if len(items) == 1 else tuple(items))
+
+
+@writes("take tf.nn.embedding_lookup kernel.gatherv2 kernel.resourcegather")
+def take(
+    w: Writer, kind: str, x: Any, ids: Any, axis: Any = 0, max_norm: None = None, batch_dims: int = 0, **_: Any
+) -> Any:
+    if max_norm or batch_dims:
+        raise Unwritable("with these arguments")
+    if isinstance(x, list) and not isinstance(ids, Var):
+        return [x[n] for n in w.static(ids)] if np.ndim(ids) else x[ids]
+    x = w.plain(x) if axis is not None else w.line(f"{w.plain(x)}.flatten()", w.plain(x))
+    index = (
+        ids
+        if isinstance(ids, int)
+        else w.static(ids)
+        if isinstance(ids, list) and not any(leaves(ids, Var))
+        else w.ids(ids)
+    )
+    axis = (w.static(axis) or 0) % x.rank if axis is not None else 0
+    return w.line(f"{x}[{':, ' * axis}{index}]")
+
+
+@writes("take_along_axis")
+def take_along_axis(w: Writer, kind: str, x: Any, ids: Any, axis: Any = None) -> Var:
+    return w.line(f"torch.take_along_dim({w.plain(x)}, {w.ids(ids)}, dim={None if axis is None else int(axis)})")
+
+
+@writes("tf.gather")
+def gather(w: Writer, kind: str, x: Any, ids: Any, axis: Any = None, batch_dims: int = 0, **_: Any) -> Var:
+    """Only a gather with batch axes keeps TensorFlow's name."""
+    x, ids = w.plain(x), w.ids(ids)
+    batch_dims %= ids.rank + 1 if batch_dims >= 0 else ids.rank
+    if axis is not None and axis % x.rank != batch_dims:
+        raise Unwritable("along this axis")
+    return w.line(f"gather_in_batches({x}, {ids}, {int(batch_dims)})")
+
+
+@writes("tf.gather_nd")
+def gather_nd(w: Writer, kind: str, x: Any, ids: Any, batch_dims: int = 0, **_: Any) -> Var:
+    if batch_dims:
+        raise Unwritable("with batch_dims")
+    return w.line(f"{w.plain(x)}[{w.ids(ids)}.unbind(-1)]")
+
+
+@writes("tf.boolean_mask")
+def boolean_mask(w: Writer, kind: str, x: Any, mask: Any, axis: Any = None) -> Var:
+    return w.line(f"{w.plain(x)}[{':, ' * (axis or 0)}{w.plain(w.flags(mask))}]")
+
+
+@writes("scatter_update tf.tensor_scatter_nd_update tf.tensor_scatter_nd_add")
+def scatter_update(w: Writer, kind: str, x: Any, ids: Any, updates: Any, reduction: Any = None, **_: Any) -> Var:
+    if reduction not in (None, "add"):
+        raise Unwritable("with this reduction")
+    adds = ", accumulate=True" * bool(reduction or kind.endswith("add"))
+    return w.line(f"{w.plain(x)}.index_put({w.ids(ids)}.unbind(-1), {w.plain(updates)}{adds})")
+
+
+@writes("scatter tf.scatter_nd")
+def scatter(w: Writer, kind: str, ids: Any, updates: Any, shape: Any, **_: Any) -> Var:
+    updates = w.plain(updates)
+    return scatter_update(w, kind, w.line(f"{updates}.new_zeros({w.sizes(shape)})"), ids, updates, "add")
+
+
+@writes("one_hot")
+def one_hot(w: Writer, kind: str, x: Any, depth: Any, axis: int = -1, dtype: Any = None, sparse: bool = False) -> Var:
+    """An id that is out of range gives zeros, where `F.one_hot` raises."""
+    ids = w.ids(x)
+    code = f"({ids}.unsqueeze(-1) == torch.arange({w.operand(depth, 'num_classes')}, device={ids}.device))"
+    code += (
+        "" if w.out.dtype == "bool" else f".{w.dtype(w.out.dtype).removeprefix('torch.').replace('uint8', 'byte')}()"
+    )
+    return w.line(code if axis % w.out.rank == ids.rank else f"{code}.movedim(-1, {int(axis)})")
+
+
+@writes("tf.sequence_mask")
+def sequence_mask(w: Writer, kind: str, lengths: Any, maxlen: Any = None, dtype: Any = None) -> Var:
+    lengths = w.plain(lengths)
+    longest = f"int({lengths}.max())" if maxlen is None else w.operand(maxlen, "length")
+    mask = w.line(
+        f"torch.arange({longest}, device={lengths}.device) < {lengths}.unsqueeze(-1)", dtype="bool", hint="mask"
+    )
+    return w.floating(mask) if w.out.is_floating else mask if w.out.dtype == "bool" else w.ids(mask)
+
+
+@writes("digitize")
+def digitize(w: Writer, kind: str, x: Any, edges: Any) -> Var:
+    return w.line(
+        f"torch.bucketize({w.plain(x)}, {w.floating(np.array(edges) if isinstance(edges, list) else edges)}, right=True)"
+    )
+
+
+@writes("searchsorted")
+def searchsorted(w: Writer, kind: str, edges: Any, x: Any, side: str = "left") -> Var:
+    return w.line(
+        f"torch.searchsorted({w.plain(edges)}, {w.plain(x)}, right={Setting('right', side == 'right', False)})"
+    )

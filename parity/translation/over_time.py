@@ -1,0 +1,102 @@
+"""Layers that run another layer at each position of a sequence.
+
+That layer is translated for one step, on variables that stand for any step. The line that runs the loop binds them.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from parity.program.nodes import leaves
+from parity.translation.code import Unwritable
+from parity.translation.layer import Layer
+from parity.translation.lines import Layout, Var
+from parity.translation.writer import Writer
+
+OneStep = Callable[[Sequence[Var]], list[Var]]
+
+_PER_POSITION = ("Dense", "Dropout", "Activation", "ReLU", "LeakyReLU")  # these can take a whole sequence as it is
+
+
+def time_distributed(w: Writer, layer: Layer, blanks: list[Var], one_step: OneStep) -> Var:
+    """A stock layer gets all the steps as one batch. Others may hold a batch norm, which Keras gives one at a time."""
+    x, inner, out = w.tensor(layer.x), layer["layer"]["class_name"], w.out
+    x = x if x.layout[:2] == (0, 1) else w.plain(x)
+    if inner in _PER_POSITION and x.rank == 3:
+        start, x = len(w.lines), w.plain(x)
+        (y,) = one_step([step := blanks[0]])
+        for line in w.lines[start:]:
+            line.code = replace(line.code, symbols=tuple(x if each is step else each for each in line.code.symbols))
+        vars(y).update(shape=out.shape, free=out.free, layout=out.layout)
+        return x if y is step else y
+    if layer["is_stock"] and (inner != "BatchNormalization" or w.is_keras_2) and len(blanks) == 1:
+        step = w.folded.get(x) or w.line(f"{x}.flatten(0, 1)", blanks[0], layout=_without_time(x.layout))
+        (y,) = one_step([step])
+        y, sizes = (
+            y if y.layout[0] == 0 and y.order is None else w.plain(y),
+            w.folded_sizes.setdefault(step, w.size(x, 0)),
+        )
+        w.folded_sizes[y] = sizes
+        whole = w.line(f"{y}.unflatten(0, ({sizes}, -1))", layout=_with_time(y.layout))
+        w.folded[whole] = y
+        return whole
+    sequences = [x, *([layer.kwargs["mask"]] if len(blanks) > 1 else [])]
+    steps = [_step(w, blank, _without_time(each.layout)) for blank, each in zip(blanks, sequences, strict=True)]
+    (y,) = one_step(steps)
+    unbound = [f"{each}.unbind(1)" for each in sequences]
+    source = unbound[0] if len(steps) == 1 else f"zip({', '.join(unbound)})"
+    y = y if y.layout[0] == 0 else w.plain(y)
+    result = w.out.like(layout=_with_time(y.layout))
+    w.add([result], f"torch.stack([{y} for {', '.join(map(repr, steps))} in {source}], 1)", role="loop")
+    return result
+
+
+def rnn(w: Writer, layer: Layer, blanks: list[Var], one_step: OneStep) -> list[Var] | Var:
+    if layer["stateful"] or not isinstance(layer.x, Var) or layer.kwargs.get("constants") or layer["time_major"]:
+        raise Unwritable("with these arguments")
+    x, mask = w.plain(w.floating(layer.x)), next(leaves(layer.kwargs.get("mask"), Var), None)
+    states = [w.plain(state) for state in leaves(layer.kwargs.get("initial_state"), Var)] or [
+        w.line(f"{x}.new_zeros({w.size(x, 0)}, {', '.join(map(str, w.sizes(blank.shape[1:])))})", blank, hint="state")
+        for blank in blanks[1:]
+    ]
+    if layer["go_backwards"]:
+        x, mask = (each and w.line(f"{each}.flip(1)", each) for each in (x, mask))  # type: ignore[assignment]
+    steps = [_step(w, blank, blank.layout) for blank in blanks]
+    start = len(w.lines)
+    results = one_step(steps)
+    last = w.lines[-1].frames if len(w.lines) > start else w.frames
+    outer, w.frames = w.frames, last[: len(w.frames) + 1]  # the cell itself returns all its results as one
+    packed = w.line(f"({', '.join(repr(w.plain(result)) for result in results)},)", hint="results")
+    w.frames = outer
+    options = (f", mask={w.flags(mask)}" if mask else "") + ", zeros=True" * bool(
+        mask and layer["zero_output_for_mask"]
+    )
+    loop = f"run_cell(lambda {', '.join(map(repr, steps))}: {packed}, {x}, {states}{options})"
+    sequence = results[0].like(shape=(*x.shape[:2], *results[0].shape[1:]), free=(*x.free[:2], *results[0].free[1:]))
+    sequence.layout = tuple(range(sequence.rank))
+    outputs, states = sequence, [blank.like() for blank in blanks[1:]]
+    w.add([outputs, *states], loop, role="loop", unpacks=True)
+    for state in states:
+        state.hint = "state"
+    output = outputs if layer["return_sequences"] else w.line(f"{outputs}[:, -1]")
+    return [output, *states] if layer["return_state"] else output
+
+
+def _step(w: Writer, blank: Var, layout: Layout) -> Var:
+    step = blank.like(layout=layout)
+    w.add([step], "None", role="step")
+    return step
+
+
+def _without_time(layout: Layout) -> Layout:
+    return (0, *(axis - 1 for axis in layout[2:]))
+
+
+def _with_time(layout: Layout) -> Layout:
+    return (0, 1, *(axis + 1 for axis in layout[1:]))
+
+
+KINDS: dict[str, Callable[[Writer, Layer, list[Var], OneStep], Any]] = {
+    "TimeDistributed": time_distributed,
+    "RNN": rnn,
+}

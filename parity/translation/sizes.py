@@ -1,0 +1,132 @@
+"""Compare a call with the same call at other sizes: which axes are free, and where a size is built in.
+
+A size that Python has taken out of a shape is a constant in the program. It is written as that size again where the
+two calls show which one it is. Otherwise its node is marked as unwritable.
+"""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from parity.program.calls import Program, Scope, descend
+from parity.program.nodes import Node, Ref, Value, leaves
+
+UNWRITABLE = "unwritable"
+
+
+@dataclass
+class Sized:
+    program: Program
+    free: dict[int, tuple[bool, ...]] = field(default_factory=dict)  # by value and axis
+
+
+def compared(given: Program, resized: Program | None) -> Sized:
+    """Without a second call, only the rows can be free."""
+    if resized is None:
+        has_free_rows = given.free_axes is None or all(0 in axes for axes in given.free_axes)
+        data = (n for n in range(len(given.values)) if n not in given.weights and n not in given.constants)
+        return Sized(
+            given, {n: tuple(has_free_rows and not a for a in range(len(given.values[n].shape))) for n in data}
+        )
+    comparison = _Comparison(replace(given, values=list(given.values)), resized)
+    for pair in zip(given.inputs, resized.inputs, strict=True):
+        comparison.pair(*pair)
+    comparison.program.nodes = comparison.nodes(given.nodes, resized.nodes, given.inputs)
+    return Sized(comparison.program, comparison.free)
+
+
+class _BuiltIn(Exception):
+    pass
+
+
+class _Comparison:
+    def __init__(self, program: Program, resized: Program) -> None:
+        self.program, self._resized = program, resized
+        self.free: dict[int, tuple[bool, ...]] = {}
+        self._other_shapes: dict[int, tuple[int, ...]] = {}
+
+    def pair(self, value: int, other: int) -> None:
+        shape, self._other_shapes[value] = self.program.values[value].shape, self._resized.values[other].shape
+        same_rank = len(shape) == len(self._other_shapes[value])
+        self.free[value] = tuple(not same_rank or n != self._other_shapes[value][a] for a, n in enumerate(shape))
+
+    def nodes(self, nodes: list[Node], others: list[Node], inputs: list[int]) -> list[Node]:
+        """Where the two calls ran other nodes, as a Python loop over a free axis does, those become one."""
+        start = _alike(nodes, others)
+        end = _alike(nodes[start:][::-1], others[start:][::-1])
+        middle = nodes[start : len(nodes) - end]
+        done = [each for pair in zip(nodes[:start], others, strict=False) for each in self._node(*pair, inputs)]
+        if middle or len(others) != len(nodes):
+            done.append(_as_one(middle or others[start : start + 1], "code whose steps depend on a size", not middle))
+        rest = zip(nodes[len(nodes) - end :], others[len(others) - end :], strict=True)
+        return done + [each for pair in rest for each in self._node(*pair, inputs)]
+
+    def _node(self, node: Node, other: Node, inputs: list[int]) -> list[Node]:
+        before: list[Node] = []
+        if isinstance(node, Scope) and isinstance(other, Scope):
+            node = replace(node, body=self.nodes(node.body, other.body, node.inputs))
+        elif node.kind != "assume":
+            try:
+                given, others = (node.args, node.kwargs), (other.args, other.kwargs)
+                args, kwargs = self._restored(given, others, [*node.inputs, *inputs], before)
+                node = replace(node, args=args, kwargs=kwargs)
+            except _BuiltIn:
+                before, node = [], _as_one([node], f"{node.kind} with a size that Python has built in", False)
+        for pair in zip(node.outputs, other.outputs, strict=False):
+            self.pair(*pair)
+        if (inner := getattr(node, "before_activation", None)) is not None:
+            self.pair(inner, other.outputs[0])
+            activations = [[each.activation] if each.activation else [] for each in (node, other)]  # type: ignore[attr-defined]
+            node.activation = next(iter(self.nodes(*activations, [inner])), None)  # type: ignore[attr-defined,call-arg]
+        return [*before, node]
+
+    def _restored(self, given: Any, other: Any, near: list[int], before: list[Node]) -> Any:
+        """Arguments in which each constant that differs is a size of a value in `near`."""
+        if isinstance(given, slice) and isinstance(other, slice):
+            return slice(*self._restored(*((s.start, s.stop, s.step) for s in (given, other)), near, before))
+        if isinstance(given, dict) and isinstance(other, dict) and given.keys() == other.keys():
+            return {key: self._restored(given[key], other[key], near, before) for key in given}
+        if isinstance(given, list | tuple) and type(given) is type(other) and len(given) == len(other):
+            return type(given)(self._restored(a, b, near, before) for a, b in zip(given, other, strict=True))
+        if isinstance(given, Ref) and isinstance(other, Ref):
+            a, b = self.program.constants.get(given.value), self._resized.constants.get(other.value)
+            if a is None or b is None or np.array_equal(a, b, equal_nan=a.dtype.kind == "f"):
+                return given
+            if not (np.array_equal(a, np.arange(len(a.flat))) and np.array_equal(b, np.arange(len(b.flat)))):
+                return self._restored(a.tolist(), b.tolist(), near, before)
+            stop = self._restored(len(a), len(b), near, before)
+            return self._added(before, "arange", (stop,), self.program.values[given.value], free=(True,))
+        if given == other or (given != given and other != other):
+            return given
+        for value in (value for value in near if value in self._other_shapes):
+            for axis, sizes in enumerate(
+                zip(self.program.values[value].shape, self._other_shapes[value], strict=False)
+            ):
+                if sizes == (given, other):
+                    return self._added(before, "axis_size", (Ref(value), axis), Value((), "python_int"), free=())
+        raise _BuiltIn
+
+    def _added(self, before: list[Node], kind: str, args: Any, result: Value, free: tuple[bool, ...]) -> Ref:
+        self.program.values.append(result)
+        self.free[value := len(self.program.values) - 1] = free
+        before.append(Node(kind, args, {}, [value]))
+        return Ref(value)
+
+
+def _alike(nodes: list[Node], others: list[Node]) -> int:
+    """How many nodes at the start are the same in both lists."""
+    keys = [[(node.kind, node.scope, node.span, len(node.outputs)) for node in each] for each in (nodes, others)]
+    return next((n for n, (a, b) in enumerate(zip(*keys, strict=False)) if a != b), min(map(len, keys)))
+
+
+def _as_one(nodes: list[Node], what: str, is_absent: bool) -> Node:
+    """One unwritable node in place of these. With `is_absent`, they ran only at the other size."""
+    inner = [] if is_absent else list(descend(nodes))
+    made = dict.fromkeys(value for node in inner for value in node.outputs if value not in node.inputs)
+    used = dict.fromkeys(
+        ref for node in inner for ref in leaves((node.args, node.kwargs), Ref) if ref.value not in made
+    )
+    weights = [position for node in inner for position in getattr(node, "weights", {}).values()]
+    span = next((node.span for node in nodes if node.span), None)
+    return Node(UNWRITABLE, tuple(used), {"what": what, "weights": weights}, list(made), nodes[0].scope, span)

@@ -1,0 +1,89 @@
+"""Dense layers and embeddings."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from parity.layers.dense import einsum_matrix
+from parity.recording.data import Array
+from parity.translation.code import Setting, Unwritable, filled
+from parity.translation.layer import Layer
+from parity.translation.lines import Stored, Var
+from parity.translation.registry import writes
+from parity.translation.reshaping import channels_first_order
+from parity.translation.writer import Writer
+
+LINEAR = "nn.Linear(in_features, out_features, bias=True)"
+
+
+@writes("Dense")
+def dense(w: Writer, layer: Layer) -> Var:
+    x, sizes = w.floating(layer.x), (*layer.shape("kernel"), layer.has("bias"))
+    if x.has_channels_first and w.result.channels == 1 and 3 < x.rank < 6 and not layer.is_fixed:
+        constructor = filled(
+            f"nn.Conv{x.rank - 2}d(in_channels, out_channels, kernel_size, bias=True)", *sizes[:2], 1, sizes[2]
+        )
+        rank = x.rank - 2
+        kernel = layer.stored("kernel", lambda k: k.T.reshape(*k.T.shape, *[1] * rank))
+        return w.keeping(
+            f"{layer.module('conv', constructor, {'weight': kernel, 'bias': layer.stored('bias')})}({x})", x
+        )
+    x = x if x.layout[-1] == x.rank - 1 else w.plain(x)
+    order = w.result.image and channels_first_order(w.result.image)
+    rows, columns = (slice(None) if each is None else each for each in (x.order, order))
+    stored = {
+        "weight": layer.stored("kernel", lambda kernel: kernel[rows][:, columns].T),
+        "bias": layer.stored("bias", lambda bias: bias[columns]),
+    }
+    if x.order is None and order is None:
+        stored["weight"] = layer.moved("kernel", (1, 0))
+    return w.line(f"{layer.module('fc', filled(LINEAR, *sizes), stored)}({x})", layout=x.layout, order=order)
+
+
+@writes("EinsumDense")
+def einsum_dense(w: Writer, layer: Layer) -> Var:
+    """It is a `Linear` where its equation only takes the last axes and makes new ones, with a bias for each unit."""
+    x, shape = w.plain(w.floating(layer.x)), layer.shape("kernel")
+    operands, result = layer["equation"].split("->")
+    data, kernel = operands.split(",")
+    taken, made = ("".join(a for a in kernel if (a in result) == is_made) for is_made in (False, True))
+    is_linear = kernel == taken + made and data.endswith(taken) and result == data.removesuffix(taken) + made
+    units = shape[len(taken) :]
+    if not (
+        is_linear and taken and made and (not layer.has("bias") or math.prod(layer.shape("bias")) == math.prod(units))
+    ):
+        bias = tuple(layer.shape("bias")) if layer.has("bias") else None
+        constructor = f"EinsumLinear({layer['equation']}, {Setting('shape', tuple(shape))}, bias_shape={Setting('bias_shape', bias, None)})"
+        return w.line(
+            f"{layer.module('fc', constructor, {'weight': layer.stored('kernel'), 'bias': layer.stored('bias')})}({x})"
+        )
+    matrix: Any = einsum_matrix("".join(filter(str.isalpha, data)), kernel, "".join(filter(str.isalpha, result)), shape)
+    constructor = filled(LINEAR, math.prod(shape[: len(taken)]), math.prod(units), layer.has("bias"))
+    module = layer.module(
+        "fc", constructor, {"weight": layer.stored("kernel", matrix), "bias": layer.stored("bias", np.ravel)}
+    )
+    if len(taken) > 1:
+        x = w.line(f"{x}.flatten({-len(taken)})", x, f"nn.Flatten({-len(taken)})")
+    y, sizes = w.line(f"{module}({x})"), tuple(w.sizes(units))
+    return y if len(made) == 1 else w.line(f"{y}.unflatten(-1, {sizes})", None, f"nn.Unflatten(-1, {sizes})")
+
+
+@writes("Embedding")
+def embedding(w: Writer, layer: Layer) -> Var:
+    """`padding_idx` is not `mask_zero`: it would stop the first row from training."""
+    ids, constructor = w.ids(layer.x), filled("nn.Embedding(num_embeddings, embedding_dim)", *layer.shape("table"))
+    module = layer.module("embedding", constructor, {"weight": layer.moved("table", (0, 1))})
+    layer.mask = w.line(f"{ids} != 0", ids, dtype="bool", hint="mask")
+    return w.line(f"{module}({ids})")
+
+
+def projection(layer: Layer, role: str, inputs: int = 1) -> dict[str, Stored | None]:
+    """One of attention's einsums as the tensors of a `Linear`. Its kernel starts with this many axes of the input."""
+    if not layer.has(f"{role}_kernel"):
+        raise Unwritable("with other weights than the stock layer has")
+
+    def matrix(kernel: Array) -> Array:
+        return kernel.reshape(math.prod(kernel.shape[:inputs]), -1).T
+
+    return {"weight": layer.stored(f"{role}_kernel", matrix), "bias": layer.stored(f"{role}_bias", np.ravel)}
