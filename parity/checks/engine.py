@@ -1,6 +1,6 @@
 """One check, from a recording and a PyTorch model to a report."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any
@@ -32,6 +32,7 @@ class Outcome:
 
     report: Report
     paired: tuple[Connection, SteppedPass] | CannotPair  # with the probe that was paired, without its values
+    drafted: Sequence[findings.Drafted] = ()  # what its findings and notes were made from
 
     def torch_state(self) -> dict[str, Any]:
         """PyTorch's whole state dict, holding Keras's weights."""
@@ -90,7 +91,11 @@ def _check(recording: Recording, model: TorchModel, options: Options, progress: 
     else:
         progress("training")
         trained = training.compare(inference, recording.training(converted), keras, options)
-    return Outcome(_report(inference, trained, options), (connection, inference.plan.run))
+    drafted = [
+        findings.Drafted([*inference.drafts, *inference.notes], inference.plan),
+        findings.Drafted([*trained.drafts, *trained.notes], trained.plan or inference.plan),
+    ]
+    return Outcome(_report(inference, trained, options), (connection, inference.plan.run), drafted)
 
 
 def _report(inference: Inference, trained: Trained, options: Options) -> Report:

@@ -2,14 +2,29 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 
 from parity.checks.waivers import Waivers
 from parity.errors import CannotCheck
 from parity.layers.step import Step
+from parity.measure.plan import Plan
 from parity.report.data import Finding
 from parity.rules.draft import Draft
 from parity.rules.order import merge_moved_activations
 from parity.torch_side.model import TorchModel
+
+
+@dataclass(frozen=True)
+class Drafted:
+    """The drafts of one stage of a check, and the plan whose steps and operations they refer to."""
+
+    drafts: Sequence[Draft]
+    plan: Plan
+
+    def named(self, model: TorchModel) -> Iterator[tuple[Finding, Draft]]:
+        """Each draft with the finding that it becomes."""
+        for draft in merge_moved_activations(self.drafts, self.plan.steps):
+            yield _finding(draft, self.plan.steps, model), draft
 
 
 def finished(drafts: Sequence[Draft], steps: Sequence[Step], model: TorchModel) -> list[Finding]:

@@ -52,6 +52,7 @@ class Trained:
     curves: Curves | None = None
     hidden: list[str] = field(default_factory=list)  # layers that were only compared together with a faulty one
     weakness: str | None = None  # why agreement would not be a match
+    plan: Plan | None = None  # that of the training call
 
 
 def compare(inference: Inference, recorded: Training | None, keras: KerasWeights, options: Options) -> Trained:
@@ -71,6 +72,7 @@ def compare(inference: Inference, recorded: Training | None, keras: KerasWeights
         return Trained(run.steps, [losses.refused(error, recorded)], weakness=str(error))
     steps, replay, unshared = _forward(inference, recorded, run, keras, referee, options)
     result = Trained(run.steps, [draft for draft in steps.drafts if not unshared.names(draft)], hidden=steps.hidden())
+    result.plan = steps.plan
     if augmenting and run is plain:
         result.notes.append(draws.augmentation_note(augmenting))
     if unshared.steps and steps.plan.pairing.has_every_output:

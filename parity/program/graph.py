@@ -10,9 +10,9 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
-from parity.program.nodes import Node, Ref, Value
+from parity.program.nodes import Node, Ref, Span, Value
 from parity.program.walks import walk
 
 
@@ -24,6 +24,13 @@ class TracedValue(Value):
     varies: bool = False  # whether it depends on the inputs
 
 
+class OpenCall(NamedTuple):
+    """An expression of the user's that was being evaluated, and the name of the module that it called, if any."""
+
+    span: Span
+    module: str | None
+
+
 @dataclass
 class Op(Node):
     """A node of the graph. A stock layer's operation has every argument in `kwargs`, by name."""
@@ -32,6 +39,7 @@ class Op(Node):
     in_module: bool = False  # a stock module called it, so its settings are that module's arguments
     tracks_gradient: bool = True
     mutates: tuple[int, ...] = ()
+    calls: tuple[OpenCall, ...] = ()  # those that it ran in, from `span` outwards
 
     def with_arguments(self, **changes: Any) -> Op:
         return replace(self, kwargs={**self.kwargs, **changes})

@@ -5,6 +5,34 @@ from typing import Any, Literal
 
 Verdict = Literal["match", "mismatch", "error"]
 Weights = Literal["keras", "torch", "own"]
+Side = Literal["keras", "torch"]
+
+
+def reference_side(reference: str | None, weights: Weights) -> Side:
+    """The side that is right. Unless the user says, it is the one whose weights are used, or else Keras."""
+    if reference not in (None, "keras", "torch"):
+        raise ValueError(f'reference must be "keras" or "torch", not {reference!r}')
+    return "torch" if (reference or weights) == "torch" else "keras"
+
+
+@dataclass(frozen=True)
+class TextSpan:
+    """Lines count from 1, and columns count characters from 0. The end is not included."""
+
+    line: int
+    column: int
+    end_line: int
+    end_column: int
+
+
+@dataclass(frozen=True)
+class SourceEdit:
+    """A fix as a change to the user's file: `text` takes the place of the span."""
+
+    file: str
+    span: TextSpan
+    text: str
+    diff: str  # the same change, as the lines that go and come
 
 
 @dataclass(frozen=True)
@@ -20,8 +48,9 @@ class Finding:
     keras_value: str | None = None
     torch_value: str | None = None
     measured: str | None = None  # the numbers, kept apart from the inferred cause
-    file: str | None = None  # the user's PyTorch source
+    file: str | None = None  # the source of the port, which is the side that is not the reference
     line: int | None = None
+    edit: SourceEdit | None = None
 
 
 @dataclass(frozen=True)
@@ -84,6 +113,7 @@ class ReportData:
     reason: str | None = None  # why the verdict is "error"
     # The file that stood in for the Keras model. `==` ignores it, so a file's report equals the live model's.
     recording: str | None = field(default=None, compare=False)
+    reference: Side = "keras"  # the side that is right; fixes are for the other one
 
     @property
     def ok(self) -> bool:

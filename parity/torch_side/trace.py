@@ -10,7 +10,6 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import Path
 from types import FrameType
 from typing import Any
 
@@ -24,10 +23,9 @@ from parity.layers import family_of_operation
 from parity.layers.convolution import Convolution
 from parity.layers.dropout import Dropout
 from parity.program.graph import Graph, Op, TracedValue
-from parity.program.nodes import Ref, Span, leaves, substitute
-from parity.torch_side import patches, stock
+from parity.program.nodes import Ref, leaves, substitute
+from parity.torch_side import origins, patches, stock
 
-_NOT_THE_USERS = (str(Path(torch.__file__).parent), str(Path(__file__).parent))
 _METADATA = frozenset(
     """
     shape size dim ndim ndimension numel nelement len dtype device layout requires_grad is_cuda is_cpu is_nested
@@ -251,17 +249,9 @@ class Tracer(TorchFunctionMode):
         self, kind: str, call: Any, args: tuple[Any, ...], kwargs: dict[str, Any], mutates: tuple[int, ...] = ()
     ) -> Op:
         """An operation without outputs yet, in the innermost module and at the innermost line of the user's code."""
-        scope, span, in_module = None, None, False
-        frame: FrameType | None = sys._getframe(2)
-        while frame is not None and frame is not self._root and (scope is None or span is None):
-            code = frame.f_code
-            if span is None and not code.co_filename.startswith(_NOT_THE_USERS):
-                span = Span(code.co_filename, frame.f_lineno)
-            elif scope is None and code.co_name == "_call_impl":
-                scope, in_module = self._modules.get(id(frame.f_locals["self"])), span is None
-            frame = frame.f_back
+        scope, in_module, calls = origins.running(sys._getframe(2), self._root, self._modules)
         how = {"call": call, "in_module": in_module, "tracks_gradient": torch.is_grad_enabled(), "mutates": mutates}
-        return Op(kind, args, kwargs, [], scope or "", span, **how)
+        return Op(kind, args, kwargs, [], scope, calls[0].span if calls else None, **how, calls=calls)
 
 
 def _is_transformed(tensor: Tensor) -> bool:

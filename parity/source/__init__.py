@@ -1,0 +1,1 @@
+"""Write a port, and edit the user's source."""

@@ -1,0 +1,274 @@
+"""The fix for each finding in Keras's terms, for when PyTorch is the reference.
+
+A rule measures both sides, so what Keras should have is the draft's PyTorch value.
+"""
+
+import ast
+import math
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from parity.layers.moves import ZeroPadding
+from parity.layers.norms import Norm
+from parity.layers.step import Step
+from parity.layers.window import Windowed
+from parity.measure.plan import Plan
+from parity.rules.draft import Draft
+from parity.rules.places import step_before
+from parity.source.edits import templates
+from parity.source.edits.templates import Verbatim, literal
+
+
+@dataclass(frozen=True)
+class KerasFix:
+    step: Step
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    kind: str = ""  # another class, with the same arguments
+    instead: str | None = None  # the code of another layer, or "" for none
+    before: str = ""  # the code of a layer to add
+    after: str = ""
+    numbers: tuple[float, float] | None = None  # a constant in raw code, and the one to write there
+
+    def __str__(self) -> str:
+        settings = ", ".join(f"{name}={literal(value)}" for name, value in self.settings.items())
+        parts = [
+            self.kind and f"use layers.{self.kind}",
+            self.before and f"put {self.before} before it",
+            settings and f"use {settings}",
+            self.after and f'add {self.after} after "{self.step.layer}"',
+            self.instead is not None and (f"use {self.instead}" if self.instead else "remove it"),
+            self.numbers and f"use {self.numbers[1]!r} in place of {self.numbers[0]!r}",
+        ]
+        return ", and ".join(part for part in parts if part)
+
+
+@dataclass(frozen=True)
+class _Case:
+    draft: Draft
+    step: Step
+    plan: Plan
+
+    @property
+    def torch(self) -> Any:
+        return self.draft.torch
+
+    @property
+    def arguments(self) -> Mapping[str, Any]:
+        return self.draft.op.kwargs if self.draft.op else {}
+
+    def setting(self, **settings: Any) -> KerasFix | None:
+        """A fix that sets these, if the layer has such settings."""
+        return KerasFix(self.step, settings) if settings.keys() <= self.step.settings.keys() else None
+
+    def before_torch(self) -> Step | None:
+        """The Keras step whose result PyTorch's operation takes."""
+        op = self.draft.op
+        index = step_before(self.plan.pairing, self.plan.run, op.inputs[0]) if op and op.inputs else None
+        return None if index is None else self.plan.steps[index]
+
+
+def keras_fix(draft: Draft, plan: Plan) -> KerasFix | None:
+    if draft.step is None or (make := _FIXES.get(draft.rule)) is None:
+        return None
+    return make(_Case(draft, plan.steps[draft.step], plan))
+
+
+def advice(draft: Draft) -> str | None:
+    """The fix in words. None where the draft's own words hold whichever side is right."""
+    if draft.rule in _EITHER_WAY or not str(draft.fix):
+        return None
+    if draft.rule in _ADVICE:
+        return _ADVICE[draft.rule].format(keras=draft.keras, torch=draft.torch)
+    has_values = draft.keras is not None and draft.torch is not None and not draft.rule.startswith(_MEASURED)
+    return "make Keras do what PyTorch does here" + f": {draft.torch} in place of {draft.keras}" * has_values
+
+
+def _epsilon(case: _Case) -> KerasFix | None:
+    numbers = float(str(case.draft.keras)), float(case.torch)
+    return case.setting(epsilon=numbers[1]) if isinstance(case.step, Norm) else KerasFix(case.step, numbers=numbers)
+
+
+def _padding(case: _Case) -> KerasFix | None:
+    """PyTorch's padding is Keras's "valid" after a padding layer. Only at a stride of one is it "same" at any size."""
+    step, steps = case.step, case.plan.steps
+    if not isinstance(step, Windowed) or "Transpose" in step.kind or not isinstance(case.torch, list):
+        return None
+    pads = tuple(map(tuple, case.torch))
+    amounts = pads[0][0] if len({n for pair in pads for n in pair}) == 1 else pads[0] if len(pads) == 1 else pads
+    if (layer := next((s for s in steps if isinstance(s, ZeroPadding) and s.outputs == step.inputs), None)) is not None:
+        return KerasFix(layer, {"padding": amounts}) if step.padding == "valid" else None
+    if amounts == 0:
+        return case.setting(padding="valid")
+    if set(step.window.stride) == {1} and case.torch == step.window.keras_pads("same", step.window.reach):
+        return case.setting(padding="same")
+    settings = {} if step.padding == "valid" else {"padding": "valid"}
+    return KerasFix(step, settings, before=f"layers.ZeroPadding{len(pads)}D({amounts})")
+
+
+def _counted_padding(case: _Case) -> KerasFix | None:
+    """Keras's average never counts its own padding, but does count that of a padding layer."""
+    if not (isinstance(step := case.step, Windowed) and case.arguments.get("count_include_pad")):
+        return None
+    padding = f"layers.ZeroPadding{len(step.window.size)}D({case.arguments['padding']})"
+    return KerasFix(step, {"padding": "valid"}, before=padding)
+
+
+def _pooling(case: _Case) -> KerasFix | None:
+    kind, names = case.step.kind, {"maximum": "Max", "average": "Average"}
+    return KerasFix(case.step, kind=kind.replace(names[str(case.draft.keras)], names[case.torch])) if case.torch in names else None
+
+
+def _bias_or_scale(case: _Case) -> KerasFix | None:
+    has_it, what = case.draft.rule.startswith("extra"), case.draft.rule.partition("-")[2]
+    return case.setting(**{"scale" if what == "scale" else "center" if isinstance(case.step, Norm) else "use_bias": has_it})
+
+
+def _dropout(case: _Case) -> KerasFix | None:
+    if case.draft.keras:
+        return case.setting(rate=case.torch) if case.torch else KerasFix(case.step, instead="")
+    rate = case.arguments.get("p")
+    return KerasFix(case.step, after=f"layers.Dropout({rate})") if rate else None
+
+
+def _width(case: _Case) -> KerasFix | None:
+    rows = case.torch[0] if isinstance(case.torch, tuple) and case.torch else None
+    return (case.setting(filters=rows) or (case.setting(units=rows) if case.step.kind == "Dense" else None)) if rows else None
+
+
+def _heads(case: _Case) -> KerasFix:
+    total = case.step.settings["heads"] * case.step.settings["key_dim"]
+    return KerasFix(case.step, {"num_heads": case.torch, "key_dim": total // case.torch})
+
+
+def _factor(case: _Case) -> KerasFix | None:
+    """Scale the factor that Keras has here, or else add one."""
+    factor = float(case.torch) / float(str(case.draft.keras))
+    if isinstance(scale := case.step.settings.get("scale"), float) and case.step.kind == "Rescaling":
+        return case.setting(scale=_rounded(scale * factor))
+    for node in case.step.all_nodes():
+        numbers = [each for each in node.args if type(each) in (int, float)]
+        if numbers and node.kind in ("multiply", "divide"):
+            new = numbers[0] * factor if node.kind == "multiply" else numbers[0] / factor
+            return KerasFix(case.step, numbers=(numbers[0], _rounded(new)))
+    step = case.before_torch()
+    return KerasFix(step, after=f"layers.Rescaling({_rounded(factor)})") if step and factor != 1 else None
+
+
+def _rounded(number: float) -> float:
+    """Without the digits that only come from fitting."""
+    short = float(f"{number:.4g}")
+    return short if math.isclose(short, number, rel_tol=2e-6) else float(f"{number:.7g}")
+
+
+def _activation(case: _Case) -> KerasFix | None:
+    if (code := getattr(case.torch, "code", None)) is None or (found := _in_keras(code)) is None:
+        return None
+    (name, layer), step = found, case.step
+    if case.draft.rule == "extra-activation":
+        if (before := case.before_torch()) is None:
+            return None
+        is_free = before.settings.get("activation") == "linear" and before.kind != "Activation"
+        return KerasFix(before, {"activation": name}) if name and is_free else KerasFix(before, after=layer)
+    is_own_layer = not any(other.layer == step.layer and other is not step for other in case.plan.steps)
+    if "activation" in step.settings and (not is_own_layer or (name and name != "linear")):
+        return KerasFix(step, {"activation": None if name == "linear" else name or Verbatim(layer)})
+    return KerasFix(step, instead="" if name == "linear" else layer)
+
+
+def _in_keras(code: str) -> tuple[str, str] | None:
+    """A PyTorch activation as the name that Keras knows it by, if there is one, and as a layer."""
+    call = templates.parsed(code)
+    if isinstance(call, ast.Name):
+        return "linear", ""
+    name, numbers = getattr(getattr(call, "func", None), "attr", ""), []
+    for given in (*getattr(call, "args", ()), *(each.value for each in getattr(call, "keywords", ()))):
+        with suppress(ValueError):
+            numbers.append(ast.literal_eval(given))
+    match name, numbers:
+        case "gelu", ["tanh"]:
+            return "", "layers.Activation(lambda x: keras.activations.gelu(x, approximate=True))"
+        case "leaky_relu", [slope]:
+            return "", f"layers.LeakyReLU({slope})"
+        case "clamp", [0, cap] if code.startswith("x."):
+            return "", f"layers.ReLU(max_value={cap})"
+        case "threshold", [threshold, 0]:
+            return "", f"layers.ReLU(threshold={threshold})"
+        case "elu", [alpha] if alpha != 1:
+            return "", f"layers.ELU({alpha})"
+        case ("softmax" | "log_softmax" | "elu", _) | ("softplus", [1]) | (_, []) if name in _ACTIVATIONS:
+            return _ACTIVATIONS[name], "layers.ReLU()" if name == "relu" else f'layers.Activation("{_ACTIVATIONS[name]}")'
+    return None
+
+
+_ACTIVATIONS = {
+    **{name: name for name in "relu relu6 gelu elu selu silu mish tanh sigmoid softplus softsign".split()},
+    **{"softmax": "softmax", "log_softmax": "log_softmax", "exp": "exponential", "logsigmoid": "log_sigmoid"},
+    **{"hardswish": "hard_silu", "hardsigmoid": "hard_sigmoid", "hardtanh": "hard_tanh"},
+    **{"tanhshrink": "tanh_shrink", "softshrink": "soft_shrink", "hardshrink": "hard_shrink"},
+}
+_FIXES: dict[str, Callable[[_Case], KerasFix | None]] = {
+    "norm-epsilon": _epsilon,
+    "norm-momentum": lambda case: case.setting(momentum=float(f"{1 - case.torch:.6g}")),
+    "norm-groups": lambda case: case.setting(groups=case.torch),
+    "stride": lambda case: case.setting(strides=case.torch),
+    "dilation": lambda case: case.setting(dilation_rate=case.torch),
+    "kernel-size": lambda case: case.setting(kernel_size=case.torch),
+    "convolution-groups": lambda case: case.setting(groups=case.torch),
+    "padding": _padding,
+    "pooling-window": lambda case: case.setting(pool_size=case.torch),
+    "pooling-padding": _counted_padding,
+    "pooling-type": _pooling,
+    "interpolation": lambda case: (
+        None if case.arguments.get("align_corners") else case.setting(interpolation=case.arguments.get("mode"))
+    ),
+    "gru-reset-gate": lambda case: case.setting(reset_after=True),
+    "recurrent-activation": lambda case: (
+        case.setting(activation="relu")
+        if case.draft.op and "relu" in case.draft.op.kind
+        else case.setting(activation="tanh", recurrent_activation="sigmoid") or case.setting(activation="tanh")
+    ),
+    "recurrent-direction": lambda case: case.setting(go_backwards=False) if case.draft.keras != 2 else None,
+    "attention-heads": _heads,
+    "dropout-rate": _dropout,
+    "layer-width": _width,
+    "missing-layer": lambda case: KerasFix(case.step, instead="") if case.torch == "nothing" else None,
+    "constant-factor": _factor,
+    **dict.fromkeys(("missing-bias", "extra-bias", "missing-scale", "extra-scale"), _bias_or_scale),
+    **dict.fromkeys(("missing-activation", "extra-activation", "different-activation"), _activation),
+    **dict.fromkeys(("activation-slope", "activation-cap", "activation-approximation"), _activation),
+}
+_ADVICE = {
+    "output-logits": "pass torch_logits=True (--torch-logits) to check it so, or leave Keras's last activation out",
+    "missing-shortcut": "remove the addition",
+    "extra-shortcut": "add the shortcut: layers.Add()([x, out])",
+    "extra-layer": "add the layer in Keras",
+    "layer-order": "call the layers in PyTorch's order",
+    "layer-type": "use the counterpart of {torch}",
+    "concatenation-order": "concatenate the parts in PyTorch's order",
+    "value-order": "put the axes in PyTorch's order with layers.Permute, before the Reshape or Flatten",
+    "attention-head-width": "use a key_dim of embed_dim // num_heads",
+    "attention-mask": "use the same mask: use_causal_mask=True, or attention_mask=, where True means attend",
+    "padding": "pad or crop as PyTorch does, in a layer of its own, and use padding=\"valid\"",
+    "padding-index": "no Keras setting keeps one row from training: waive it, or multiply that row's output by zero",
+    "double-bias": "Keras's layer has one bias: waive it, or freeze the second one in PyTorch",
+    "learning-rate": "use learning_rate={torch}",
+    "optimizer-type": "use keras.optimizers.{torch}",
+    "optimizer-epsilon": "use epsilon={torch}; where the formulas differ, no Keras setting is exact, so waive it",
+    "weight-decay": "use weight_decay={torch} for AdamW's decay, or half of it in keras.regularizers.L2 for any other",
+    "loss-logits": "give the Keras loss what PyTorch's gets: logits with from_logits=True, or else probabilities",
+    "unexplained": "compare the two pieces of code by hand",
+    **dict.fromkeys(
+        ("weight-layout", "weight-swapped", "weight-not-copied", "weight-value"),
+        "copy the weights with parity.copy_weights(torch_model, keras_model)",
+    ),
+}
+# These are about the check itself, or about a PyTorch model that no other could equal.
+_EITHER_WAY = frozenset(
+    """
+    not-compared old-recording parameter-count unused-weight unsaved-buffer dropout-in-evaluation fast-path real-call
+    real-backward end-to-end recurrent-batch-first attention-batch-first repeated-ids
+    """.split()
+)
+_MEASURED = ("loss-", "gradient", "optimizer-update", "output-weight")  # their values are results, not settings

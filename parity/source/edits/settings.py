@@ -1,0 +1,141 @@
+"""Give an argument another value: where its literal is written, or else in the call itself."""
+
+import ast
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from parity.program.origins import Made
+from parity.source.edits import flow, layout, names, templates
+from parity.source.edits.text import NoEdit, Patch, Piece
+
+UNKNOWN = object()  # in place of an argument's present value
+_PER_AXIS = ("stride", "strides", "kernel_size", "padding", "dilation", "dilation_rate", "pool_size")
+
+
+@dataclass(frozen=True)
+class Option:
+    """One way to make a change. A user of code is a layer, or one run of an operation."""
+
+    patch: Patch
+    cited: Piece  # the code that a finding should point to
+    wanted_by: frozenset[Hashable] = frozenset()
+    reaches: frozenset[Hashable] = frozenset()  # all the users that it would change
+
+
+@dataclass(frozen=True)
+class Setting:
+    name: str
+    new: Any
+    old: Any = UNKNOWN
+
+
+def options(*makers: Callable[[], Iterable[Option]]) -> list[Option]:
+    """All that each of these yields before it finds that the code does not suit it."""
+    found = []
+    for make in makers:
+        try:
+            for option in make():
+                found.append(option)  # noqa: PERF402
+        except NoEdit:
+            continue
+    return found
+
+
+class Users:
+    """For each piece of code, the users whose arguments take their values from it."""
+
+    def __init__(self, arguments: Callable[[], Iterable[tuple[Hashable, Piece]]]) -> None:
+        self._arguments = arguments
+
+    @cached_property
+    def _by_piece(self) -> dict[Piece, set[Hashable]]:
+        found = defaultdict(set)
+        for user, argument in self._arguments():
+            for node in ast.walk(argument.node):
+                for piece in flow.trail(argument.at(node)):
+                    found[piece].add(user)
+        return found
+
+    def of(self, trail: Sequence[Piece]) -> frozenset[Hashable]:
+        """The users of the trail's last piece. A global that other code reads too is not ours to change."""
+        for piece in trail[:-1]:
+            variables = names.bindings(piece, piece.node.id) if isinstance(piece.node, ast.Name) else []
+            is_global = variables and isinstance(variables[0].scope, ast.Module)
+            if is_global and not all(use in self._by_piece for use in flow.uses(variables[0])):
+                raise NoEdit
+        return frozenset(self._by_piece.get(trail[-1], ()))
+
+
+def in_call(call: Piece, parameters: Sequence[str], setting: Setting, users: Users, like: Option) -> Iterator[Option]:
+    """The ways to set one argument. `like` says who asks for that, and whom a change to the call itself reaches."""
+    if given := layout.argument(call, setting.name, parameters):
+        yield from at_argument(given, setting, users, like)
+    else:
+        text, imports = templates.filled(call, templates.literal(_shortest(setting, None)))
+        yield replace(like, patch=imports | {layout.add_keyword(call, setting.name, text)})
+
+
+def at_argument(given: Piece, setting: Setting, users: Users, like: Option) -> Iterator[Option]:
+    yield from options(lambda: _at_literal(given, setting, users, like))
+    yield replace(like, patch=assigned(given, setting))
+
+
+def _at_literal(given: Piece, setting: Setting, users: Users, like: Option) -> Iterator[Option]:
+    if len(differing := _differing(given, setting)) == 1:
+        given, setting = differing[0]
+    trail = flow.trail(given)
+    is_shared = any(piece.source.file in piece.source.files.shared for piece in trail)
+    if len(trail) > 1 and not is_shared and _is_literal(trail[-1].node, setting.old):
+        yield Option(assigned(trail[-1], setting), like.cited, like.wanted_by, users.of(trail))
+
+
+def assigned(given: Piece, setting: Setting) -> Patch:
+    """Write the new value in the place of an expression, but keep those of its items that stay the same."""
+    if differing := _differing(given, setting):
+        return Patch(each for item, part in differing for each in assigned(item, part))
+    if isinstance(setting.new, slice):
+        return Patch([given.replaced(templates.literal(setting.new))])
+    return templates.rewritten(given, templates.literal(_shortest(setting, given.node)))
+
+
+def _differing(given: Piece, setting: Setting) -> list[tuple[Piece, Setting]]:
+    """The items of a tuple, a list or a slice that change, if it is written out and keeps its length."""
+    node, old, new = given.node, setting.old, setting.new
+    if isinstance(node, ast.Slice) and isinstance(old, slice) and isinstance(new, slice):
+        nodes, old, new = [node.lower, node.upper, node.step], *([s.start, s.stop, s.step] for s in (old, new))
+    else:
+        nodes = getattr(node, "elts", [])
+    if not (isinstance(old, tuple | list) and isinstance(new, tuple | list) and len(nodes) == len(old) == len(new)):
+        return []
+    changed = [(item, Setting("", b, a)) for item, a, b in zip(nodes, old, new, strict=True) if a != b]
+    return [(given.at(item), part) for item, part in changed] if all(item for item, _ in changed) else []
+
+
+def _shortest(setting: Setting, node: Any) -> Any:
+    """`stride=2` for (2, 2), unless the user has written a tuple there."""
+    new = setting.new
+    is_uniform = setting.name in _PER_AXIS and isinstance(new, tuple) and len(set(new)) == 1
+    return new[0] if is_uniform and not isinstance(node, ast.Tuple | ast.List) else new
+
+
+def _is_literal(node: Any, old: Any) -> bool:
+    """Whether this is a constant, and the one that the argument really had."""
+    try:
+        value = ast.literal_eval(node)
+    except ValueError:
+        return False
+    as_tuple = tuple(value) if isinstance(value, tuple | list) else (value,) * len(old) if isinstance(old, tuple) else ()
+    return old is UNKNOWN or old in (value, as_tuple)
+
+
+def turns(made: Mapping[str, Made]) -> dict[str, tuple[int, int]]:
+    """For each layer, which it is of how many that the very same calls built."""
+    counts, seen = Counter((each.kind, each.calls) for each in made.values()), Counter[object]()
+    found = {}
+    for name, each in sorted(made.items(), key=lambda item: item[1].order):
+        found[name] = seen[each.kind, each.calls], counts[each.kind, each.calls]
+        seen[each.kind, each.calls] += 1
+    return found

@@ -1,0 +1,184 @@
+"""Edit the constructors of a PyTorch port: set an argument, use another module, or add one to a sequence."""
+
+import ast
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+from parity.program.edits import Expression
+from parity.program.nodes import Ref
+from parity.source.edits import flow, layout, names, settings, templates
+from parity.source.edits.changes import ABSENT, Argument, NewWeight, renamed
+from parity.source.edits.settings import UNKNOWN, Option, Setting
+from parity.source.edits.text import NoEdit, Patch, Piece
+from parity.source.edits.torch_constructors import below, parent_of
+from parity.source.edits.torch_places import Places
+from parity.torch_side import spelling
+
+# The constructors' names for an operation's arguments, where they have others.
+_SYNONYMS = {
+    "eps": ("layer_norm_eps",),
+    "p": ("dropout",),
+    "dropout_p": ("dropout",),
+    "pad": ("padding",),
+    "mode": ("padding_mode",),
+    "num_heads": ("nhead",),
+    "weight": ("affine", "elementwise_affine"),
+    "bias": ("affine",),
+}
+_OF_OLD_CLASSES = {"UpsamplingBilinear2d": "Upsample", "UpsamplingNearest2d": "Upsample"}
+
+
+def set_argument(places: Places, change: Argument) -> Iterator[Option]:
+    op, constructors = places.ops[change.op], places.constructors
+    name = constructors.builder(op.scope)
+    like, made = places.at_constructor(name, change.op), constructors.made[name]
+    key, old, new = change.path[0], change.old, change.new
+    if made.kind in _OF_OLD_CLASSES:  # they have no parameters for the mode
+        function = templates.rewritten(like.cited.at(like.cited.node.func), f"nn.{_OF_OLD_CLASSES[made.kind]}")
+        added = [layout.add_keyword(like.cited, key, templates.literal(new))] if new is not None else []
+        yield replace(like, patch=function.union(added))
+        return
+    if isinstance(key, int):  # a module passes its settings in the order in which it takes them
+        key = next(iter(made.parameters[key - 1 : key]), "") if name == op.scope else ""
+    parameter = next((each for each in (key, *_SYNONYMS.get(key, ())) if each in made.parameters), None)
+    if op.kind == "pad" and "padding_mode" in made.parameters and (key, new) in (("mode", "constant"), ("value", 0)):
+        parameter, old, new = "padding_mode", UNKNOWN, "zeros"
+    if isinstance(new, NewWeight) or isinstance(old, Ref):
+        old, new = UNKNOWN, isinstance(new, NewWeight)
+        affine = next((each for each in _SYNONYMS["weight"] if each in made.parameters), "")
+        parameter = affine if new and not getattr(constructors.modules[name], affine, True) else parameter
+    if parameter is None:
+        raise NoEdit
+    if new is ABSENT or (new is None and layout.argument(like.cited, parameter, ())):
+        yield replace(like, patch=layout.remove_keyword(like.cited, parameter))
+        return
+    if isinstance(new, list):
+        new = tuple(new)
+    for option in settings.in_call(like.cited, made.parameters, Setting(parameter, new, old), places.users, like):
+        yield replace(option, reaches=option.reaches | like.reaches)
+
+
+def use_class(places: Places, index: int, name: str, added: Mapping[str, Any] | None = None) -> Iterator[Option]:
+    """Build another class with the same arguments."""
+    like = places.at_constructor(places.ops[index].scope, index)
+    function = flow.trail(like.cited.at(like.cited.node.func))[-1]
+    keywords = (layout.add_keyword(like.cited, key, templates.literal(new)) for key, new in (added or {}).items())
+    yield replace(like, patch=templates.rewritten(function, f"nn.{name}").union(keywords))
+
+
+def use_instead(places: Places, index: int, expression: Expression) -> Iterator[Option]:
+    """Build a module that computes this from the operation's input, in the place of the one that ran it."""
+    op, constructors = places.ops[index], places.constructors
+    if not _is_all_of_its_module(places, index) or list(expression.operands.values()) != places.wiring.data(op):
+        raise NoEdit
+    like = places.at_constructor(op.scope, index)
+    call, parent = like.cited, constructors.modules[parent_of(op.scope)]
+    if expression.code in expression.operands:
+        if op.scope and spelling.is_sequence(parent):
+            yield from settings.options(lambda: [replace(like, patch=Patch([_taken_out(call)]))])
+        yield replace(like, patch=templates.rewritten(call, "nn.Identity()"))
+        return
+    code, definition = _as_module(expression, call, len(places.graph.values[op.outputs[0]].shape))
+    if (given := flow.trail(call.at(call.node.func))[-1]).node is not call.node.func and code.endswith("()"):
+        # The class came as an argument, as in `Block(activation=nn.ReLU)`.
+        patch = templates.rewritten(given, code.removesuffix("()")) | definition
+        yield Option(patch, call, like.wanted_by, _built_from(places, given))
+    yield replace(like, patch=templates.rewritten(call, code) | definition)
+
+
+def add_beside(places: Places, index: int, value: int, expression: Expression, *, after: bool) -> Iterator[Option]:
+    """Put a module before or after the one that runs an operation, or one around that, in a sequence."""
+    constructors, name, graph = places.constructors, places.ops[index].scope, places.graph
+    if set(expression.operands.values()) != {value}:
+        return
+    others = [places.ops[user] for user in places.wiring.users(value)] if after else [graph.producer(value)]
+    scopes = [op.scope for op in others if op and op.kind != "tap"]
+    while not any(below(scope, name) is not None for scope in scopes):
+        is_listed = name and spelling.is_sequence(constructors.modules[parent_of(name)])
+        if (call := constructors.call(name)) and (is_listed or not name):
+            code, definition = _as_module(expression, call, len(graph.values[value].shape))
+            patch = _put_beside(call, code, after=after) if name else None
+            if patch is None and (name or spelling.stock_class(constructors.modules[name])):
+                patch = templates.rewritten(call, f"nn.Sequential({f'm, {code}' if after else f'{code}, m'})", {"m": call})
+            yield from [places.at_constructor(name, index, patch | definition)] if patch else []
+        if not name:
+            return
+        name = parent_of(name)
+
+
+def freeze(places: Places, tensor: str) -> Iterator[Option]:
+    """Stop training a parameter, on the line after its module is built."""
+    name, _, own = tensor.rpartition(".")
+    call = places.constructors.call(name)
+    if call is None or not (isinstance(call.parent, ast.Assign) and templates.is_name(call.parent.targets[0])):
+        raise NoEdit
+    code = f"{ast.unparse(call.parent.targets[0])}.{own}.requires_grad_(False)"
+    patch = Patch([layout.add_statement(call.statement, code, after=True)])
+    yield Option(patch, call, frozenset([name]), frozenset(places.constructors.alike(name)))
+
+
+def _is_all_of_its_module(places: Places, index: int) -> bool:
+    op = places.ops[index]
+    beside = (other for other in places.ops if other.scope == op.scope and other.kind not in ("tap", op.kind))
+    return op.in_module and places.constructors.builder(op.scope) == op.scope and not any(beside)
+
+
+def _built_from(places: Places, cls: Piece) -> frozenset[str]:
+    calls = ((name, places.constructors.call(name)) for name in places.constructors.modules)
+    return frozenset(name for name, call in calls if call and flow.trail(call.at(call.node.func))[-1] == cls)
+
+
+def _is_item(call: Piece) -> bool:
+    outer = call.parent
+    is_sequence = isinstance(outer, ast.Call) and names.last_name(outer.func) in ("Sequential", "__init__")
+    return is_sequence or isinstance(outer, ast.List)
+
+
+def _taken_out(call: Piece) -> Any:
+    if not (_is_item(call) or layout.is_appended(call)):
+        raise NoEdit
+    return layout.remove_item(call) if _is_item(call) else layout.remove_statement(call.statement)
+
+
+def _put_beside(call: Piece, code: str, *, after: bool) -> Patch | None:
+    text, imports = templates.filled(call, code)
+    if _is_item(call):
+        return imports | {layout.add_item(call, text, after=after)}
+    if layout.is_appended(call):
+        return imports | {layout.add_statement(call.statement, f"{ast.unparse(call.parent.func)}({text})", after=after)}
+    return None
+
+
+def _as_module(expression: Expression, near: Piece, rank: int) -> tuple[str, Patch]:
+    """A constructor for a module that computes an expression of one value, and its class if PyTorch has none."""
+    code = renamed(expression.code, dict.fromkeys(expression.operands, "x"))
+    if stock := _stock_module(templates.parsed(code), rank):
+        return stock.replace("'", '"'), Patch()
+    top = names.top_statement(near)
+    known = (names.last_name(node.func) for node in ast.walk(templates.parsed(code)) if isinstance(node, ast.Call))
+    name = names.unused(near, next(known, "scale").title().replace("_", ""))
+    (base, first), (body, second) = (templates.filled(top, text) for text in ("nn.Module", code))
+    indent = next((line[0] for line in near.source.lines if line[0] == "\t"), "    ")
+    text = f"class {name}({base}):\n{indent}def forward(self, x):\n{indent * 2}return {body}\n\n"
+    return f"{name}()", first | second | {layout.add_statement(top, text)}
+
+
+def _stock_module(call: Any, rank: int) -> str | None:
+    match call:
+        case ast.Call(ast.Attribute(ast.Name("x"), name), rest, keywords):
+            pass
+        case ast.Call(ast.Attribute(ast.Name("F" | "torch"), name), [ast.Name("x"), *rest], keywords):
+            pass
+        case ast.Call(ast.Attribute(ast.Name("F"), name), [], [ast.keyword("input"), *keywords]):
+            rest = []
+        case _:
+            return None
+    if any(isinstance(node, ast.Name) and node.id == "x" for each in (*rest, *keywords) for node in ast.walk(each)):
+        return None
+    if name == "pad" and len(rest) == 1 and 1 <= (axes := len(getattr(rest[0], "elts", ())) // 2) <= min(3, rank):
+        name = f"constant_pad{axes}d" if keywords else f"zero_pad{axes}d"
+    elif name == "clamp" and len(rest) == 2:
+        name = "hardtanh"
+    cls = spelling.module_for(name)
+    return cls and f"nn.{cls.__name__}({', '.join(map(ast.unparse, (*rest, *keywords)))})"

@@ -1,0 +1,288 @@
+"""The expressions of a PyTorch port that stand for the operations and the values of its graph.
+
+A place is an operation and a depth among its open calls. At depth 0 it is the expression that ran the operation, and
+further out it is the call of the function or the module that this is in.
+"""
+
+import ast
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from parity.program.graph import Op
+from parity.program.nodes import Ref
+from parity.source.edits import flow, layout, names, templates
+from parity.source.edits.changes import Path, Wiring, arguments, paths
+from parity.source.edits.settings import Option, Users
+from parity.source.edits.text import NoEdit, Patch, Piece
+from parity.source.edits.torch_constructors import Constructors, below
+from parity.torch_side import spelling
+
+_SEVERAL_RESULTS = ("MultiheadAttention", "LSTM", "GRU", "RNN")
+
+
+@dataclass(frozen=True)
+class Place:
+    piece: Piece
+    op: int
+    depth: int = 0
+
+
+class Places:
+    def __init__(self, wiring: Wiring, constructors: Constructors) -> None:
+        self.wiring, self.constructors, self.graph, self.ops = wiring, constructors, wiring.graph, wiring.graph.ops
+        self.users = Users(self._every_argument)
+
+    def piece(self, index: int, depth: int = 0) -> Piece | None:
+        op, constructors = self.ops[index], self.constructors
+        # What a module's `forward` reads from `self` was given to its constructor, so those calls follow.
+        owner = next((call.module for call in op.calls[depth + 1 :] if call.module is not None), "")
+        spans = [call.span for call in op.calls[depth:]]
+        piece = constructors.files.find((*spans, *constructors.made[owner].calls)) if spans else None
+        if piece is None or templates.is_target(piece):
+            return None
+        return replace(piece, turn=constructors.turns[owner])
+
+    def in_module(self, index: int) -> bool:
+        """Whether a stock module ran it, so that its settings are that module's arguments."""
+        op, piece = self.ops[index], self.piece(index)
+        is_inherited = bool(piece and piece.text.startswith("super().forward("))
+        return (op.in_module or is_inherited) and bool(spelling.stock_class(self.constructors.modules[op.scope]))
+
+    def argument(self, index: int, path: Path) -> Piece | None:
+        """Where an argument is written in the expression that ran an operation. None if it is left out there."""
+        piece, (key, *within) = self.piece(index), path
+        if piece is None:
+            raise NoEdit
+        found = self._of_module(index, piece, path) if self.in_module(index) else self._of_raw(index, piece, key)
+        for position in within if found else ():
+            listed = flow.trail(found)[-1] if found else piece
+            elements = getattr(listed.node, "elts", ())
+            if len(elements) != len(arguments(self.ops[index])[key]):
+                raise NoEdit
+            found = listed.at(elements[position])
+        return found
+
+    def parameters(self, index: int) -> tuple[str, ...]:
+        op = self.ops[index]
+        return spelling.parameters(spelling.function("dropout") if op.kind in ("masked", "tap") else op.call)
+
+    @staticmethod
+    def is_method(call: Piece) -> bool:
+        owner = getattr(call.node.func, "value", None)
+        return bool(owner and ast.unparse(owner) != "self" and not names.qualified(call.at(owner)))
+
+    def _of_module(self, index: int, call: Piece, path: Path) -> Piece | None:
+        op = self.ops[index]
+        given = dict(paths(op)).get(path)
+        source = None if given is None else self.graph.values[self.wiring.plain(given)].op
+        is_first = given is not None and self.graph.values[given].varies and not self._shares_call(index, 0, source)
+        if not (is_first and isinstance(call.node, ast.Call)) or (len(call.node.args) > 1 and op.kind == "linear"):
+            raise NoEdit
+        return layout.positional(call, 0)
+
+    def _of_raw(self, index: int, piece: Piece, key: Any) -> Piece | None:
+        node, parameters = piece.node, self.parameters(index)
+        position = key if isinstance(key, int) else parameters.index(key) if key in parameters else None
+        if isinstance(node, ast.Call):
+            if (is_method := self.is_method(piece)) and position == 0:
+                return piece.at(piece.node.func.value)
+            found = None if position is None else layout.positional(piece, position - is_method)
+            name = parameters[key] if isinstance(key, int) and key < len(parameters) else key
+            return found or layout.argument(piece, name, ())
+        parts = self._parts(index, piece)
+        if position is None or position >= len(parts):
+            raise NoEdit
+        return piece.at(parts[position])
+
+    def _parts(self, index: int, piece: Piece) -> list[Any]:
+        """The operands of an operator, in the order in which the operation has them."""
+        match piece.node:
+            case ast.BinOp(left, _, right) | ast.Compare(left, _, [right]):
+                return [right, left] if self._is_reflected(index, piece.at(left), piece.at(right)) else [left, right]
+            case ast.AugAssign(first, _, second) | ast.Subscript(first, second):
+                return [first, second]
+            case ast.UnaryOp(_, only) | ast.Attribute(only):
+                return [only]
+        return []
+
+    def _is_reflected(self, index: int, left: Piece, right: Piece) -> bool:
+        """`2 * x` and `x * 2` are the same operation."""
+        op = self.ops[index]
+        if op.kind in ("rsub", "rdiv", "rpow") or len(op.args) < 2 or isinstance(op.args[1], Ref):
+            return op.kind.startswith("r") and op.kind != "remainder"
+        return _looks_like_tensor(right) > _looks_like_tensor(left)
+
+    # Values.
+
+    def results(self, value: int) -> Iterator[Place]:
+        """The expression that computes a value, and then each call that returns it."""
+        index = self.graph.values[value].op
+        if index is None:
+            return
+        op, users = self.ops[index], self.wiring.users(value)
+        for depth in range(len(op.calls)):
+            is_whole_call = depth or self.in_module(index)
+            if is_whole_call and any(self._shares_call(index, depth, user) for user in users):
+                return
+            piece = self.piece(index, depth)
+            if piece and depth == 0 and (len(op.outputs) > 1 or self.constructors.made[op.scope].kind in _SEVERAL_RESULTS):
+                piece = _part_of(piece, op.outputs.index(value)) if is_whole_call or len(op.outputs) > 1 else piece
+            if piece is None:
+                return
+            yield Place(piece, index, depth)
+            if not _is_returned(piece):
+                return
+
+    def operands(self, index: int, path: Path) -> Iterator[Place]:
+        """Where an operand is written, and then the argument of each call that hands it down."""
+        value, depth = self.wiring.plain(dict(paths(self.ops[index]))[path]), 0
+        try:
+            piece = self.argument(index, path)
+        except NoEdit:
+            return
+        while piece:
+            yield Place(piece, index, depth)
+            depth += 1
+            bound = names.bindings(piece, piece.node.id) if isinstance(piece.node, ast.Name) else []
+            is_given = bound and isinstance(bound[0].node, ast.arg) and not _is_rebound(piece, 0, piece.start)
+            if not is_given or depth == len(self.ops[index].calls):
+                return
+            piece = None if self._shares_call(index, depth, self.graph.values[value].op) else flow.passed(bound[0])
+
+    def written(self, value: int, at: Piece, whole: Piece) -> tuple[Piece | str, Patch]:
+        """How to refer to a value at a part of an expression, and the edit that names it if it has no name there."""
+        made = [place.piece for place in self.results(value)]
+        taken = [
+            place.piece
+            for user in self.wiring.users(value)
+            for path, operand in paths(self.ops[user])
+            if self.wiring.plain(operand) == value
+            for place in self.operands(user, path)
+        ]
+        near = [each for each in (*made, *taken) if each.source is at.source and each.scope is at.scope]
+        beside = (each for each in near if whole.holds(each) and not each.holds(at))
+        if inner := next((each for each in near if at.holds(each)), None) or next(beside, None):
+            return inner, Patch()
+        named = [each for each in (*map(_target_of, near), *near) if each and templates.is_name(each.node)]
+        for each in named:
+            time = each.statement.end if templates.is_target(each) else each.start
+            if not (_is_rebound(each, *sorted([time, at.start])) or (templates.is_target(each) and time > at.start)):
+                return each.text, Patch()
+        name = names.unused(at, "shortcut")
+        for each in (each for each in (*named, *near) if each.end <= at.start):
+            if not templates.is_name(each.node):
+                return name, templates.rewritten(each, f"({name} := x)", {"x": each})
+            copy = layout.add_statement(each.statement, f"{name} = {each.text}", after=templates.is_target(each))
+            return name, Patch([copy])
+        raise NoEdit
+
+    def _shares_call(self, index: int, depth: int, other: int | None) -> bool:
+        """Whether another operation ran inside the same call."""
+        outer = self.ops[index].calls[depth:]
+        return other is not None and self.ops[other].calls[-len(outer) :] == outer
+
+    # Who else an edit would change.
+
+    def at_place(self, place: Place, patch: Patch) -> Option:
+        """An edit of code changes every run of that code."""
+
+        def role(op: Op) -> object:
+            calls = op.calls[: place.depth + 1]
+            return [call.span for call in calls], calls and below(op.scope, calls[-1].module or op.scope)
+
+        op = self.ops[place.op]
+        alike = (index for index in self._by_kind[op.kind] if role(self.ops[index]) == role(op))
+        return Option(patch, place.piece, frozenset([place.op]), frozenset(alike))
+
+    def at_constructor(self, name: str, index: int, patch: Patch = Patch()) -> Option:  # noqa: B008
+        """An edit of a constructor changes what every module that it builds does in the same role."""
+        op, call, modules = self.ops[index], self.constructors.call(name), self.constructors.alike(name)
+        if call is None:
+            raise NoEdit
+        is_layer = spelling.stock_class(self.constructors.modules[name])
+
+        def is_alike(other: Op) -> bool:
+            rests = {below(other.scope, module) for module in modules} - {None}
+            return bool(rests) if is_layer else below(op.scope, name) in rests and other.span == op.span
+
+        alike = frozenset(each for each in self._by_kind[op.kind] if is_alike(self.ops[each]))
+        return Option(patch, call, frozenset([index, name]), alike)
+
+    @cached_property
+    def _by_kind(self) -> dict[str, list[int]]:
+        found = defaultdict(list)
+        for index, op in enumerate(self.ops):
+            found[op.kind] += [index] if op.calls or op.in_module else []
+        return found
+
+    def _every_argument(self) -> Iterator[tuple[Hashable, Piece]]:
+        for name, module in self.constructors.modules.items():
+            call = self.constructors.call(name)
+            if call and spelling.stock_class(module) and self.constructors.builder(name) == name:
+                yield from ((name, call.at(item)) for item in layout.items(call.node))
+        for index, op in enumerate(self.ops):
+            if self.in_module(index) or (call := self.piece(index)) is None:
+                continue
+            if isinstance(call.node, ast.Call) and not self.is_method(call):
+                yield index, call.at(call.node.func)
+            for key, given in arguments(op).items():
+                try:
+                    piece = None if isinstance(given, Ref) else self.argument(index, (key,))
+                except NoEdit:
+                    continue
+                yield from [(index, piece)] if piece else []
+
+
+def _looks_like_tensor(piece: Piece) -> int:
+    """A number is made of constants, attributes and sizes. A variable that is none of these may be either."""
+    match flow.trail(piece)[-1].node if not isinstance(piece.node, ast.Name) else piece.node:
+        case ast.BinOp(left, _, right):
+            return max(_looks_like_tensor(piece.at(left)), _looks_like_tensor(piece.at(right)))
+        case ast.UnaryOp(_, only):
+            return _looks_like_tensor(piece.at(only))
+        case ast.Call(function):
+            is_number = names.last_name(function) in ("size", "len", "float", "int", "numel", "item")
+            return 0 if is_number or (names.qualified(piece.at(function)) or "").startswith(("math.", "numpy.")) else 2
+        case ast.Subscript(owner):
+            return 0 if names.last_name(owner) == "shape" else 1
+        case ast.Name():
+            source = flow.trail(piece)[-1]
+            return 1 if isinstance(source.node, ast.Name) else _looks_like_tensor(source)
+    return 0
+
+
+def _part_of(piece: Piece, position: int) -> Piece | None:
+    """The expression or the target that takes one of several results."""
+    match piece.parent:
+        case ast.Subscript(_, ast.Constant(index)) if index == position:
+            return piece.at(piece.parent)
+        case ast.Assign([ast.Tuple(targets)]) if position < len(targets):
+            return piece.at(targets[position])
+    return None
+
+
+def _target_of(piece: Piece) -> Piece | None:
+    """The variable that an expression's value is given to."""
+    if isinstance(piece.node, ast.AugAssign):
+        return piece.at(piece.node.target)
+    is_assigned = isinstance(piece.parent, ast.Assign) and piece.parent.value is piece.node
+    return piece.at(piece.parent.targets[0]) if is_assigned else None
+
+
+def _is_returned(piece: Piece) -> bool:
+    if isinstance(piece.parent, ast.Return | ast.Lambda):
+        return True
+    target, body = _target_of(piece), piece.scope.body
+    last = body[-1] if isinstance(body, list) else None
+    if not (target and isinstance(last, ast.Return) and last.value and ast.unparse(last.value) == target.text):
+        return False
+    return not _is_rebound(target, target.statement.end, piece.at(last).start)
+
+
+def _is_rebound(variable: Piece, start: int, end: int) -> bool:
+    """Whether a variable gets another value between two positions. An assignment acts where its statement ends."""
+    bound = names.bindings(variable, variable.text)
+    return any(start < each.statement.end <= end for each in bound if isinstance(each.node, ast.Name))

@@ -1,0 +1,107 @@
+"""What a finding calls for in a PyTorch port: the line to cite, and the edits to try."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+from parity.checks.options import Options
+from parity.measure.plan import Plan
+from parity.program.edits import Fix, SetArguments
+from parity.program.graph import Graph, Op
+from parity.report.data import Side
+from parity.rules.draft import Draft, Tried
+from parity.source.edits import changes, layout, torch_modules, torch_settings, torch_training
+from parity.source.edits.proposals import Lead, Proposal
+from parity.source.edits.settings import options
+from parity.source.edits.text import Files, NoEdit, Piece
+from parity.source.edits.torch_code import ways
+from parity.source.edits.torch_constructors import Constructors
+from parity.source.edits.torch_places import Places
+from parity.torch_side.losses import UseLoss
+from parity.torch_side.model import TorchModel
+from parity.torch_side.optimizer_fixes import Freeze, UseOptimizer
+
+_PARAMETERS = ("keras_model", "torch_model")
+# The check would pass with the softmax, and then training with a loss that expects logits would go wrong.
+_LEFT_TO_THE_USER = ("output-logits",)
+
+
+class TorchPort:
+    """`call` is the user's call of the Python interface."""
+
+    side: Side = "torch"
+
+    def __init__(self, model: Any, options: Options, files: Files, call: Piece | None) -> None:
+        self._model, self._options, self._files, self._call = model, options, files, call
+        self._places: dict[int, Places] = {}
+
+    @cached_property
+    def constructors(self) -> Constructors:
+        return Constructors(TorchModel(self._model).module, self._files, self._passed("torch_model"))
+
+    def lead(self, draft: Draft, plan: Plan) -> Lead:
+        graph = plan.pairing.graph
+        if id(graph) not in self._places:
+            self._places[id(graph)] = Places(changes.Wiring(graph), self.constructors)
+        places, index, proposals = self._places[id(graph)], _position(graph, draft.op), []
+        try:
+            if draft.rule not in _LEFT_TO_THE_USER:
+                for proposal in self._proposals(places, draft, plan, index):
+                    proposals += [proposal] if proposal.changes and all(proposal.changes) else []
+        except NoEdit:
+            pass
+        return Lead(self._cited(places, draft, index), proposals)
+
+    def _cited(self, places: Places, draft: Draft, index: int | None) -> Piece | None:
+        fix = _fix_of(draft)
+        if isinstance(fix, UseOptimizer) and (factory := self._written("torch_optimizer")):
+            return next(iter(torch_training.optimizer_calls(factory)), factory)
+        if index is not None and not _in_loss(places.graph, index) and places.in_module(index):
+            return self.constructors.call(self.constructors.builder(places.ops[index].scope))
+        return self._written("torch_loss") if draft.op is None and draft.rule.startswith("loss-") else None
+
+    def _proposals(self, places: Places, draft: Draft, plan: Plan, index: int | None) -> Iterator[Proposal]:
+        fix, step = _fix_of(draft), None if draft.step is None else plan.steps[draft.step]
+        if index is not None and (needed := torch_settings.certain(places, draft, step, index)):
+            yield Proposal(needed, is_sure=True)
+        elif isinstance(fix, SetArguments) and _in_loss(places.graph, fix.op) and places.ops[fix.op].in_module:
+            if loss := self._written("torch_loss"):
+                way = torch_training.set_loss_arguments(loss, self._options.torch_loss, dict(fix.arguments))
+                yield Proposal([[way]], draft.is_tried)
+        elif isinstance(fix, Fix):
+            yield Proposal([ways(places, change) for change in changes.changes(fix, places.wiring)], draft.is_tried)
+        elif isinstance(fix, Freeze):
+            frozen = [list(torch_modules.freeze(places, name)) for name in fix.names]
+            yield Proposal(frozen, draft.is_tried)
+        elif isinstance(fix, UseLoss) and (loss := self._written("torch_loss")):
+            way, is_whole = torch_training.use_loss(loss, fix.code)
+            yield Proposal([[way]], draft.is_tried and is_whole)
+        elif isinstance(fix, UseOptimizer) and (factory := self._written("torch_optimizer")):
+            yield Proposal([options(lambda: torch_training.same_optimizer(factory, fix))], is_sure=False)
+            way, is_whole = torch_training.use_optimizer(factory, fix)
+            yield Proposal([[way]], draft.is_tried and is_whole)
+        if index is not None:
+            yield Proposal(torch_settings.likely(places, draft, step, index), is_sure=False)
+
+    def _passed(self, name: str) -> Piece | None:
+        try:
+            return self._call and layout.argument(self._call, name, _PARAMETERS)
+        except NoEdit:
+            return None
+
+    def _written(self, name: str) -> Piece | None:
+        return torch_training.written(getattr(self._options, name), self._passed(name), self._files)
+
+
+def _fix_of(draft: Draft) -> object:
+    return draft.fix.fix if isinstance(draft.fix, Tried) else draft.fix
+
+
+def _position(graph: Graph, op: Op | None) -> int | None:
+    """Where a draft's operation is. The draft may come from another trace that took the same path."""
+    index = graph.values[op.outputs[0]].op if op and op.outputs and op.outputs[0] < len(graph.values) else None
+    return index if op and index is not None and graph.ops[index].span == op.span else None
+
+
+def _in_loss(graph: Graph, index: int) -> bool:
+    return graph.is_training and index not in graph.between(graph.outputs)[0]

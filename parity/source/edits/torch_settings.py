@@ -1,0 +1,86 @@
+"""The changes for findings whose fix no graph can show: a size, a mode, or something that the pairing has put right."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from parity.layers import family_of_operation
+from parity.layers.kernel import Kernel
+from parity.layers.recurrent import Recurrent
+from parity.layers.step import Step
+from parity.rules.draft import Draft
+from parity.source.edits import torch_modules
+from parity.source.edits.changes import Argument, NewWeight, Result, of_value
+from parity.source.edits.settings import UNKNOWN, Option, options
+from parity.source.edits.templates import Verbatim
+from parity.source.edits.torch_code import ways
+from parity.source.edits.torch_places import Places
+
+_FOLLOW_MODE = {"training": Verbatim("self.training")}
+# For each rule, the arguments that mend it. They are read from Keras's layer, so they need no trial.
+_ARGUMENTS: dict[str, Callable[[Draft, Any], dict[str, Any]]] = {
+    "kernel-size": lambda draft, _: {"kernel_size": draft.keras},
+    "convolution-groups": lambda draft, _: {"groups": draft.keras},
+    "attention-heads": lambda draft, _: {"num_heads": draft.keras},
+    "attention-batch-first": lambda *_: {"batch_first": True},
+    "recurrent-activation": lambda _, step: {"nonlinearity": step.torch_nonlinearity} if step.torch_nonlinearity else {},
+    "recurrent-direction": lambda draft, _: {"bidirectional": True} if draft.keras == 2 else {},
+    "missing-scale": lambda *_: {"weight": NewWeight()},
+    "missing-bias": lambda *_: {"bias": NewWeight()},
+    "dropout-rate": lambda draft, _: {"p": draft.keras} if draft.keras and draft.torch else {},
+    "dropout-in-evaluation": lambda *_: _FOLLOW_MODE,
+}
+_WIDTHS_OUT = ("out_features", "out_channels", "hidden_size", "embedding_dim")
+_WIDTHS_IN = ("in_features", "in_channels", "input_size", "num_features", "num_channels", "normalized_shape")
+
+
+def certain(places: Places, draft: Draft, step: Step | None, index: int) -> list[list[Option]]:
+    """For each change that a finding calls for, the ways to make it."""
+    op = places.ops[index]
+    arguments = _ARGUMENTS[draft.rule](draft, step) if draft.rule in _ARGUMENTS else {}
+    if draft.rule == "norm-mode":
+        arguments = {"track_running_stats": True} if places.in_module(index) else _FOLLOW_MODE
+        arguments = {} if places.in_module(index) and op.kwargs.get("running_mean") else arguments
+    if draft.rule == "dropout-rate" and not draft.keras:
+        return [_removals(places, index)]
+    if draft.rule == "dropout-shape" and places.in_module(index):
+        rank = len(places.graph.values[op.outputs[0]].shape)
+        name = "Dropout" if draft.torch != "dropout" else f"Dropout{rank - 2}d"
+        return [options(lambda: torch_modules.use_class(places, index, name))]
+    return [ways(places, Argument(index, (name,), UNKNOWN, new)) for name, new in arguments.items()]
+
+
+def likely(places: Places, draft: Draft, step: Step | None, index: int) -> list[list[Option]]:
+    """The same for changes that only a second check can bear out."""
+    op = places.ops[index]
+    if draft.rule in ("extra-layer", "precision") and len(places.wiring.data(op)) == 1:
+        return [_removals(places, index)]
+    if draft.rule == "attention-scale" and op.kind == "scaled_dot_product_attention":
+        return [ways(places, Argument(index, ("scale",), UNKNOWN, None))]
+    if draft.rule == "layer-width" and isinstance(step, Kernel | Recurrent) and places.in_module(index):
+        width = step.settings.get("units") or step.settings.get("filters")
+        return [ways(places, change) for change in _resized(places, index, width)] if width else []
+    return []
+
+
+def _removals(places: Places, index: int) -> list[Option]:
+    op = places.ops[index]
+    return [way for data in places.wiring.data(op)[:1] for way in ways(places, Result(op.outputs[0], of_value(data)))]
+
+
+def _resized(places: Places, index: int, width: int) -> Iterator[Argument]:
+    """Give a layer another width, and so the layers that take its result."""
+
+    def size(at: int, names: tuple[str, ...]) -> tuple[str, Any]:
+        module = places.constructors.modules[places.ops[at].scope]
+        return next(((n, getattr(module, n)) for n in names if hasattr(module, n) and places.in_module(at)), ("", 0))
+
+    name, old = size(index, _WIDTHS_OUT)
+    yield Argument(index, (name,), old, width)
+    pending, seen = [index], {index}
+    while pending:
+        for user in (user for value in places.ops[pending.pop()].outputs for user in places.wiring.users(value)):
+            if user not in seen:
+                seen.add(user)
+                name, taken = size(user, _WIDTHS_IN)
+                yield from [Argument(user, (name,), taken, width)] if taken in (old, (old,)) else []
+                pending += [] if issubclass(family_of_operation(places.ops[user].kind), Kernel | Recurrent) else [user]
