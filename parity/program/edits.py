@@ -13,12 +13,12 @@ add F.relu(x)
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 from parity.program.graph import Graph, Op, TracedValue
-from parity.program.nodes import Ref, substitute
+from parity.program.nodes import Path, Ref, substitute
 
 
 class Edit(ABC):
@@ -69,6 +69,75 @@ class SetArguments(Fix):
 
     def __str__(self) -> str:
         return "use " + ", ".join(f"{name}={value!r}" for name, value in self.arguments.items())
+
+
+@dataclass(frozen=True)
+class SetConstant(Fix):
+    """Write another constant in the place of a positional argument, or of an item inside any argument."""
+
+    op: int
+    path: Path
+    old: Any
+    new: Any
+
+    def apply(self, graph: Graph) -> None:
+        graph.ops[self.op] = graph.ops[self.op].with_item(self.path, self.new)
+
+    def __str__(self) -> str:
+        return f"use {self.new!r} in place of {self.old!r}"
+
+
+@dataclass(frozen=True)
+class ReplaceFunction(Fix):
+    """Call another function on the same arguments, as `sum` for `mean`, or `sub` for `add` in `a + b`."""
+
+    op: int
+    old: str  # the names are those of `torch` or of `torch.nn.functional`
+    new: str
+    call: Callable[..., Any]
+
+    def apply(self, graph: Graph) -> None:
+        graph.ops[self.op] = replace(graph.ops[self.op], kind=self.new, call=self.call, mutates=())
+
+    def __str__(self) -> str:
+        return f"use {self.new} in place of {self.old}"
+
+
+@dataclass(frozen=True)
+class SwapOperands(Fix):
+    """Exchange two of an operation's arguments, or two items inside them. Both are values, or both are constants."""
+
+    op: int
+    first: Path
+    second: Path
+    names: str  # the two, in words
+
+    def apply(self, graph: Graph) -> None:
+        op = graph.ops[self.op]
+        items = dict(op.items())
+        graph.ops[self.op] = op.with_item(self.first, items[self.second]).with_item(self.second, items[self.first])
+
+    def __str__(self) -> str:
+        return f"swap {self.names}"
+
+
+@dataclass(frozen=True)
+class ReplaceOperand(Fix):
+    """Give an operation another value, which was computed before it, in the place of one operand."""
+
+    op: int
+    path: Path
+    value: int
+    name: str  # that value, in words
+
+    def apply(self, graph: Graph) -> None:
+        op = graph.ops[self.op]
+        graph.ops[self.op] = replace(
+            op.with_item(self.path, Ref(self.value)), mutates=op.mutates and (self.value, *op.mutates)
+        )
+
+    def __str__(self) -> str:
+        return f"use {self.name} there"
 
 
 @dataclass(frozen=True)
@@ -141,3 +210,10 @@ class InTurn(Fix):
 
     def __str__(self) -> str:
         return ", then ".join(map(str, self.fixes))
+
+
+class EachTime(InTurn):
+    """One change to code that runs several times, as in a loop. There is a fix for each time, and all read alike."""
+
+    def __str__(self) -> str:
+        return str(self.fixes[0])

@@ -6,14 +6,23 @@ Both sides use these classes. This module imports neither framework.
 >>> double = Node("multiply", (Ref(0), 2.0), {}, [1])
 >>> double.inputs
 [0]
+>>> list(double.with_item((1,), 3.0).items())
+[((0,), Ref(value=0)), ((1,), 3.0)]
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Tuple, TypeVar, Union
+
+# The way to one item among a node's arguments: its position or keyword, then positions in tuples and lists, and at
+# last perhaps "start", "stop" or "step" in a slice. The position 0 of a method is the tensor that it is called on.
+Path = Tuple[Union[int, str], ...]
+AnyNode = TypeVar("AnyNode", bound="Node")
+
+_SLICE = ("start", "stop", "step")
 
 
 @dataclass(frozen=True)
@@ -68,6 +77,42 @@ class Node:
         """The value that is passed under this keyword, or None if that is a constant or absent."""
         found = self.kwargs.get(name)
         return found.value if isinstance(found, Ref) else None
+
+    def items(self) -> Iterator[tuple[Path, Any]]:
+        """Each operand and each constant among the arguments, with the way to it."""
+        yield from _items(self.args, ())
+        yield from _items(self.kwargs, ())
+
+    def with_item(self: AnyNode, path: Path, item: Any) -> AnyNode:
+        if isinstance(path[0], str):
+            return replace(self, kwargs=_with_item(self.kwargs, path, item))
+        return replace(self, args=_with_item(self.args, path, item))
+
+
+def _parts(structure: Any) -> dict[Any, Any] | None:
+    if isinstance(structure, slice):
+        return {name: getattr(structure, name) for name in _SLICE}
+    if isinstance(structure, (list, tuple)):
+        return dict(enumerate(structure))
+    return structure if isinstance(structure, dict) else None
+
+
+def _items(structure: Any, path: Path) -> Iterator[tuple[Path, Any]]:
+    parts = _parts(structure)
+    if parts is None:
+        yield path, structure
+    for key, part in (parts or {}).items():
+        yield from _items(part, (*path, key))
+
+
+def _with_item(structure: Any, path: Path, item: Any) -> Any:
+    if not path:
+        return item
+    parts = dict(_parts(structure) or {})
+    parts[path[0]] = _with_item(parts.get(path[0]), path[1:], item)
+    if isinstance(structure, slice):
+        return slice(*parts.values())
+    return parts if isinstance(structure, dict) else (list if isinstance(structure, list) else tuple)(parts.values())
 
 
 def leaves(structure: Any, kind: Any) -> Iterator[Any]:
