@@ -3,8 +3,10 @@ NEWEST_PYTHON := 3.13
 BIN := .venv/bin
 INSTALLED := .venv/installed
 EXAMPLE_PACKAGES := .venv/example-packages
+ENVIRONMENTS ?= .venv/environments
+OLD_TENSORFLOWS := $(ENVIRONMENTS)/tensorflow-2.10/installed $(ENVIRONMENTS)/tensorflow-2.15/installed
 
-.PHONY: parity test install-test lint bench mnist
+.PHONY: parity test install-test environments environments-test lint bench mnist
 
 parity: $(INSTALLED)
 	@$(BIN)/parity check
@@ -14,6 +16,11 @@ test: $(INSTALLED)
 
 install-test:
 	.ci/install-test $(NEWEST_PYTHON)
+
+environments: $(OLD_TENSORFLOWS)
+
+environments-test: $(INSTALLED) environments
+	PARITY_TEST_ENVIRONMENTS=$(abspath $(ENVIRONMENTS)) $(BIN)/pytest tests/environments
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
@@ -42,4 +49,13 @@ $(INSTALLED): requirements.txt pyproject.toml
 # Keras imports Matplotlib too, so it stays off the default path.
 $(EXAMPLE_PACKAGES): examples/requirements.txt | $(INSTALLED)
 	$(BIN)/pip install --quiet --no-deps --upgrade --target $@ --requirement $<
+	touch $@
+
+# The import compiles what TensorFlow uses, as a user's own runs would have. The worker writes no bytecode.
+$(ENVIRONMENTS)/tensorflow-2.10/installed: OLD_PYTHON := 3.8
+$(ENVIRONMENTS)/tensorflow-2.15/installed: OLD_PYTHON := 3.11
+$(ENVIRONMENTS)/%/installed: tests/environments/%.txt
+	PYENV_VERSION=$(OLD_PYTHON) python$(OLD_PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/pip install --quiet --no-compile --requirement $<
+	TF_CPP_MIN_LOG_LEVEL=3 $(@D)/bin/python -c "import tensorflow, keras"
 	touch $@

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 
 _START = os.getcwd()  # a pair's code runs in another folder than the user is in
 
@@ -27,6 +28,11 @@ def summary(error: BaseException) -> str:
     """Someone else's exception as one short line."""
     text = " ".join(str(error).replace("\x1b[1m", "").replace("\x1b[0m", "").split())
     return f"{type(error).__name__}: {text[:400]}" if text else type(error).__name__
+
+
+def some(names: Sequence[str]) -> str:
+    """The first few of these names, and how many more there are."""
+    return ", ".join(names[:6]) + (f" and {len(names) - 6} more" if len(names) > 6 else "")
 
 
 def shown(path: os.PathLike[str] | str) -> str:

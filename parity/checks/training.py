@@ -3,6 +3,7 @@
 Each stage starts from Keras's recorded values, so a fault in one does not spoil the next.
 """
 
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
@@ -34,6 +35,7 @@ from parity.rules import statistics as statistics_rules
 from parity.rules.difference import fixes_of
 from parity.rules.draft import Draft, tried
 from parity.rules.guard import attempted
+from parity.torch_side.losses import with_flat_labels
 from parity.torch_side.model import Loss as LossFunction
 from parity.torch_side.model import LossError
 from parity.torch_side.optimizing import Factory
@@ -113,14 +115,16 @@ def _referee(
         if anchor and anchor.arrangement.permutes and targets[position].shape == anchor.arrangement.keras_shape:
             targets[position] = anchor.arrangement.to_torch(targets[position])
 
-    def traced(targets: list[Array]) -> Referee:
+    def traced(targets: list[Array], loss: LossFunction = loss) -> Referee:
         referee = Referee(connection, run.input_arrays, connection.in_torch(keras), loss, targets)
         _ = referee.traced
         return referee
 
     try:
         return traced(targets)
-    except LossError as error:  # Keras casts targets as its loss needs, so the other number type gets a try
+    except LossError as error:  # Keras casts and squeezes targets as its loss needs, so those forms get a try
+        with suppress(LossError):
+            return traced(targets, with_flat_labels(loss, given, [run.tensors[tensor] for tensor in run.outputs]))
         try:
             return traced([t.astype(np.float32 if t.dtype.kind != "f" or (t % 1).any() else np.int64) for t in targets])
         except CannotCheck:

@@ -37,7 +37,7 @@ def _with_flags(pair: Pair, given: dict[str, Any]) -> Pair:
     if pair.recording and given.keys() & {"inputs", "targets", "keras_weights"}:
         pair = replace(pair, recording=None)  # the recording was made without them, so only the model can answer
     if pair.root != Path.cwd():
-        given = given | {key: _from_here(given[key]) for key in _SPECS if key in given}
+        given = given | {key: _from_here(given[key]) for key in (*_SPECS, "keras_python") if key in given}
     added: dict[str, Any] = {key: (*getattr(pair, key), *given.get(key, ())) for key in ("ignore", "mapping")}
     return replace(pair, **given | added)
 

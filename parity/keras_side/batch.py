@@ -7,7 +7,7 @@ is where the user's rows have it, and the padding id appears only as padding.
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from typing import Sequence
 
 import numpy as np
 

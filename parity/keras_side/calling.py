@@ -14,7 +14,8 @@ from parity.errors import CannotCheck
 from parity.keras_side import own_step
 from parity.keras_side.capture import Capture, tensors_in
 from parity.keras_side.inputs import Inputs, declared
-from parity.keras_side.layers import Index, Stock, backing, library_of, to_numpy, to_tensor
+from parity.keras_side.layers import Index, Stock, backing, to_numpy, to_tensor
+from parity.keras_side.libraries import library_of
 from parity.keras_side.state import attributes_kept, model_kept, running
 from parity.keras_side.training import sketch_of
 from parity.program.calls import Scope

@@ -15,8 +15,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-STOCK_MODULES = ("keras.src.layers", "tf_keras.src.layers")
-_ACTIVATION_MODULES = ("keras.src.activations", "tf_keras.src.activations")
+from parity.keras_side import libraries
+
+STOCK_MODULES = libraries.modules("layers")
+_ACTIVATION_MODULES = libraries.modules("activations")
 _LEFT_OUT = {"self", "name", "weights", "module", "registered_name", "build_config", "shared_object_id"}
 _ATTRIBUTES = {"layer": "forward_layer"}  # `Bidirectional` runs a copy of the layer that it was given
 _MOST_ELEMENTS = 4096  # a larger array, such as an initialiser's pretrained table, is held by the weights

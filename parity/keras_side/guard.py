@@ -4,6 +4,9 @@ Keras 2 has no safe mode for HDF5 or JSON, and in every format it imports and ca
 configuration is read first. Each dict in it is judged, wherever it lies, because the loaders build any that they meet.
 """
 
+from __future__ import annotations
+
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -29,12 +32,16 @@ _TYPE_SPECS = {
 }
 
 
+class HasLambda(CannotCheck):
+    """The file holds Python bytecode. Whoever knows how it would be loaded says so."""
+
+
 def require_stock(config: object, library: Any, path: Path) -> None:
     """Raises `CannotCheck` unless `library`, which is Keras 3 or Keras 2, would build only stock parts from this."""
     for entry in _entries(config):
         name, settings = str(entry["class_name"]), entry.get("config")
         if name in ("Lambda", "__lambda__"):
-            raise _refusal(path, "has a Lambda layer, and loading that could run code from the file")
+            raise HasLambda(f"{path.name} has a Lambda layer, and loading that could run code from the file.")
         if (foreign := _foreign_name(name, entry, library)) is not None:
             raise custom_object(path, foreign)
         settings = settings if isinstance(settings, dict) else {}
@@ -70,7 +77,7 @@ def _foreign_name(name: str, entry: dict[str, Any], library: Any) -> str | None:
         stock = module is None  # a loader that does not know the value would import it
     elif name == "TypeSpec":
         name = str(entry.get("type_spec"))
-        stock = module is None and name.removeprefix("tf.") in _TYPE_SPECS
+        stock = module is None and re.sub(r"^tf\.", "", name) in _TYPE_SPECS
     elif name == "__typespec__":
         name = str(entry.get("spec_name"))
         stock = module in _TYPE_SPECS.get(name, ())

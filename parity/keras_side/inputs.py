@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from parity.errors import CannotCheck, summary
+from parity.errors import CannotCheck, some, summary
 from parity.keras_side.filling import texts
 from parity.keras_side.layers import weights_of
 from parity.keras_side.uses import Use
@@ -20,6 +20,7 @@ from parity.recording.data import Array, as_text, is_text
 
 _ROWS = (2, 16)  # the fewest and the most; large rows are evidence enough, and make a large recording
 _VALUES = 13_000
+_SIZE = (int, type(None))
 _FREE_SIZE = {3: 12}  # for an axis of any length, by rank; images get 32
 
 
@@ -48,7 +49,7 @@ class Inputs:
 
     def packed(self, tensors: list[Any]) -> Any:
         if self.form == "dict":
-            return dict(zip(self.names, tensors, strict=True))
+            return dict(zip(self.names, tensors))
         return tensors if self.form == "list" else tensors[0]
 
 
@@ -62,6 +63,19 @@ def declared(model: Any) -> dict[str, Any]:
     if named := _named_inputs(model):
         return named
     return {tensor.name.split(":")[0]: tensor for tensor in getattr(model, "inputs", None) or []}
+
+
+def declared_outputs(model: Any) -> tuple[dict[str, Any], bool]:
+    """The symbolic outputs by name, and whether the model returns them as a dict."""
+    structure = getattr(model, "_outputs_struct", getattr(model, "_nested_outputs", None))
+    if isinstance(structure, dict):
+        return dict(structure), True
+    outputs = getattr(model, "outputs", None) or []
+    return dict(zip(getattr(model, "output_names", None) or ["the target"], outputs)), False
+
+
+def dtype_of(spec: Any) -> str:
+    return tf.as_dtype(spec.dtype).name
 
 
 def given_names(model: Any) -> list[str]:
@@ -95,7 +109,7 @@ def as_arrays(given: Any, what: str) -> Inputs:
 
     if isinstance(given, Mapping) and given:
         return Inputs([array(value) for value in given.values()], [str(name) for name in given], "dict")
-    if isinstance(given, list | tuple) and given and all(hasattr(item, "shape") for item in given):
+    if isinstance(given, (list, tuple)) and given and all(hasattr(item, "shape") for item in given):
         return Inputs([array(value) for value in given], [f"input {i}" for i in range(len(given))], "list")
     return Inputs([array(given)], ["input"], "one")
 
@@ -109,15 +123,17 @@ def take(model: Any, given: Any) -> Inputs:
             arrays=[a if a.dtype.kind in "biuO" and a.dtype != np.uint8 else a.astype(dtype) for a in inputs.arrays],
         )
     if len(inputs.arrays) != len(expected):
+        advice = f" ({some(inputs.names)}). Name one array of a file as in data.npz:{inputs.names[0]}"
         raise CannotCheck(
             f"the Keras model takes {len(expected)} inputs ({', '.join(expected)}), not {len(inputs.arrays)}"
+            + (advice if inputs.form == "dict" and len(expected) == 1 else "")
         )
     arrays = inputs.arrays
     if inputs.form == "dict" and len(expected) > 1:
         if set(inputs.names) != set(expected):
             raise CannotCheck(f"the Keras inputs are named {', '.join(expected)}, not {', '.join(inputs.names)}")
         arrays = [arrays[inputs.names.index(name)] for name in expected]
-    fitted = [_fit(array, name, spec) for array, (name, spec) in zip(arrays, expected.items(), strict=True)]
+    fitted = [_fit(array, name, spec) for array, (name, spec) in zip(arrays, expected.items())]
     return Inputs(fitted, list(expected), _form(model, len(expected), by_name=inputs.form == "dict"))
 
 
@@ -130,9 +146,7 @@ def _form(model: Any, count: int, *, by_name: bool) -> str:
 def _fit(array: Array, name: str, spec: Any) -> Array:
     shape = tuple(spec.shape)
     squeezed = shape[:-1] if shape[-1:] == (1,) and array.ndim == len(shape) - 1 else shape  # Keras adds that axis
-    if array.ndim != len(squeezed) or any(
-        n not in (None, m) for n, m in zip(squeezed[1:], array.shape[1:], strict=True)
-    ):
+    if array.ndim != len(squeezed) or any(n not in (None, m) for n, m in zip(squeezed[1:], array.shape[1:])):
         raise CannotCheck(f"the Keras input {name!r} has the shape {shape}, but the array given has {array.shape}")
     dtype = tf.as_dtype(spec.dtype)
     if (dtype == tf.string) != is_text(array):
@@ -146,7 +160,7 @@ def make_up(model: Any, seed: int, survey: Callable[[Inputs], list[Use]]) -> Inp
     """Seeded inputs. A trial call on zeros shows which of them are ids, and how large they may be."""
     specs = {name: (tuple(spec.shape), tf.as_dtype(spec.dtype)) for name, spec in declared(model).items()}
     built_for = getattr(model, "_build_shapes_dict", None) or {}
-    if not specs and model.built and all(isinstance(n, int | None) for shape in built_for.values() for n in shape):
+    if not specs and model.built and all(isinstance(n, _SIZE) for shape in built_for.values() for n in shape):
         specs = {name: ((None, *shape[1:]), tf.float32) for name, shape in list(built_for.items())[:1]}
     if not specs:
         state = "does not declare its input shapes" if model.built else "is not built"
@@ -156,7 +170,7 @@ def make_up(model: Any, seed: int, survey: Callable[[Inputs], list[Use]]) -> Inp
     dtypes = [np.float32 if dtype.is_floating else dtype.as_numpy_dtype for _, dtype in specs.values()]
     zeros = [
         np.full((rows, *shape), "1" if np.dtype(dtype).kind == "O" else 0, dtype)
-        for shape, dtype in zip(shapes, dtypes, strict=True)
+        for shape, dtype in zip(shapes, dtypes)
     ]
     inputs = Inputs(zeros, list(specs), _form(model, len(specs), by_name=False))
     may_look_up = any("embed" in weight.name for weight in weights_of(model)) or any(

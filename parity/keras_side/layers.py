@@ -1,6 +1,8 @@
 """Name a model's layers and weights, and describe the stock ones. Serves Keras 3 and tf_keras."""
 
-import sys
+from __future__ import annotations
+
+import re
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -8,7 +10,6 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from parity.errors import CannotCheck
 from parity.keras_side.configuration import STOCK_MODULES, configuration, stock_type
 from parity.layers import family_of_kind
 from parity.layers.lookups import Categories
@@ -29,18 +30,6 @@ class Stock:
     @cached_property
     def settings(self) -> dict[str, Any]:
         return configuration(self.layer)
-
-
-def library_of(model: Any) -> Any:
-    """The Keras package that a model belongs to."""
-    for cls in type(model).__mro__:
-        package = cls.__module__.partition(".")[0]
-        if cls.__name__ == "Layer" and package in ("keras", "tf_keras"):
-            library = sys.modules[package]
-            if library.backend.backend() != "tensorflow":
-                raise CannotCheck("Keras must run on TensorFlow: set KERAS_BACKEND=tensorflow")
-            return library
-    raise CannotCheck(f"expected a Keras model, but got {type(model).__name__}")
 
 
 def to_numpy(tensor: Any) -> Array:
@@ -88,7 +77,7 @@ def describe(layer: Any) -> Stock | None:
         forward, backward = describe(layer.forward_layer), describe(layer.backward_layer)
         if not (forward and backward):
             return None
-        variables = forward.variables | {f"backward_{role}": v for role, v in backward.variables.items()}
+        variables = {**forward.variables, **{f"backward_{role}": v for role, v in backward.variables.items()}}
         return Stock(forward.kind, variables, forward.layer)
     holder = getattr(layer, "cell", layer)
     if holder is not layer:
@@ -172,7 +161,7 @@ class Index:
                 named = is_attention(layer) or stock_class(layer) == "Bidirectional"
                 self._visit(child, path, f"{part}{name}/" if named else part, whole=True)
         for variable in weights_of(layer):
-            self._owners.setdefault(id(variable), (path, part + variable.name.split("/")[-1].removesuffix(":0")))
+            self._owners.setdefault(id(variable), (path, part + re.sub(":0$", "", variable.name.split("/")[-1])))
 
     @cached_property
     def weights(self) -> list[Weight]:

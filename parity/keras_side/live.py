@@ -13,7 +13,8 @@ from parity.errors import CannotCheck
 from parity.keras_side.batch import Batch
 from parity.keras_side.calling import Caller
 from parity.keras_side.inputs import Inputs, as_arrays, declared, given_names, make_up, take
-from parity.keras_side.layers import backing, library_of, stock_class, to_numpy
+from parity.keras_side.layers import backing, stock_class, to_numpy
+from parity.keras_side.libraries import library_of
 from parity.keras_side.probes import FAR, MIDDLE, SMALL, Coverage, ProbeWeights, Range, put_draws
 from parity.keras_side.state import attributes_kept, model_kept, refresh, require_refreshed, running
 from parity.keras_side.training import record_training, trains_without_targets

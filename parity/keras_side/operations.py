@@ -5,7 +5,10 @@ such as that of an operation that writes a file. TensorFlow's own mark for state
 `ReadFile` lacks it. So these are allow lists: of whole groups where all members are pure, and else of single names.
 """
 
+from __future__ import annotations
+
 import inspect
+import re
 from typing import Any
 
 import tensorflow as tf
@@ -77,5 +80,5 @@ def _is_pure_function(name: str) -> bool:
     if group == "keras.backend":
         return last in _KERAS_BACKEND
     main = tf_export.get_canonical_name_for_symbol(function, add_prefix_to_v1_names=True) or ""
-    main = main.removeprefix("compat.v1.")
+    main = re.sub(r"^compat\.v1\.", "", main)
     return main in _FUNCTIONS or main.rpartition(".")[0] in _FUNCTION_GROUPS

@@ -4,9 +4,11 @@ A copy made from `get_config()` would not do: that leaves out which weights are 
 user's own schedule may have no configuration at all. Serves Keras 3, Keras 2 and Keras 2's legacy optimizers.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from typing import Any, List, Tuple
 
 import numpy as np
 
@@ -14,7 +16,7 @@ from parity.keras_side.capture import replaced
 from parity.keras_side.layers import backing
 from parity.keras_side.state import values_kept
 
-Pairs = list[tuple[Any, Any]]  # each gradient with its variable
+Pairs = List[Tuple[Any, Any]]  # each gradient with its variable
 
 _SETTINGS = """
     momentum nesterov beta_1 beta_2 rho epsilon amsgrad centered initial_accumulator_value weight_decay
@@ -96,7 +98,7 @@ def intercepted(optimizer: Any, change: Callable[[Pairs], Pairs]) -> Iterator[No
     def on_apply(grads: Any, trainable_variables: Any = None) -> Any:
         variables = trainable_variables or optimizer._trainable_variables
         assert apply is not None
-        return once(zip(grads, variables, strict=True), lambda pairs: apply([g for g, _ in pairs], variables))
+        return once(zip(grads, variables), lambda pairs: apply([g for g, _ in pairs], variables))
 
     with ExitStack() as stack:
         stack.enter_context(replaced(optimizer, "apply_gradients", on_apply_gradients))
@@ -109,7 +111,7 @@ def settings(optimizer: Any) -> dict[str, Any]:
     values: dict[str, Any] = {name: getattr(optimizer, name, None) for name in _SETTINGS.split()}
     plain = {name: value.numpy() if hasattr(value, "numpy") else value for name, value in values.items()}
     plain = {name: float(str(value)) if isinstance(value, np.floating) else value for name, value in plain.items()}
-    numbers = {name: value for name, value in plain.items() if isinstance(value, bool | int | float)}
+    numbers = {name: value for name, value in plain.items() if isinstance(value, (bool, int, float))}
     if not numbers.get("use_ema"):
         numbers = {name: value for name, value in numbers.items() if "ema" not in name}
     elif not hasattr(optimizer, "apply"):  # Keras 2

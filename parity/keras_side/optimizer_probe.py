@@ -6,9 +6,9 @@ one rounding error.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from typing import Any
+from typing import Any, Callable
 
 import numpy as np
 import tensorflow as tf

@@ -14,7 +14,7 @@ import tensorflow as tf
 
 from parity.errors import CannotCheck
 from parity.keras_side.capture import replaced
-from parity.keras_side.layers import library_of
+from parity.keras_side.libraries import library_of
 from parity.keras_side.optimizer import is_stock
 
 _NO_CALL = "the Keras model has no call()"

@@ -1,5 +1,7 @@
 """Look inside a saved Keras file without loading it: who wrote it, its configuration and its arrays."""
 
+from __future__ import annotations
+
 import json
 import re
 import shutil
@@ -18,6 +20,7 @@ from parity.errors import CannotCheck, summary
 from parity.file_kinds import Kind
 
 CONFIG_LIMIT = 256 * 2**20
+WEIGHTS = "model.weights.h5"  # in a `.keras` file
 
 
 @dataclass(frozen=True)
@@ -25,22 +28,23 @@ class Saved:
     keras_2: bool
     config: Any  # None in a file of weights alone
     training_config: Any = None
+    has_backslashes: bool = False  # on Windows, older releases joined the paths of the arrays with them
 
 
 def describe(path: Path, kind: Kind) -> Saved:
     """Raises `CannotCheck` if the file is damaged, or if its arrays lie in other files."""
     try:
-        if kind is not Kind.JSON:
-            _require_self_contained(path, kind)
+        names = [] if kind is Kind.JSON else _own_names(path, kind)
+        has_backslashes = any("\\" in name and name.endswith("/vars") for name in names)
         if kind is Kind.HDF5:
             with h5py.File(path, "r") as file:
                 version = _text(file.attrs.get("keras_version", "2"))
-                configs = [json.loads(file.attrs.get(name, "null")) for name in ("model_config", "training_config")]
-                return Saved(_is_old(version), *configs)
+                model, training = (json.loads(file.attrs.get(n, "null")) for n in ("model_config", "training_config"))
+                return Saved(_is_old(version), model, training, has_backslashes)
         if kind is Kind.KERAS:
             with zipfile.ZipFile(path) as archive:
                 metadata, config = (_member(archive, name, path) for name in ("metadata.json", "config.json"))
-                return Saved(_is_old(metadata["keras_version"]), config)
+                return Saved(_is_old(metadata["keras_version"]), config, None, has_backslashes)
         _require_small(path.stat().st_size, path)
         config = json.loads(path.read_bytes())
         return Saved(_is_old(config.get("keras_version", "3" if "module" in config else "2")), config)
@@ -59,38 +63,36 @@ def layer_arrays(path: Path, kind: Kind) -> Iterator[dict[str, h5py.Dataset]]:
         if isinstance(item, h5py.Dataset) and owners[-1:] == ["vars"] and not training_state:
             arrays[name] = item
 
-    with _hdf5(path, kind) as file:
+    with open_hdf5(path, kind) as file:
         file.visititems(collect)
         yield arrays
 
 
 @contextmanager
-def _hdf5(path: Path, kind: Kind) -> Iterator[h5py.File]:
+def open_hdf5(path: Path, kind: Kind) -> Iterator[h5py.File]:
     with ExitStack() as stack:
         source: Any = path
         if kind is Kind.KERAS:
             # HDF5 jumps about, and each jump back in a zip member reads it again from its start.
             source = stack.enter_context(tempfile.TemporaryFile())
-            with zipfile.ZipFile(path) as archive, archive.open("model.weights.h5") as member:
+            with zipfile.ZipFile(path) as archive, archive.open(WEIGHTS) as member:
                 shutil.copyfileobj(member, source)
         yield stack.enter_context(h5py.File(source, "r"))
 
 
-def _require_self_contained(path: Path, kind: Kind) -> None:
-    """HDF5 can link to other files and keep an array's bytes in them. Keras writes neither."""
-
-    def outside(name: str, link: object) -> str | None:
-        if not isinstance(link, h5py.HardLink):
-            return name
-        item = file[name]
-        return name if isinstance(item, h5py.Dataset) and (item.external or item.is_virtual) else None
-
-    with _hdf5(path, kind) as file:
-        if name := file.visititems_links(outside):
-            raise CannotCheck(
-                f"{path.name} does not hold {name!r} itself but points elsewhere for it, so loading it could read "
-                "other files. Save the model again with Keras."
-            )
+def _own_names(path: Path, kind: Kind) -> list[str]:
+    """All paths in the file. HDF5 can link to other files and keep an array's bytes in them; Keras writes neither."""
+    with open_hdf5(path, kind) as file:
+        names: list[bytes] = []
+        file.id.links.visit(names.append)  # `visititems_links` needs h5py 3.11
+        for name in names:
+            item = file[name] if file.id.links.get_info(name).type == h5py.h5l.TYPE_HARD else None
+            if item is None or (isinstance(item, h5py.Dataset) and (item.external or item.is_virtual)):
+                raise CannotCheck(
+                    f"{path.name} does not hold {_text(name)!r} itself but points elsewhere for it, so loading it "
+                    "could read other files. Save the model again with Keras."
+                )
+    return list(map(_text, names))
 
 
 def _member(archive: zipfile.ZipFile, name: str, path: Path) -> Any:

@@ -4,27 +4,30 @@ They are only read. Some cannot be undone, such as NumPy-style promotion, so a p
 whose settings have changed is replaced and not repaired.
 """
 
+from __future__ import annotations
+
 import sys
 from typing import Any
 
-import keras
 import numpy as np
 import tensorflow as tf
-from keras.src.backend import config as keras_config
 from tensorflow.python.eager import context
 from tensorflow.python.framework import config
+
+from parity.keras_side.libraries import HAS_KERAS_3, MAIN, loaded
 
 
 def settings() -> list[Any]:
     """A value that stays equal until a setting changes. Importing `tf_keras` is no change."""
-    tf_keras = sys.modules.get("tf_keras")
-    libraries = [keras, tf_keras] if tf_keras else [keras]
+    libraries = loaded()
+    keras_2 = [library for library in libraries if not (HAS_KERAS_3 and library is MAIN)]
+    keras_3_config = vars(sys.modules["keras.src.backend.config"]) if HAS_KERAS_3 else {}
     return [
         {_common_settings(library) for library in libraries},
-        {name: value for name, value in vars(keras_config).items() if name.isupper() and isinstance(value, str | int)},
+        {name: value for name, value in keras_3_config.items() if name.isupper() and isinstance(value, (str, int))},
         # A name with no package can take the place of a stock one, such as "gelu".
         [item for library in libraries for item in library.utils.get_custom_objects().items() if ">" not in item[0]],
-        bool(tf_keras and tf_keras.backend.experimental.is_tf_random_generator_enabled()),
+        any(library.backend.experimental.is_tf_random_generator_enabled() for library in keras_2),
         tf.executing_eagerly(),
         tf.config.functions_run_eagerly(),
         tf.config.get_soft_device_placement(),

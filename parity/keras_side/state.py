@@ -1,5 +1,7 @@
 """Run the user's Keras model, and put back whatever that changes."""
 
+from __future__ import annotations
+
 import logging
 import random
 import warnings
@@ -26,7 +28,8 @@ def running() -> Iterator[None]:
         stack.callback(np.random.set_state, np.random.get_state())
         stack.callback(setattr, logger, "disabled", logger.disabled)
         stack.callback(settings.enable_tensor_float_32_execution, settings.tensor_float_32_execution_enabled())
-        stack.enter_context(warnings.catch_warnings(action="ignore"))
+        stack.enter_context(warnings.catch_warnings())
+        warnings.simplefilter("ignore")
         logger.disabled = True
         settings.enable_tensor_float_32_execution(False)  # on a GPU, TF32 rounds as much as a wrong GELU is off
         with blaming("the Keras model"):

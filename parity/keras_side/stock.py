@@ -4,15 +4,19 @@ A loader imports the module that a file names and calls what it finds there, so 
 A name is looked up only among the modules that Keras has already imported, and so the look-up runs no code.
 """
 
+from __future__ import annotations
+
 import inspect
 import re
 import sys
-from functools import cache
+from functools import lru_cache
 from typing import Any
 
+from parity.keras_side.libraries import package_of
+
 _STOCK_CLASS = re.compile(
-    r"""(tf_)?keras\.src\.
-    (?!layers\.core\.lambda_layer|layers\.rnn\.cell_wrappers)  # these two hold Python bytecode
+    r"""(tf_)?keras\.(src\.)?
+    (?!layers\.core\.lambda_layer|layers\.rnn\.(legacy_)?cell_wrappers)  # these hold Python bytecode
     (
         (activations|applications|constraints|dtype_policies|initializers|layers|losses|metrics|mixed_precision|ops
             |optimizers|premade_models|quantizers|random|regularizers|utils\.feature_space)\..*
@@ -32,7 +36,7 @@ def is_stock_class(library: Any, name: str, module: object) -> bool:
     if module is not None:
         return _is_stock(_member(library, module, name))
     # Keras 2 also knows its own classes by names such as "BatchNormalizationV2" and "Custom>Adam".
-    return re.sub("V[12]$", "", name) in _classes(library) or _is_stock(library.saving.get_registered_object(name))
+    return re.sub("V[12]$", "", name) in _classes(library) or _is_stock(library.utils.get_registered_object(name))
 
 
 def is_stock_function(library: Any, name: str, module: object) -> bool:
@@ -44,10 +48,10 @@ def is_stock_function(library: Any, name: str, module: object) -> bool:
     return inspect.isfunction(found) and name not in LOADERS and any(found is f for each in public for f in each)
 
 
-@cache
+@lru_cache(maxsize=None)
 def _classes(library: Any) -> frozenset[str]:
     """The names of the stock classes, with their aliases."""
-    modules = [module for name, module in list(sys.modules.items()) if name.startswith(f"{library.__name__}.")]
+    modules = [module for name, module in list(sys.modules.items()) if name.startswith(f"{package_of(library)}.")]
     return frozenset(name for module in modules for name, item in vars(module).items() if _is_stock(item))
 
 
@@ -61,8 +65,8 @@ def _is_stock(item: Any) -> bool:
 
 def _member(library: Any, module: object, name: str) -> object:
     package, dot, rest = str(module).partition(".")
-    if package in ("keras", library.__name__):  # Keras 2's files call it "keras" as well
-        found = sys.modules.get(library.__name__ + dot + rest)
+    if package in ("keras", package_of(library)):  # Keras 2's files call it "keras" as well
+        found = sys.modules.get(package_of(library) + dot + rest)
     else:
         found = sys.modules.get(str(module)) if module in _INITIALIZER_MODULES else None
     return vars(found).get(name) if found else None

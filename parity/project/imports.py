@@ -1,5 +1,7 @@
 """Import a framework in less time than a plain `import` takes."""
 
+from __future__ import annotations
+
 import gc
 import os
 import sys

@@ -4,20 +4,21 @@ from __future__ import annotations
 
 import gc
 import logging
+import pickle
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
+from functools import lru_cache
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from parity import frameworks
 from parity.errors import CannotCheck
-from parity.project.imports import collector_paused, hidden, silenced
+from parity.project.imports import collector_paused, silenced
 from parity.project.pair import Pair
 from parity.project.remote import Opening, is_small
-from parity.project.specs import Code, locate, locate_file
+from parity.project.specs import Code, file_and_member, locate, locate_file
 from parity.project.user_code import UserCode
 from parity.project.worker import Spoiled
 
@@ -25,15 +26,12 @@ if TYPE_CHECKING:
     from parity.keras_side.live import LiveRecording
     from parity.recording.data import Array, Leads, Pass, Training
 
-# TensorFlow and Keras import these where they are installed, for features that a check never uses.
-_OPTIONAL = ("scipy", "pandas", "sklearn", "matplotlib", "jax", "IPython", "pydot")
-
 
 class KerasJob:
     _live: LiveRecording
 
-    def __init__(self, pair: Pair) -> None:
-        self._pair = pair
+    def __init__(self, pair: Pair, data: bytes) -> None:
+        self._pair, self._data = pair, data
         self._code: UserCode | None = None
         self._settings: list[Any] | None = None
         self.in_step = False  # in step with the main process: while this is set, the worker does no work ahead
@@ -57,7 +55,7 @@ class KerasJob:
     def opening(self) -> Iterator[Opening]:
         self.in_step = True  # so that no work is done ahead for a model that fails to load
         assert self._code is not None
-        self._live, parameters = _load(self._pair, self._code)
+        self._live, parameters = _load(self._pair, self._code, pickle.loads(self._data))
         outline = self._live.outline
         small = is_small(outline)
         # A large model's passes take turns with their replay, so that the two peaks of memory never meet.
@@ -97,10 +95,10 @@ class KerasJob:
             gc.collect()  # a model is full of cycles, and the next one may need its memory
 
 
-@cache
+@lru_cache(maxsize=None)
 def import_keras() -> list[Any]:
     """Import the frameworks, and return their settings as they were before any model ran."""
-    with collector_paused(), hidden(_OPTIONAL), silenced():
+    with collector_paused(), silenced():
         frameworks.require("tensorflow", "keras")
         for module in ("files", "live"):
             import_module(f"parity.keras_side.{module}")
@@ -112,15 +110,18 @@ def import_keras() -> list[Any]:
     return settings()
 
 
-def _load(pair: Pair, code: UserCode) -> tuple[LiveRecording, int | None]:
+def _load(pair: Pair, code: UserCode, sent: dict[str, Any]) -> tuple[LiveRecording, int | None]:
     """The pair's model on its data, and a twin's pinned parameter count."""
     from parity.keras_side import building, files
     from parity.keras_side.inputs import declared
     from parity.keras_side.live import LiveRecording
     from parity.project.arrays import read_arrays
+    from parity.project.columns import as_inputs, as_targets
+    from parity.project.table import Table
 
     assert pair.keras is not None
-    source = locate(pair.keras, pair.root)
+    named = locate(pair.keras, pair.root)
+    source = named if isinstance(named, Code) else locate_file(pair.keras, pair.root)
     weights = locate_file(pair.keras_weights, pair.root) if pair.keras_weights else None
 
     def from_twin(name: str) -> Code | None:
@@ -132,7 +133,7 @@ def _load(pair: Pair, code: UserCode) -> tuple[LiveRecording, int | None]:
             if (made := code.make(found, is_made=lambda value: False)) is None:
                 raise CannotCheck(f"{found} gave None, not the {name}.")
             return made
-        return read_arrays(found) if found else None
+        return sent[name] if name in sent else found and read_arrays(*file_and_member(found))
 
     building.start_afresh(pair.seed)
     inputs, targets = data(pair.inputs, "inputs"), data(pair.targets, "targets")
@@ -141,6 +142,8 @@ def _load(pair: Pair, code: UserCode) -> tuple[LiveRecording, int | None]:
     else:
         trains = targets is not None or pair.torch_loss is not None
         model = files.load_model(source, compiled=trains, weights_follow=weights is not None)
+    inputs = as_inputs(inputs, model) if isinstance(inputs, Table) else inputs
+    targets = as_targets(targets, model) if isinstance(targets, Table) else targets
     if weights is not None:
         if not model.built or (inputs is not None and not declared(model)):
             model = LiveRecording(model, inputs, seed=pair.seed).model  # its first call makes the weights

@@ -1,9 +1,12 @@
 """Two models and the settings to check them with. Nothing is opened until the pair is run."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from pathlib import Path
 
-from parity.project.specs import file_of
+from parity.file_kinds import files_behind
+from parity.project.specs import file_of, path_of
 from parity.report.data import Weights
 
 KERAS_SETTINGS = ("keras", "keras_weights", "inputs", "targets")
@@ -54,7 +57,7 @@ class Pair:
     def recorded(self) -> Path | None:
         """The file that stands in for the Keras model, if there is one."""
         if self.recording is None and self.keras and self.keras.lower().endswith(".parity"):
-            return self.root / Path(self.keras).expanduser()
+            return path_of(self.keras, self.root)
         return self.recording
 
     @property
@@ -70,5 +73,6 @@ class Pair:
         ]
 
     def files(self) -> list[Path]:
-        """The files that it names, whether or not they exist."""
-        return [file for spec in self.keras_specs + self.torch_specs if (file := file_of(spec, self.root))]
+        """The files that it names, whether or not they exist, with their shards."""
+        named = (file for spec in self.keras_specs + self.torch_specs if (file := file_of(spec, self.root)))
+        return [each for file in named for each in files_behind(file) or [file]]

@@ -3,6 +3,7 @@
 from shlex import quote
 
 from parity.errors import CannotCheck, shown
+from parity.project.interpreter import require_interpreter
 from parity.project.pair import Pair
 from parity.project.specs import locate, locate_code
 
@@ -26,6 +27,7 @@ def require_keras(pair: Pair) -> None:
         raise CannotCheck(f"{pair.keras} is already a recording. Give the Keras model itself.")
     for spec in pair.keras_specs:
         locate(spec, pair.root)
+    require_interpreter(pair)
 
 
 def recording_commands(pair: Pair) -> str:

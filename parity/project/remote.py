@@ -34,10 +34,10 @@ class Opening:
 
 
 class RemoteRecording:
-    def __init__(self, worker: Worker, pair: Pair) -> None:
+    def __init__(self, worker: Worker, pair: Pair, data: dict[str, Any]) -> None:
         """Asks at once for all that a check will read, so that the worker can get on with it."""
         self._worker = worker
-        self._job = worker.open(pair)
+        self._job = worker.open(pair, data)
         self._foreseen = {name: worker.start(self._job, name) for name in ("opening", "probes", "runs", "training")}
 
     @cached_property

@@ -15,7 +15,9 @@ from parity import frameworks
 from parity.atomic import atomic_path
 from parity.blame import ending
 from parity.errors import CannotCheck, shown
+from parity.project.data import read_for_worker
 from parity.project.imports import collector_paused
+from parity.project.interpreter import interpreter_of
 from parity.project.outputs import converted_from, require_writable
 from parity.project.pair import Pair
 from parity.project.readiness import require_keras, require_ready
@@ -38,7 +40,7 @@ class Runner:
 
     def __init__(self, progress: Callable[[str], None] = lambda text: None) -> None:
         self._progress = progress
-        self._worker: Worker | None = None
+        self._workers: dict[Path | None, Worker] = {}  # by interpreter
         self._queued: dict[Pair, RemoteRecording] = {}
 
     def __enter__(self) -> Runner:
@@ -86,15 +88,15 @@ class Runner:
         require_writable([path], pair.files())
         self._retried(self._record, replace(pair, weights="keras"), path.absolute())
 
-    def _retried(self, work: Callable[..., T], *arguments: object) -> T:
+    def _retried(self, work: Callable[..., T], pair: Pair, *arguments: object) -> T:
         """Do the work again in a worker of its own, if another pair may have killed or spoiled the shared one."""
-        worker = self._worker
+        worker = self._workers.get(interpreter_of(pair))
         try:
-            return work(*arguments)
+            return work(pair, *arguments)
         except CannotCheck:
             if not (worker and worker.died and worker.jobs > 1):
                 raise
-        return work(*arguments)
+        return work(pair, *arguments)
 
     def _record(self, pair: Pair, path: Path) -> None:
         with ending("Recording"), self._remote(pair) as recording:
@@ -167,8 +169,9 @@ class Runner:
                     self._queued[pair] = self._open(pair)
 
     def _open(self, pair: Pair) -> RemoteRecording:
-        self._worker = self._worker or Worker()
-        return RemoteRecording(self._worker, pair)
+        if (python := interpreter_of(pair)) not in self._workers:
+            self._workers[python] = Worker(python)
+        return RemoteRecording(self._workers[python], pair, read_for_worker(pair))
 
     @contextmanager
     def _remote(self, pair: Pair) -> Iterator[RemoteRecording]:
@@ -179,12 +182,12 @@ class Runner:
             self._stop_worker()
             raise
         finally:
-            if self._worker and self._worker.died:
+            if any(worker.died for worker in self._workers.values()):
                 self._stop_worker()
 
     def _stop_worker(self) -> None:
-        worker, self._worker, self._queued = self._worker, None, {}
-        if worker:
+        workers, self._workers, self._queued = self._workers, {}, {}
+        for worker in workers.values():
             worker.stop()
 
 

@@ -5,6 +5,8 @@ requests, so that the process ends with its parent whatever the model is doing, 
 one writes results, so that work goes on while the main process is too busy to read.
 """
 
+from __future__ import annotations
+
 import atexit
 import os
 import pickle
@@ -17,16 +19,19 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from queue import Empty, SimpleQueue
 from threading import Thread, Timer
-from types import SimpleNamespace
 from typing import Any, BinaryIO
 
 from parity.blame import ending
 from parity.errors import CannotCheck
+from parity.project.imports import hidden
 from parity.project.keras_job import KerasJob, import_keras
+from parity.project.messages import pickled
 from parity.project.pair import Pair
 from parity.project.worker import SECONDS_TO_EXIT, Spoiled
 
 AHEAD_BYTES = 128 * 2**20  # work that nobody has asked for yet stops once this much is waiting
+# TensorFlow and Keras 3 import these where they are installed, for features that a check never uses.
+_OPTIONAL = ("scipy", "pandas", "sklearn", "matplotlib", "jax", "IPython", "pydot")
 
 
 @dataclass
@@ -48,8 +53,8 @@ class Schedule:
         self._jobs: dict[int, KerasJob] = {}
         self._streams: dict[int, Stream] = {}
 
-    def open(self, job: int, pair: Pair) -> None:
-        self._jobs[job] = KerasJob(pair)
+    def open(self, job: int, pair: Pair, data: bytes) -> None:
+        self._jobs[job] = KerasJob(pair, data)
 
     def close(self, job: int) -> None:
         closing = self._jobs.pop(job)
@@ -84,13 +89,13 @@ class Schedule:
         try:
             with ending("The Keras side"), stream.job.turn():
                 for value in stream.results:
-                    chunks = _pickled(stream.number, "value", value)
+                    chunks = pickled((stream.number, "value", value))
                     break
                 else:
-                    stream.ended, chunks = True, _pickled(stream.number, "end", None)
+                    stream.ended, chunks = True, pickled((stream.number, "end", None))
         except CannotCheck as error:
             kind = "spoiled" if isinstance(error, Spoiled) else "error"
-            stream.ended, chunks = True, _pickled(stream.number, kind, str(error))
+            stream.ended, chunks = True, pickled((stream.number, kind, str(error)))
         if stream.owed:
             stream.owed -= 1
         else:
@@ -98,14 +103,8 @@ class Schedule:
         return chunks
 
 
-def _pickled(*message: Any) -> list[memoryview]:
-    """Large arrays come out as views, not copies."""
-    chunks: list[Any] = []
-    pickle.dump(message, SimpleNamespace(write=chunks.append), protocol=5)
-    return [pickle.PickleBuffer(chunk).raw() for chunk in chunks]
-
-
-def main() -> None:
+def main(*, is_ours: bool) -> None:
+    """In an interpreter that is not ours nothing is hidden, as Keras 2 would then refuse a model's data frames."""
     incoming, outgoing = _take_pipes()
     requests: SimpleQueue[tuple[Any, ...]] = SimpleQueue()
     results: SimpleQueue[list[memoryview]] = SimpleQueue()
@@ -113,9 +112,9 @@ def main() -> None:
     Thread(target=_write, args=(results, outgoing), daemon=True).start()
     schedule = Schedule()
     try:
-        with suppress(Exception):  # each pair reports it
+        with suppress(Exception), hidden(_OPTIONAL if is_ours else ()):  # each pair reports a failure
             import_keras()
-        outgoing.writelines(_pickled(None, "ready", None))  # not queued, so it arrives even if a model crashes
+        outgoing.writelines(pickled((None, "ready", None)))  # not queued, so it arrives even if a model crashes
         outgoing.flush()
         while True:
             stream = schedule.next_stream()
@@ -171,5 +170,5 @@ def _exit() -> None:
 
 def _die() -> None:
     if sys.platform != "win32":
-        os.killpg(os.getpid(), signal.SIGKILL)  # this process, and whatever the model started
+        os.killpg(0, signal.SIGKILL)  # this process, and whatever the model started
     os._exit(0)

@@ -8,7 +8,6 @@ ignore = ["norm-epsilon:bn"]
 ```
 """
 
-import os
 import tomllib
 from collections.abc import Callable, Collection
 from pathlib import Path
@@ -16,7 +15,7 @@ from typing import Any, get_args
 
 from parity.errors import CannotCheck, shown
 from parity.project.projects import SETTINGS_FILE
-from parity.project.specs import suggestion
+from parity.project.specs import path_of, suggestion
 from parity.report.data import Weights
 
 SEEDS = range(2**32)  # what NumPy's global generator takes
@@ -79,7 +78,7 @@ def _fields(table: object, where: str, root: Path) -> dict[str, Any]:
             raise ValueError(f"in [{where}], {written} must be {expected}, not {value!r}.")
         fields[key] = value
     if "recording" in fields:
-        fields["recording"] = root / os.path.expanduser(fields["recording"])
+        fields["recording"] = path_of(fields["recording"], root)
     return fields | {"mapping": tuple(fields.get("mapping", {}).items()), "ignore": tuple(fields.get("ignore", ()))}
 
 

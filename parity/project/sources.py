@@ -5,10 +5,10 @@ import re
 from pathlib import Path
 
 from parity.errors import CannotCheck, shown
-from parity.file_kinds import MODEL_LIMIT, Kind, kind_of
+from parity.file_kinds import CHECKPOINT_SUFFIX, MODEL_LIMIT, Kind, files_behind, kind_of
 from parity.project.pair import KERAS_SETTINGS, Pair
 from parity.project.readiness import recording_commands
-from parity.project.specs import Code, file_of, resolve
+from parity.project.specs import Member, file_of, resolve
 from parity.recording.contents import Source
 
 
@@ -46,8 +46,13 @@ def _change(setting: str, then: Source | None, now: Source | None) -> str | None
 
 def _source(spec: str, root: Path) -> Source:
     found, file = resolve(spec, root), file_of(spec, root)
-    name = f"{found.stem}:{found.name}" if isinstance(found, Code) else found.name
-    return Source(name, _digest(file) if file and file.is_file() else None)
+    if isinstance(found, Path):
+        name = found.name.removesuffix(CHECKPOINT_SUFFIX)  # once it is deleted, a prefix no longer leads to its index
+    else:
+        name = f"{found.source.name if isinstance(found, Member) else found.stem}:{found.name}"
+    digests = [_digest(each) for each in (files_behind(file) if file else ()) if each.is_file()]
+    whole = hashlib.sha256(" ".join(digests).encode()).hexdigest() if len(digests) > 1 else next(iter(digests), None)
+    return Source(name, whole)
 
 
 def _digest(file: Path) -> str:
@@ -55,7 +60,7 @@ def _digest(file: Path) -> str:
     kind = kind_of(file, MODEL_LIMIT)
     if kind is Kind.LFS_POINTER and (pointer := re.search(rb"oid sha256:(\w+)", file.read_bytes())):
         return pointer[1].decode()
-    if kind is Kind.JSON or file.suffix.lower() == ".py":
+    if kind in (Kind.JSON, Kind.TEXT) or file.suffix.lower() == ".py":
         return hashlib.sha256(file.read_bytes().replace(b"\r\n", b"\n")).hexdigest()
     with file.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()

@@ -1,4 +1,4 @@
-r"""Read a SPEC: `file.py:name`, `package.module:name`, or the path of a data file.
+r"""Read a SPEC: `file.py:name`, `package.module:name`, the path of a data file, or `data.npz:name` for a part of one.
 
 Only the last colon can introduce a name, so a drive letter is part of the path.
 
@@ -6,9 +6,13 @@ Only the last colon can introduce a name, so a drive letter is part of the path.
 'build'
 >>> resolve("zoo.small:Net", Path())
 Code(source='zoo.small', name='Net')
+>>> resolve("mnist.npz:x_train", Path()).name
+'x_train'
 >>> isinstance(resolve(r"C:\my models\net.keras", Path()), Path)
 True
 """
+
+from __future__ import annotations
 
 import os
 from collections.abc import Iterable
@@ -20,6 +24,9 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from parity.errors import CannotCheck, shown
+from parity.file_kinds import CHECKPOINT_SUFFIX
+
+_WITH_MEMBERS = (".npz", ".pt", ".pth", ".safetensors", ".csv", ".tsv", ".txt")
 
 
 @dataclass(frozen=True)
@@ -36,25 +43,59 @@ class Code:
         return f"{shown(self.source)}:{self.name}"
 
 
-def resolve(spec: str, root: Path) -> Code | Path:
-    """What the text refers to, whether or not that exists."""
+@dataclass(frozen=True)
+class Member:
+    """One array of an archive, or some columns of a table."""
+
+    source: Path
+    name: str
+
+    @property
+    def stem(self) -> str:
+        return self.source.stem
+
+    def __str__(self) -> str:
+        return f"{shown(self.source)}:{self.name}"
+
+
+def resolve(spec: str, root: Path) -> Code | Member | Path:
+    """What the text refers to, whether or not that exists. A checkpoint's prefix refers to its index."""
     source, _, name = spec.rpartition(":")
-    whole = root / os.path.expanduser(spec)
-    if _is_dotted(name) and not os.path.exists(whole):
-        if source.lower().endswith(".py"):
-            return Code(root / os.path.expanduser(source), name)
-        if _is_dotted(source):
-            return Code(source, name)
-    return whole
+    whole, file = path_of(spec, root), path_of(source, root)
+    if os.path.isfile(index := f"{whole}{CHECKPOINT_SUFFIX}") and not os.path.isfile(whole):
+        return Path(index)
+    if os.path.exists(whole):
+        return whole
+    is_module = _is_dotted(source) and _is_dotted(name)
+    # "data.csv:load" may also be a function in the package `data`.
+    if source.lower().endswith(_WITH_MEMBERS) and (
+        os.path.isfile(file) or not (is_module and _module_file(source, root))
+    ):
+        return Member(file, name)
+    if source.lower().endswith(".py") and _is_dotted(name):
+        return Code(file, name)
+    return Code(source, name) if is_module else whole
+
+
+def path_of(text: str, root: Path) -> Path:
+    """A project's settings may have been written on Windows, with backslashes."""
+    path = root / os.path.expanduser(text)
+    return path if os.path.lexists(path) else root / os.path.expanduser(text.replace("\\", "/"))
+
+
+def file_and_member(found: Member | Path) -> tuple[Path, str | None]:
+    return (found, None) if isinstance(found, Path) else (found.source, found.name)
 
 
 def file_of(spec: str, root: Path) -> Path | None:
     """The file that a SPEC refers to, or None for a module that cannot be found without importing anything."""
     found = resolve(spec, root)
-    source = found.source if isinstance(found, Code) else found
-    if isinstance(source, Path):
-        return source
-    package, *parts = source.split(".")
+    source = found if isinstance(found, Path) else found.source
+    return source if isinstance(source, Path) else _module_file(source, root)
+
+
+def _module_file(name: str, root: Path) -> Path | None:
+    package, *parts = name.split(".")
     module = PathFinder.find_spec(package, [str(root)])
     if module is None:
         with suppress(ValueError):  # it is loaded, and does not say where from
@@ -64,10 +105,10 @@ def file_of(spec: str, root: Path) -> Path | None:
     return Path(module.origin) if module and module.has_location and module.origin else None
 
 
-def locate(spec: str, root: Path) -> Code | Path:
+def locate(spec: str, root: Path) -> Code | Member | Path:
     """Like `resolve`, but a wrong path is refused here, before any framework has been imported."""
     found = resolve(spec, root)
-    path = found.source if isinstance(found, Code) else found
+    path = found if isinstance(found, Path) else found.source
     if isinstance(path, Path) and not os.path.exists(path):
         neighbours = os.listdir(path.parent) if os.path.isdir(path.parent) else []
         raise CannotCheck(f"{shown(path)} does not exist.{suggestion(path.name, neighbours)}")
@@ -78,9 +119,9 @@ def locate(spec: str, root: Path) -> Code | Path:
 
 def locate_code(spec: str, root: Path) -> Code:
     found = locate(spec, root)
-    if isinstance(found, Path):
+    if not isinstance(found, Code):
         raise CannotCheck(
-            f"{shown(found)} is not code. Give the PyTorch side as file.py:name or package.module:name, "
+            f"{shown(str(found))} is not code. Give the PyTorch side as file.py:name or package.module:name, "
             "and a checkpoint with --torch-weights."
         )
     return found
@@ -90,6 +131,8 @@ def locate_file(spec: str, root: Path) -> Path:
     found = locate(spec, root)
     if isinstance(found, Code):
         raise CannotCheck(f"Weights come from a file, but {found} names code.")
+    if isinstance(found, Member):
+        raise CannotCheck(f"{found} names a part of a file, as only inputs and targets can. Give the whole file.")
     return found
 
 

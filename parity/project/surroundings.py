@@ -1,8 +1,12 @@
 """Give each pair's code its own current folder, environment, warning filters, import path and modules."""
 
+from __future__ import annotations
+
 import importlib
 import os
+import pkgutil
 import sys
+import sysconfig
 import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -14,6 +18,9 @@ from typing import Any
 from parity.frameworks import TITLES
 
 _SHARED = ("__main__", "parity", *TITLES)  # wherever they were imported from
+_STANDARD = getattr(sys, "stdlib_module_names", None) or {  # Python lists them only from 3.10
+    module.name for module in pkgutil.iter_modules([sysconfig.get_path("stdlib")]) if module.name != "test"
+}
 
 
 @dataclass
@@ -78,8 +85,8 @@ class Surroundings:
         for package, names in _by_package(self._loaded).items():
             if package not in _SHARED and PathFinder.find_spec(package, [str(folder)]):
                 files = _sources(names)
-                if not any(map(_is_installed, files)) and not all(file.is_relative_to(folder) for file in files):
-                    self._hidden |= {name: sys.modules.pop(name) for name in names}
+                if not any(map(_is_installed, files)) and not all(folder in file.parents for file in files):
+                    self._hidden.update({name: sys.modules.pop(name) for name in names})
                     self._loaded -= set(names)
 
     def _own_modules(self) -> list[str]:
@@ -92,7 +99,7 @@ class Surroundings:
         ]
 
     def _is_own(self, file: Path) -> bool:
-        below = (file.relative_to(folder) for folder in self._folders if file.is_relative_to(folder))
+        below = (file.relative_to(folder) for folder in self._folders if folder in file.parents)
         return not all(map(_is_installed, below))
 
 
@@ -100,7 +107,7 @@ def _by_package(modules: Iterable[str]) -> dict[str, list[str]]:
     """The loaded ones among these modules, by top-level package, without the standard library."""
     packages: dict[str, list[str]] = {}
     for name in modules:
-        if name in sys.modules and (package := name.partition(".")[0]) not in sys.stdlib_module_names:
+        if name in sys.modules and (package := name.partition(".")[0]) not in _STANDARD:
             packages.setdefault(package, []).append(name)
     return packages
 

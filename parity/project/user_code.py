@@ -1,5 +1,7 @@
 """Import the code that SPECs name, the way Python would run it, and say where it failed."""
 
+from __future__ import annotations
+
 import importlib
 import inspect
 import os

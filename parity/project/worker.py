@@ -4,6 +4,8 @@ Work is asked for as numbered streams, each the results of one method of one job
 The worker may fill streams before they are read, so results are sorted here as they arrive.
 """
 
+from __future__ import annotations
+
 import os
 import pickle
 import signal
@@ -13,12 +15,14 @@ from collections import deque
 from collections.abc import Generator
 from contextlib import suppress
 from itertools import count
+from pathlib import Path
 from typing import Any
 
-from parity.errors import CannotCheck
+from parity.errors import CannotCheck, shown, summary
+from parity.project import interpreter
+from parity.project.messages import pickled
 from parity.project.pair import Pair
 
-_START = "import sys; sys.path[:] = sys.argv[1:]; from parity.project.serve import main; main()"
 SECONDS_TO_EXIT = 2
 _DEFAULTS = {
     "TF_CPP_MIN_LOG_LEVEL": "3",
@@ -41,27 +45,33 @@ class Spoiled(CannotCheck):
 
 
 class Worker:
-    def __init__(self) -> None:
-        self._process = subprocess.Popen(
-            [sys.executable, "-c", _START, *sys.path],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            env=_DEFAULTS | dict(os.environ) | _FIXED,
-            start_new_session=True,  # Ctrl-C is ours to handle, and whatever the model starts can be ended with it
-        )
+    def __init__(self, python: Path | None = None) -> None:
+        """It runs in this interpreter, by default our own."""
+        self._python = shown(python or sys.executable)
+        try:
+            self._process = subprocess.Popen(
+                interpreter.command(python),
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                env={**_DEFAULTS, **interpreter.variables(python), **_FIXED},
+                start_new_session=True,  # Ctrl-C is ours to handle, and whatever the model starts can be ended with it
+            )
+        except OSError as error:
+            raise CannotCheck(f"{self._python} cannot be started: {summary(error)}") from error
         assert self._process.stdin and self._process.stdout
         self._requests, self._results = self._process.stdin, self._process.stdout
         self._numbers = count()
         self._arrived: dict[int, deque[tuple[str, Any]]] = {}
+        self._version: tuple[int, int] | None = None  # of its Python, once it has said
         self._ready = False  # it has imported the frameworks
         self.jobs = 0
         self.died = False
 
-    def open(self, pair: Pair) -> int:
-        """Queue a job for the Keras side of a pair."""
+    def open(self, pair: Pair, data: dict[str, Any]) -> int:
+        """Queue a job for the Keras side of a pair. `data` has the inputs or targets that it cannot read itself."""
         job = next(self._numbers)
         self.jobs += 1
-        self._send("open", job, pair)
+        self._send("open", job, pair, b"".join(pickled(data)))  # it may not have imported NumPy yet
         return job
 
     def close(self, job: int) -> None:
@@ -114,14 +124,15 @@ class Worker:
     def _send(self, *request: Any) -> None:
         if not self._requests.closed:
             with suppress(OSError):  # if it has died, the next read finds out how
-                pickle.dump(request, self._requests, protocol=5)
+                self._requests.writelines(pickled(request))
                 self._requests.flush()
 
     def _next(self, stream: int) -> tuple[str, Any]:
         while not self._arrived[stream]:
             if self.died:
-                raise CannotCheck(_cause_of_death(self._process.returncode, self._ready))
+                raise CannotCheck(self._cause_of_death())
             try:
+                self._version = self._version or interpreter.greeting(self._results)
                 number, kind, value = pickle.load(self._results)
             except (EOFError, pickle.UnpicklingError):
                 self.died = True
@@ -132,13 +143,20 @@ class Worker:
                     self._arrived[number].append((kind, value))
         return self._arrived[stream].popleft()
 
-
-def _cause_of_death(status: int, ready: bool) -> str:
-    how = f"with exit status {status}" if status >= 0 else f"of signal {-status} ({signal.strsignal(-status)})"
-    hint = " The usual cause is running out of memory." if status < 0 and -status == signal.SIGKILL else ""
-    if ready:
-        return f"The worker process that runs Keras died {how}.{hint}"
-    return (
-        f"TensorFlow is installed, but fails to import: the process died {how}.{hint}\n"
-        '`python -c "import tensorflow, keras"` shows the whole error.'
-    )
+    def _cause_of_death(self) -> str:
+        status = self._process.returncode
+        how = f"with exit status {status}" if status >= 0 else f"of signal {-status} ({signal.strsignal(-status)})"
+        hint = " The usual cause is running out of memory." if status < 0 and -status == signal.SIGKILL else ""
+        if self._version is None:
+            return f"{self._python} does not run as a Python interpreter: it ended {how}."
+        if self._version < interpreter.OLDEST_PYTHON:
+            return (
+                f"{self._python} is Python {self._version[0]}.{self._version[1]}, and the Keras side needs 3.8 or "
+                'later. Save the model there with model.save("model.h5"), and check that file in a newer environment.'
+            )
+        if self._ready:
+            return f"The worker process that runs Keras died {how}.{hint}"
+        return (
+            f"TensorFlow is installed, but fails to import: the process died {how}.{hint}\n"
+            f'`{self._python} -c "import tensorflow, keras"` shows the whole error.'
+        )

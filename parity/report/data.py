@@ -1,5 +1,7 @@
 """The result of checking one pair. Every output format renders this one object."""
 
+from __future__ import annotations
+
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 

@@ -1,37 +1,33 @@
 """Read and write PyTorch weight files. Reading runs no code from the file, and drops no weight silently."""
 
-import argparse
-import pickle
 import re
 import warnings
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import safetensors.torch
 import torch
 
-from parity.errors import CannotCheck, summary
-from parity.file_kinds import MODEL_LIMIT, Kind, kind_of, wrong_kind
+from parity.errors import CannotCheck, some, summary
+from parity.torch_side.reading import Unread, read_checkpoint
 
 _WRAPPERS = ("state_dict", "model_state_dict", "model")
 _TRAINING_STATE = re.compile("optim|sched|scaler|rng|random|callbacks|loops|loss|metric|hyper|hparams", re.IGNORECASE)
 # Added by DataParallel, by a training class around the model, and by torch.compile at any depth.
 _PREFIXES = re.compile(r"^((module|model|_orig_mod)\.)+|(?<=\.)_orig_mod\.")
-# Training scripts often save their arguments and a best score beside the weights. These types hold only data.
-_PLAIN_DATA: list[Any] = [
-    argparse.Namespace,
-    np.dtype,
-    *{type(np.dtype(code)) for code in "?" + np.typecodes["AllInteger"] + np.typecodes["Float"]},
-    *((np.float64().__reduce__()[0], f"numpy.{core}.multiarray.scalar") for core in ("core", "_core")),
-]
+_SHARD = re.compile(r"-\d+-of-\d+\.")
 
 
 def load_weights(model: torch.nn.Module, path: Path) -> None:
     """Fill the model from a checkpoint. Every tensor of each must have its place in the other."""
     own = model.state_dict(keep_vars=True)
-    state = _renamed(_unwrapped(_read(path), path), list(own))
+    state = _renamed(_unwrapped(read_checkpoint(path), list(own), path), list(own))
+    if arrays := [name for name, value in state.items() if name in own and _has_array(value)]:
+        raise CannotCheck(
+            f"{path.name} has pickled NumPy arrays, which are not read, in place of tensors: {some(arrays)}."
+        )
     try:
         missing, left_over = model.load_state_dict(state, strict=False)
     except RuntimeError as error:
@@ -40,12 +36,13 @@ def load_weights(model: torch.nn.Module, path: Path) -> None:
     loaded = {id(own[name]) for name in state if name in own}  # a file may hold tied weights once
     missing = [name for name in missing if id(own.get(name)) not in loaded]
     faults = [
-        f"{fault}: {_some(names)}"
+        f"{fault}: {some(names)}"
         for fault, names in (("The model has no place for", left_over), ("The file has no value for", missing))
         if names
     ]
     if faults:
-        raise CannotCheck(f"{path.name} does not fit the PyTorch model. {'. '.join(faults)}.")
+        advice = " It is one shard: give the .index.json file beside it." if _SHARD.search(path.name) else ""
+        raise CannotCheck(f"{path.name} does not fit the PyTorch model. {'. '.join(faults)}.{advice}")
 
 
 def save_weights(state: Mapping[str, torch.Tensor], path: Path) -> None:
@@ -78,50 +75,39 @@ def _separate(state: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
     return separate
 
 
-def _read(path: Path) -> object:
-    kind = kind_of(path, MODEL_LIMIT)
-    if kind not in (Kind.SAFETENSORS, Kind.TORCH, Kind.PICKLE):
-        raise wrong_kind(path, kind, "a state dict in a .pt, .pth, .ckpt or .safetensors file")
-    try:
-        if kind is Kind.SAFETENSORS:
-            return safetensors.torch.load_file(path)
-        # An open file, because torch.load would go by the suffix of a path.
-        with path.open("rb") as file, torch.serialization.safe_globals(_PLAIN_DATA), warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            return torch.load(file, map_location="cpu", weights_only=True)
-    except Exception as error:
-        named = re.search(r"GLOBAL (\S+)", str(error))
-        if isinstance(error, pickle.UnpicklingError) and named:
-            raise CannotCheck(
-                f"{path.name} holds a pickled {named[1]}, and loading that could run code. "
-                "If you trust the file, load it yourself and save only the weights: "
-                "torch.save(model.state_dict(), path)."
-            ) from error
-        # PyTorch wraps the real cause in advice to turn the safe loading off.
-        cause = error.__context__ if isinstance(error, pickle.UnpicklingError) and error.__context__ else error
-        raise CannotCheck(f"{path.name} is truncated, damaged or not a checkpoint: {summary(cause)}") from error
-
-
-def _unwrapped(saved: object, path: Path) -> Mapping[str, Any]:
+def _unwrapped(saved: object, names: Sequence[str], path: Path) -> Mapping[str, Any]:
+    """The state dict: at the top, under a usual key, or under the only key that can hold it."""
     if not isinstance(saved, Mapping):
         raise CannotCheck(f"{path.name} holds a {type(saved).__name__}, not a state dict.")
-    for key in _WRAPPERS:
-        if isinstance(saved.get(key), Mapping) and _has_weights(saved[key]):
-            others = [str(name) for name, value in saved.items() if name != key and _has_weights(value)]
-            if unread := [name for name in others if not _TRAINING_STATE.search(name)]:
-                warnings.warn(
-                    f"{path.name}: the weights under {key!r} are checked, and those under {_some(unread)} are not.",
-                    stacklevel=1,
-                )
-            return _unwrapped(saved[key], path)
-    if not any(isinstance(value, torch.Tensor) and value.ndim for value in saved.values()) and (
-        nested := [str(name) for name, value in saved.items() if _has_weights(value)]
-    ):
+    nested = [key for key, value in saved.items() if isinstance(value, Mapping) and _has_weights(value)]
+    usual = [key for key in _WRAPPERS if key in nested][:1]
+    if not usual and (not nested or _has_any(saved, names)):
+        return {str(name): value for name, value in saved.items()}
+    weighty = [key for key, value in saved.items() if _has_weights(value) and not _is_training_state(key, value)]
+    found = usual or [key for key in nested if _has_all(saved[key], names)] or [key for key in nested if key in weighty]
+    if len(found) != 1:
         raise CannotCheck(
-            f"{path.name} has no state dict at its top or under {', '.join(_WRAPPERS)}. "
-            f"It has tensors under {_some(nested)}: save the one that you mean on its own."
+            f"{path.name} does not show which weights are the model's. "
+            f"It has tensors under {some(list(map(str, found or nested)))}: save the one that you mean on its own."
         )
-    return {str(name): value for name, value in saved.items()}
+    if unread := [str(key) for key in weighty if key != found[0]]:
+        warnings.warn(
+            f"{path.name}: the weights under {found[0]!r} are checked, and those under {some(unread)} are not.",
+            stacklevel=1,
+        )
+    return _unwrapped(saved[found[0]], names, path)
+
+
+def _is_training_state(key: object, value: object) -> bool:
+    return bool(_TRAINING_STATE.search(str(key))) or (isinstance(value, Mapping) and "param_groups" in value)
+
+
+def _has_any(state: Mapping[Any, Any], names: Sequence[str]) -> bool:
+    return not _renamed({str(key): None for key in state}, names).keys().isdisjoint(names)
+
+
+def _has_all(state: Mapping[Any, Any], names: Sequence[str]) -> bool:
+    return _renamed({str(key): None for key in state}, names).keys() >= set(names)
 
 
 def _has_weights(value: object) -> bool:
@@ -132,14 +118,27 @@ def _has_weights(value: object) -> bool:
     return isinstance(value, torch.Tensor) and value.ndim > 0
 
 
+def _has_array(value: object) -> bool:
+    items = value.values() if isinstance(value, Mapping) else value if isinstance(value, list | tuple) else ()
+    return isinstance(value, Unread) or any(map(_has_array, items))
+
+
 def _renamed(state: Mapping[str, Any], names: Sequence[str]) -> Mapping[str, Any]:
     """The state under the model's names, whichever of the two was wrapped when it was named."""
     exact, by_plain_name = set(names), {_PREFIXES.sub("", name): name for name in names}
-    renamed = {
-        key if key in exact else by_plain_name.get(_PREFIXES.sub("", key), key): value for key, value in state.items()
-    }
+    plain = {key: _PREFIXES.sub("", key) for key in state}
+    if by_plain_name.keys().isdisjoint(plain.values()):
+        if prefix := _prefix(list(plain.values()), list(by_plain_name)):
+            plain = {key: name.removeprefix(prefix) for key, name in plain.items()}
+        elif prefix := _prefix(list(by_plain_name), list(plain.values())):
+            plain = {key: prefix + name for key, name in plain.items()}
+    renamed = {key if key in exact else by_plain_name.get(plain[key], key): value for key, value in state.items()}
     return renamed if len(renamed) == len(state) else state  # two keys for one place: neither may be lost
 
 
-def _some(names: Sequence[str]) -> str:
-    return ", ".join(names[:6]) + (f" and {len(names) - 6} more" if len(names) > 6 else "")
+def _prefix(longer: Sequence[str], shorter: Sequence[str]) -> str:
+    """What makes most of the shorter names into longer ones, such as "net.". It is empty if there is no one best."""
+    known = set(shorter)
+    cuts = ((name[: dot.end()], name[dot.end() :]) for name in longer for dot in re.finditer(r"\.", name))
+    best = Counter(prefix for prefix, rest in cuts if rest in known).most_common(2)
+    return best[0][0] if len(best) == 1 or (best and best[0][1] > best[1][1]) else ""

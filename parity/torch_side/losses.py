@@ -1,6 +1,6 @@
-"""The exact PyTorch form of each stock Keras loss, as code that is both printed and tried."""
+"""Keras's losses in PyTorch: the form of each stock one, as code that is both printed and tried, and their labels."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -51,3 +51,21 @@ def equivalent(settings: Mapping[str, Any], *, logits: bool) -> UseLoss | None:
     if code and settings.get("reduction") == "sum":  # Keras averages over the last axis, and sums only what is left
         code += " * output[..., 0].numel()"
     return UseLoss(code) if code else None
+
+
+def with_flat_labels(
+    loss: Callable[..., Any], targets: Sequence[Array], outputs: Sequence[Array]
+) -> Callable[..., Any]:
+    """The loss, given classes of shape (n, 1) as integers of shape (n,). Only Keras takes both."""
+    columns = {
+        position
+        for position, (target, output) in enumerate(zip(targets, outputs, strict=False))
+        if target.shape == (*output.shape[:-1], 1) != output.shape and not (target % 1).any()
+    }
+
+    def flattening(output: Any, given: Any) -> Any:
+        tensors = given if len(targets) > 1 else [given]
+        flat = [tensor.squeeze(-1).long() if n in columns else tensor for n, tensor in enumerate(tensors)]
+        return loss(output, flat if len(flat) > 1 else flat[0])
+
+    return flattening if columns else loss

@@ -273,11 +273,11 @@ def test_one_pairs_keras_settings_do_not_reach_the_next(runner, pair, setting):
 def test_pairs_that_change_no_setting_share_one_worker(runner, pair):
     (pair.root / "legacy.py").write_text(f"{project.KERAS}\nimport tf_keras\nos.environ['TF_CPP_MIN_LOG_LEVEL'] = '2'")
     assert runner.check(pair).ok
-    worker = runner._worker
+    worker = runner._workers[None]
 
     reports = runner.check_all([replace(pair, keras="legacy.py:build", torch_loss="port.py:loss", **TRAINING), pair])
 
-    assert all(report.ok for report in reports) and runner._worker is worker
+    assert all(report.ok for report in reports) and runner._workers[None] is worker
 
 
 def test_one_pairs_pytorch_settings_are_put_back(runner, pair):

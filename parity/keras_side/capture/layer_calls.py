@@ -18,7 +18,8 @@ from parity.keras_side.capture.raw_code import RawCode
 from parity.keras_side.capture.sizes import Traced, untraced
 from parity.keras_side.configuration import configuration, is_named_activation, stock_type
 from parity.keras_side.inputs import declared
-from parity.keras_side.layers import Index, Stock, library_of, stock_class, to_numpy
+from parity.keras_side.layers import Index, Stock, stock_class, to_numpy
+from parity.keras_side.libraries import library_of
 from parity.program.calls import Call, Scope, StockCall
 from parity.program.division import divide
 from parity.program.nodes import Ref, leaves

@@ -11,6 +11,7 @@ from pathlib import Path
 from types import CodeType, FrameType, FunctionType
 from typing import Any
 
+from parity.keras_side.libraries import modules
 from parity.program.nodes import Span
 
 _LIBRARIES = tuple(
@@ -19,7 +20,7 @@ _LIBRARIES = tuple(
 # Keras has written these as a user would, on top of its own public functions.
 _LIKE_USERS = tuple(
     f"{name}."
-    for name in "keras.src.applications keras.src.legacy.backend tf_keras.src.applications tf_keras.src.backend".split()
+    for name in (*modules("applications"), *modules("legacy.backend"), *modules("backend", keras_2_only=True))
 )
 
 

@@ -1,0 +1,83 @@
+"""Read a CSV file as spreadsheets and pandas save it."""
+
+import csv
+import io
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import charset_normalizer
+
+from parity.errors import CannotCheck
+from parity.file_kinds import require_within
+from parity.project.table import Table, number
+
+LIMIT = 256 * 2**20
+_SAMPLE_LINES = 100
+
+Row = tuple[int, list[str]]  # its line in the file, and its cells
+
+
+def read_table(path: Path) -> Table:
+    require_within(path, path.stat().st_size, LIMIT)
+    rows, delimiter = _rows(path)
+    width = max((_filled(cells) for _, cells in rows), default=0)
+    while len(rows) > 1 and _filled(rows[0][1]) < _filled(rows[-1][1]) and _is_header(rows[0][1]):
+        if not _is_header(rows[1][1]) and _filled(rows[0][1]) > 1:
+            break  # a header that leaves a column unnamed
+        del rows[0]  # a title
+    header = rows.pop(0)[1] if rows and _is_header(rows[0][1]) else []
+    if not rows:
+        raise CannotCheck(f"{path.name} has no rows of data.")
+    for line, cells in rows:
+        if header and _filled(cells) > len(header):
+            raise CannotCheck(f"{path.name}, line {line}, has {_filled(cells)} cells under {len(header)} names.")
+    names = [name.strip() for name in _padded(header, width)]
+    columns = list(zip(*(_padded(cells, width) for _, cells in rows), strict=True))
+    has_index = bool(header) and names[0] in ("", "Unnamed: 0")  # pandas writes the rows' numbers under no name
+    kept = [n for n in range(has_index, width) if names[n] or any(map(str.strip, columns[n]))]
+    mark = _decimal_mark({cell for n in kept for cell in columns[n]}, delimiter)
+    return Table(path.name, [names[n] for n in kept], [columns[n] for n in kept], [line for line, _ in rows], mark)
+
+
+def _rows(path: Path) -> tuple[list[Row], str]:
+    """The rows that are not blank, and the delimiter."""
+    decoded = charset_normalizer.from_path(path).best()
+    if decoded is None:
+        raise CannotCheck(f"{path.name} is not text in any known encoding. Save it as CSV in UTF-8.")
+    lines, delimiter = io.StringIO(str(decoded), newline=None).readlines(), ","
+    with suppress(csv.Error):  # a single column has no delimiter
+        delimiter = csv.Sniffer().sniff("".join(lines[:_SAMPLE_LINES]), ",;\t|").delimiter
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    try:
+        return [(reader.line_num, cells) for cells in reader if _filled(cells)], delimiter
+    except csv.Error as error:
+        raise CannotCheck(f"{path.name}, line {reader.line_num}, is not CSV: {error}.") from error
+
+
+def _filled(cells: Sequence[str]) -> int:
+    """How many cells there are up to the last that is not empty."""
+    return next((n for n in range(len(cells), 0, -1) if cells[n - 1].strip()), 0)
+
+
+def _padded(cells: list[str], width: int) -> list[str]:
+    return cells[:width] + [""] * (width - len(cells))
+
+
+def _is_header(cells: Sequence[str]) -> bool:
+    """Columns may be named by numbers, as pandas names them, but then the rows' numbers have an empty name."""
+    filled = [cell.strip() for cell in cells if cell.strip()]
+    is_numbered = not cells[0].strip() and filled == [str(n) for n in range(len(filled))]
+    return is_numbered or any(number(cell, ".") is None and number(cell, ",") is None for cell in filled)
+
+
+def _decimal_mark(cells: set[str], delimiter: str) -> str | None:
+    """The one that more cells need. If none needs either, a delimiter may say, since spreadsheets pair the two."""
+    if not any("," in cell for cell in cells):
+        return "."
+    readings = [(number(cell, "."), number(cell, ",")) for cell in cells]
+    votes = sum((point is not None) - (comma is not None) for point, comma in readings)
+    if votes:
+        return "." if votes > 0 else ","
+    is_grouped = any("," in cell and number(cell, ".") is not None for cell in cells)
+    return {",": ".", ";": ","}.get(delimiter) if is_grouped else "."
