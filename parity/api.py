@@ -1,6 +1,7 @@
 """The Python interface. The frameworks are imported only when a function needs them."""
 
 import os
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -9,12 +10,17 @@ from typing import TYPE_CHECKING, Any
 from parity import frameworks
 from parity.checks.options import Options
 from parity.errors import CannotCheck
+from parity.program.nodes import Span
+from parity.program.origins import open_calls
 from parity.recording.data import Recording
-from parity.report.data import Weights
+from parity.report.data import Finding, Side, Weights, reference_side
 from parity.report.report import Report
 from parity.report.wording import relative
+from parity.source.edits.reading import given_as
+from parity.source.edits.text import Files
 
 if TYPE_CHECKING:
+    from parity.checks.engine import Outcome
     from parity.keras_side.live import LiveRecording
 
 
@@ -32,6 +38,7 @@ def check(
     mapping: Mapping[str, str] | None = None,
     ignore: Sequence[str] = (),
     seed: int = 0,
+    reference: Side | None = None,
 ) -> Report:
     """Show that two models compute the same thing, or say where they differ, why, and what to change.
 
@@ -51,16 +58,29 @@ def check(
         mapping: `{keras layer: torch module}`, to pin part of the pairing.
         ignore: Rules to waive, each as "rule" or "rule:layer".
         seed: For the probes and made-up inputs.
+        reference: The side that is right, "keras" or "torch". Lines and fixes are for the other one.
+            By default it is the side whose weights are used, or Keras if each has its own.
     """
     frameworks.require("torch")
     from parity.checks.engine import compare
+    from parity.source.edits.offers import for_port
+    from parity.source.edits.torch_port import TorchPort
 
     if targets is not None and (torch_loss is None or torch_optimizer is None):
         raise CannotCheck("the training check needs all of targets, torch_loss and torch_optimizer")
     waivers = (ignore,) if isinstance(ignore, str) else tuple(ignore)
     options = Options(weights, torch_loss, torch_optimizer, torch_logits, mapping, waivers, torch_inputs)
     file = relative(os.fspath(keras_model)) if isinstance(keras_model, str | os.PathLike) else None
-    report = compare(_recording(keras_model, inputs, targets, seed), torch_model, options).report
+    side = reference_side(reference, weights)
+
+    def compared() -> "Outcome":
+        return compare(_recording(keras_model, inputs, targets, seed, side), torch_model, options)
+
+    calls = open_calls(sys._getframe(), lambda _: False)[:1]
+    if side == "keras":
+        report = for_port(compared(), TorchPort(torch_model, options, Files(), calls)).report
+    else:
+        report = _for_keras(None if file else keras_model, compared, calls)
     return replace(report, recording=file)
 
 
@@ -93,7 +113,7 @@ def copy_weights(
     if not is_module(source):
         copying.to_torch(_recording(source, inputs), target, mapping or {}, torch_inputs)
         return
-    recording = _live(target, inputs)
+    recording = _live(target, inputs, side="torch")
     recording.assign(copying.for_keras(recording, source, mapping or {}, torch_inputs))
 
 
@@ -107,19 +127,43 @@ def record(
     file.write(_live(keras_model, inputs, targets, seed), destination)
 
 
-def _recording(keras_model: Any, inputs: Any, targets: Any = None, seed: int = 0) -> Recording:
+def _for_keras(model: Any, compared: Callable[[], "Outcome"], calls: tuple[Span, ...]) -> Report:
+    """Check with Keras as the port. A fix that only sets something is tried on the live layers."""
+    from parity.source.edits import loop
+    from parity.source.edits.keras_port import KerasPort
+    from parity.source.edits.offers import for_port
+
+    outcome, files = compared(), Files()
+    if model is None:
+        return for_port(outcome, KerasPort({}, files, None)).report
+    from parity.keras_side import as_port, origins
+
+    checked = for_port(outcome, KerasPort(origins.made(model), files, given_as(files, calls, "keras_model")))
+
+    def with_fixes(findings: Sequence[Finding]) -> Report:
+        try:
+            with as_port.with_settings(model, [checked.settings[finding] for finding in findings]):
+                return replace(compared().report, reference="torch")
+        except CannotCheck as error:
+            return Report(checked.report.name, "error", reason=str(error))
+
+    return loop.confirmed(checked.report, [each for each, fix in checked.settings.items() if fix], with_fixes)
+
+
+def _recording(keras_model: Any, inputs: Any, targets: Any = None, seed: int = 0, side: Side = "keras") -> Recording:
     if isinstance(keras_model, str | os.PathLike):
         from parity.recording import file
         from parity.recording.same_data import require_same_data
 
         recording = file.read(Path(keras_model))
-        require_same_data(recording, inputs, targets)
+        require_same_data(recording, inputs, targets, channels_first=side == "torch")
         return recording
-    return _live(keras_model, inputs, targets, seed)
+    return _live(keras_model, inputs, targets, seed, side)
 
 
-def _live(keras_model: Any, inputs: Any, targets: Any = None, seed: int = 0) -> "LiveRecording":
+def _live(keras_model: Any, inputs: Any, targets: Any = None, seed: int = 0, side: Side = "keras") -> "LiveRecording":
     frameworks.require("tensorflow", "keras")
+    from parity.keras_side import as_port
     from parity.keras_side.live import LiveRecording
 
-    return LiveRecording(keras_model, inputs, targets=targets, seed=seed)
+    return (as_port.recording if side == "torch" else LiveRecording)(keras_model, inputs, targets=targets, seed=seed)

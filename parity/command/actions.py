@@ -32,9 +32,31 @@ def perform(arguments: Namespace, out: TextIO) -> int:
 def _check(arguments: Namespace, out: TextIO) -> int:
     pairs = select(arguments)
     _require_outputs(arguments, pairs)
+    if "diff" in arguments or "fix" in arguments:
+        return _mend(pairs, arguments, out)
     with progress() as show, Runner(show) as runner:
         reports = runner.check_all(pairs)
     return _publish(reports, arguments, out)
+
+
+def _mend(pairs: Sequence[Pair], arguments: Namespace, out: TextIO) -> int:
+    if "bundled" in arguments:
+        raise CannotCheck("The bundled twins are part of the package, and are never edited.")
+    if "diff" in arguments and "-" in _destinations(arguments).values():
+        raise CannotCheck("The diff goes to standard output, so give the report a file.")
+    with progress() as show, Runner(show) as runner:
+        mended = runner.mend(pairs)
+    from parity.source.edits import diffs, saving
+
+    if "fix" in arguments:
+        saving.save(mended.files)
+    status = _publish(mended.after if "fix" in arguments else mended.before, arguments, out)
+    if "diff" in arguments:
+        out.buffer.writelines(line for file, texts in mended.files.items() for line in diffs.unified(file, *texts))
+        out.flush()
+    if summary := diffs.summary(mended, is_saved="fix" in arguments):
+        print(f"\n{summary}", file=_for_people(arguments, out))
+    return status
 
 
 def _convert(arguments: Namespace, out: TextIO) -> int:
@@ -80,7 +102,7 @@ def _destinations(arguments: Namespace) -> dict[str, Path | str]:
 
 
 def _for_people(arguments: Namespace, out: TextIO) -> TextIO:
-    return sys.stderr if "-" in _destinations(arguments).values() else out
+    return sys.stderr if "diff" in arguments or "-" in _destinations(arguments).values() else out
 
 
 def _require_outputs(arguments: Namespace, pairs: Sequence[Pair]) -> None:

@@ -50,6 +50,7 @@ def parser() -> argparse.ArgumentParser:
         _add_torch_side(each)
         _add_judging(each)
         _add_reports(each)
+    _add_editing(check)
     explain.add_argument("rule", nargs="?", default=None, metavar="RULE")
     return top
 
@@ -70,6 +71,11 @@ def _add_keras_side(command: argparse.ArgumentParser) -> None:
     add("--inputs", type=_text, metavar="FILE", help=".npy, .npz or a SPEC (default: made from the input shapes)")
     add("--targets", type=_text, metavar="FILE", help="the same, for the training check")
     add("--seed", type=_seed, metavar="N", help="for fresh weights, probes and made-up inputs (default: 0)")
+    add(
+        "--reference",
+        choices=("keras", "torch"),
+        help="the side that is right; fixes are for the other (default: the one whose weights are used, else keras)",
+    )
 
 
 def _add_torch_side(command: argparse.ArgumentParser) -> None:
@@ -91,6 +97,12 @@ def _add_judging(command: argparse.ArgumentParser) -> None:
     )
     add("--mapping", type=_pinned, action="append", metavar="LAYER=MODULE", help="pin a pairing; may be repeated")
     add("--ignore", type=_text, action="append", metavar="RULE[:LAYER]", help="waive a rule; may be repeated")
+
+
+def _add_editing(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument_group("edits to the port's source").add_mutually_exclusive_group().add_argument
+    add("--diff", action="store_true", help="print the edits that were tried and work, and change no file")
+    add("--fix", action="store_true", help="make those edits")
 
 
 def _add_reports(command: argparse.ArgumentParser) -> None:

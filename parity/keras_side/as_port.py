@@ -11,12 +11,13 @@ import numpy as np
 from parity.errors import CannotCheck
 from parity.keras_side.capture.patches import replaced
 from parity.keras_side.inputs import as_arrays, declared
-from parity.keras_side.layers import Index, library_of
+from parity.keras_side.layers import Index
+from parity.keras_side.libraries import library_of
 from parity.keras_side.live import LiveRecording
 from parity.recording.data import Array
 
 
-def recording(model: Any, inputs: Any, targets: Any, seed: int) -> LiveRecording:
+def recording(model: Any, inputs: Any, *, targets: Any = None, seed: int = 0) -> LiveRecording:
     """Samples that fit Keras as they are stay so. Others are taken to have their channels first."""
     shapes = {name: tuple(spec.shape) for name, spec in declared(model).items()}
     if not shapes:  # only a call can tell
@@ -56,14 +57,14 @@ def _channels_last(array: Array, shape: Sequence[int | None] | None) -> Array:
 
 
 @contextmanager
-def with_settings(model: Any, settings: Mapping[str, Mapping[str, Any]]) -> Iterator[None]:
+def with_settings(model: Any, fixes: Sequence[Mapping[str, Mapping[str, Any]]]) -> Iterator[None]:
     """Give some layers, by their paths, other settings for a while."""
     index = Index(model)
     layers = {index.paths[key]: stock.layer for key, stock in reversed(list(index.stock.items())) if stock}
     with ExitStack() as stack:
-        for path, changes in settings.items():
+        for path, changes in (item for fix in fixes for item in fix.items()):
             for name, value in changes.items():
-                if name not in vars(layers.get(path, object)):
+                if path not in layers or name not in vars(layers[path]):
                     raise CannotCheck(f"{name} is fixed when the layer {path!r} is built")
                 held = library_of(model).activations.get(value) if name == "activation" else value
                 stack.enter_context(replaced(layers[path], name, held))

@@ -32,10 +32,12 @@ def span_of(frame: FrameType) -> Span:
 
 
 def open_calls(frame: FrameType | None, is_library: Callable[[FrameType], bool]) -> tuple[Span, ...]:
-    """The user's calls from this frame outwards, up to where this package called the user's code."""
+    """The user's calls around a frame of ours, as far out as the place where we called the user's code."""
     calls: list[Span] = []
-    while frame is not None and not (calls and frame.f_code.co_filename.startswith(_OURS)):
-        if not is_library(frame) and not frame.f_code.co_filename.startswith(_OURS):
+    while frame is not None and frame.f_code.co_filename.startswith(_OURS):
+        frame = frame.f_back
+    while frame is not None and not frame.f_code.co_filename.startswith(_OURS):
+        if not is_library(frame):
             calls.append(span_of(frame))
         frame = frame.f_back
     return tuple(calls)

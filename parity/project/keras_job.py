@@ -7,7 +7,7 @@ import logging
 import pickle
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import lru_cache
 from importlib import import_module
 from pathlib import Path
@@ -19,6 +19,7 @@ from parity.project.imports import collector_paused, silenced
 from parity.project.pair import Pair
 from parity.project.remote import Opening, is_small
 from parity.project.specs import Code, file_and_member, locate, locate_file
+from parity.project.unsaved import in_place_of_files
 from parity.project.user_code import UserCode
 from parity.project.worker import Spoiled
 
@@ -55,15 +56,19 @@ class KerasJob:
     def opening(self) -> Iterator[Opening]:
         self.in_step = True  # so that no work is done ahead for a model that fails to load
         assert self._code is not None
-        self._live, parameters = _load(self._pair, self._code, pickle.loads(self._data))
+        from parity.keras_side import origins
+
+        is_port = self._pair.reference_side == "torch"
+        noting: Any = origins.noting_origins() if is_port else nullcontext()
+        with in_place_of_files(self._pair.unsaved) as files, noting as seen:
+            self._live, parameters = _load(self._pair, self._code, pickle.loads(self._data))
         outline = self._live.outline
         small = is_small(outline)
         # A large model's passes take turns with their replay, so that the two peaks of memory never meet.
         # Passes on PyTorch's weights cannot be made ahead, as those weights are not known yet.
         self.in_step = not small or self._pair.whose_weights == "torch"
-        yield Opening(
-            outline, parameters, [self._live.weight(i) for i in range(len(outline.weights))] if small else None
-        )
+        weights = [self._live.weight(i) for i in range(len(outline.weights))] if small else None
+        yield Opening(outline, parameters, weights, files, origins.made(self._live.model, seen) if is_port else {})
 
     def weight(self, index: int) -> Iterator[Array]:
         yield self._live.weight(index)
@@ -112,7 +117,7 @@ def import_keras() -> list[Any]:
 
 def _load(pair: Pair, code: UserCode, sent: dict[str, Any]) -> tuple[LiveRecording, int | None]:
     """The pair's model on its data, and a twin's pinned parameter count."""
-    from parity.keras_side import building, files
+    from parity.keras_side import as_port, building, files
     from parity.keras_side.inputs import declared
     from parity.keras_side.live import LiveRecording
     from parity.project.arrays import read_arrays
@@ -144,9 +149,10 @@ def _load(pair: Pair, code: UserCode, sent: dict[str, Any]) -> tuple[LiveRecordi
         model = files.load_model(source, compiled=trains, weights_follow=weights is not None)
     inputs = as_inputs(inputs, model) if isinstance(inputs, Table) else inputs
     targets = as_targets(targets, model) if isinstance(targets, Table) else targets
+    recording = as_port.recording if pair.reference_side == "torch" else LiveRecording
     if weights is not None:
         if not model.built or (inputs is not None and not declared(model)):
-            model = LiveRecording(model, inputs, seed=pair.seed).model  # its first call makes the weights
+            model = recording(model, inputs, seed=pair.seed).model  # its first call makes the weights
         files.load_weights(model, weights)
     pinned = from_twin("PARAMETERS")
-    return LiveRecording(model, inputs, targets=targets, seed=pair.seed), code.get(pinned) if pinned else None
+    return recording(model, inputs, targets=targets, seed=pair.seed), code.get(pinned) if pinned else None

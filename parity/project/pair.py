@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from parity.file_kinds import files_behind
 from parity.project.specs import file_of, path_of
-from parity.report.data import Weights
+from parity.report.data import Side, Weights, reference_side
 
 KERAS_SETTINGS = ("keras", "keras_weights", "inputs", "targets")
 
@@ -36,6 +38,7 @@ class Pair:
     ignore: tuple[str, ...] = ()
     seed: int = 0
     twin: bool = False  # its two files may also give PARAMETERS, inputs(), targets(), loss() and optimizer()
+    unsaved: tuple[tuple[str, bytes], ...] = ()  # texts to run in the place of the files with these real paths
 
     @property
     def own_name(self) -> str:
@@ -52,6 +55,10 @@ class Pair:
     def whose_weights(self) -> Weights:
         """A checkpoint that the user names is judged, not overwritten, unless they say otherwise."""
         return self.weights or ("own" if self.torch_weights else "keras")
+
+    @property
+    def reference_side(self) -> Side:
+        return reference_side(self.reference, self.whose_weights)
 
     @property
     def recorded(self) -> Path | None:
@@ -76,3 +83,10 @@ class Pair:
         """The files that it names, whether or not they exist, with their shards."""
         named = (file for spec in self.keras_specs + self.torch_specs if (file := file_of(spec, self.root)))
         return [each for file in named for each in files_behind(file) or [file]]
+
+
+def as_saved(pairs: Sequence[Pair]) -> list[Pair]:
+    """The pairs with their source files as these are now, so that a later change to one can be noticed."""
+    files = (file for pair in pairs for file in pair.files() if file.suffix == ".py" and file.is_file())
+    texts = {os.path.realpath(file): file.read_bytes() for file in files}
+    return [replace(pair, unsaved=tuple(texts.items())) for pair in pairs]

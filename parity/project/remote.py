@@ -14,6 +14,7 @@ from parity.project.pair import Pair
 from parity.project.worker import Worker
 
 if TYPE_CHECKING:  # NumPy is not imported until the worker is on its way
+    from parity.program.origins import Made
     from parity.recording.data import Array, Leads, Outline, Pass, Training
 
 SMALL_MODEL = 16_000_000  # parameters
@@ -31,6 +32,8 @@ class Opening:
     outline: Outline
     parameters: int | None  # a twin's pinned count
     weights: list[Array] | None  # None for a large model, whose weights are sent one at a time
+    files: set[str]  # the user's source files that the model needs, by real path
+    made: dict[str, Made]  # how each layer was built, if Keras is the port
 
 
 class RemoteRecording:

@@ -19,13 +19,14 @@ from parity.project.data import read_for_worker
 from parity.project.imports import collector_paused
 from parity.project.interpreter import interpreter_of
 from parity.project.outputs import converted_from, require_writable
-from parity.project.pair import Pair
+from parity.project.pair import Pair, as_saved
 from parity.project.readiness import require_keras, require_ready
 from parity.project.remote import RemoteRecording
 from parity.project.specs import Code, resolve
 from parity.project.worker import Worker
 from parity.report.report import Report
 from parity.report.wording import WHOSE, relative
+from parity.source.edits.checked import Checked, Mended
 
 if TYPE_CHECKING:
     from parity.checks.engine import Outcome
@@ -55,15 +56,35 @@ class Runner:
 
     def check_all(self, pairs: Sequence[Pair]) -> list[Report]:
         """Like `check`, with the worker recording later pairs while earlier ones are compared."""
-        reports = []
+        return [self._confirmed(pair, result) for pair, result in zip(pairs, self._results(pairs), strict=True)]
+
+    def mend(self, pairs: Sequence[Pair]) -> Mended:
+        """Check, and find the edits that mend the ports. No file is written."""
+        pairs = as_saved(pairs)
+        results = list(self._results(pairs))
+        frameworks.require("torch")
+        from parity.project import mending
+
+        return mending.mend(pairs, results, self._result)
+
+    def _results(self, pairs: Sequence[Pair]) -> Iterator[Checked]:
         for position, pair in enumerate(pairs):
             if not self._queued:
                 self._queue(pairs[position:])
-            try:
-                reports.append(self._retried(self._judge, pair))
-            except CannotCheck as error:
-                reports.append(unchecked(pair, error))
-        return reports
+            yield self._result(pair)
+
+    def _result(self, pair: Pair) -> Checked:
+        try:
+            return self._retried(self._judge, pair)
+        except CannotCheck as error:
+            return Checked(unchecked(pair, error))
+
+    def _confirmed(self, pair: Pair, checked: Checked) -> Report:
+        if pair.reference_side == "keras" or not checked.report.findings:
+            return checked.report
+        from parity.project import mending
+
+        return mending.confirmed(pair, checked, self._result)
 
     def convert(self, pair: Pair, path: Path, *, force: bool = False) -> Report:
         """Check with the weights going towards the side that `path` is for, and write them only after a match.
@@ -75,7 +96,7 @@ class Runner:
         try:
             require_ready(pair)
             why_untrained = self._why_untrained(pair) if path.exists() and not force else None
-            report = self._retried(self._judge, pair, None if why_untrained else path)
+            report = self._confirmed(pair, self._retried(self._judge, pair, None if why_untrained else path))
             if why_untrained and report.ok:
                 raise CannotCheck(f"{shown(path)} exists, and {why_untrained}, or add --force to replace the file.")
             return report
@@ -86,7 +107,7 @@ class Runner:
         """Write the Keras side to a file, or raise `CannotCheck`."""
         require_keras(pair)
         require_writable([path], pair.files())
-        self._retried(self._record, replace(pair, weights="keras"), path.absolute())
+        self._retried(self._record, replace(pair, weights="keras", reference=pair.reference_side), path.absolute())
 
     def _retried(self, work: Callable[..., T], pair: Pair, *arguments: object) -> T:
         """Do the work again in a worker of its own, if another pair may have killed or spoiled the shared one."""
@@ -106,17 +127,19 @@ class Runner:
 
             write(recording, path, sources_of(pair))
 
-    def _judge(self, pair: Pair, output: Path | None = None) -> Report:
+    def _judge(self, pair: Pair, output: Path | None = None) -> Checked:
         require_ready(pair)
         with ending("The check"), ExitStack() as scope:
             remote = None if pair.recorded else scope.enter_context(self._remote(pair))
-            outcome = self._compare(pair, remote, scope)
+            job, outcome = self._compare(pair, remote, scope)
             if output and outcome.report.ok:
                 self._progress(f"{pair.name}: writing {output.name}")
                 _write_weights(outcome, remote, output)
-        return replace(outcome.report, recording=relative(str(pair.recorded)) if pair.recorded else None)
+            checked = job.finished(outcome, remote.opening if remote else None)
+        file = relative(str(pair.recorded)) if pair.recorded else None
+        return replace(checked, report=replace(checked.report, recording=file))
 
-    def _compare(self, pair: Pair, remote: RemoteRecording | None, scope: ExitStack) -> Outcome:
+    def _compare(self, pair: Pair, remote: RemoteRecording | None, scope: ExitStack) -> tuple[TorchJob, Outcome]:
         def progress(text: str) -> None:
             self._progress(f"{pair.name}: {text}")
 
@@ -124,9 +147,9 @@ class Runner:
         progress("loading the PyTorch model")
         job = _torch_job(pair, scope)
         if remote is None:
-            return job.compare(recording, None, progress)
+            return job, job.compare(recording, None, progress)
         progress("loading the Keras model")
-        return job.compare(remote, remote.opening.parameters, progress)
+        return job, job.compare(remote, remote.opening.parameters, progress)
 
     def _why_untrained(self, pair: Pair) -> str | None:
         """Why the weights to convert may be untrained, and what to do about it. None if they look trained."""
@@ -192,7 +215,7 @@ class Runner:
 
 
 def unchecked(pair: Pair, error: Exception) -> Report:
-    return Report(pair.name, "error", pair.whose_weights, reason=str(error))
+    return Report(pair.name, "error", pair.whose_weights, reason=str(error), reference=pair.reference_side)
 
 
 def _torch_job(pair: Pair, scope: ExitStack) -> TorchJob:

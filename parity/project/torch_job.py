@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from typing import Any
 
 from parity.checks.engine import Outcome, compare
@@ -10,10 +11,16 @@ from parity.checks.options import Options
 from parity.errors import CannotCheck
 from parity.project.imports import collector_paused
 from parity.project.pair import Pair
-from parity.project.remote import is_small
-from parity.project.specs import Code, locate_code, locate_file
+from parity.project.remote import Opening, is_small
+from parity.project.specs import Code, file_of, locate_code, locate_file, resolve
+from parity.project.unsaved import in_place_of_files
 from parity.project.user_code import UserCode, required_arguments
 from parity.recording.data import Recording
+from parity.source.edits.keras_port import KerasPort
+from parity.source.edits.names import bindings
+from parity.source.edits.offers import Checked, Port, for_port
+from parity.source.edits.text import Files, Piece
+from parity.source.edits.torch_port import TorchPort
 from parity.torch_side import building, files
 from parity.torch_side.origins import noting_origins
 from parity.torch_side.settings import settings_kept
@@ -29,11 +36,13 @@ class TorchJob:
         scope.enter_context(settings_kept())
         self._code = scope.enter_context(UserCode(pair.root))
         scope.enter_context(self._code.surroundings)
+        self._files = scope.enter_context(in_place_of_files(pair.unsaved))
         with noting_origins():
             self._model = building.as_model(self._code.make_model(self._source, building.is_model), str(self._source))
         if pair.torch_weights:
             files.load_weights(self._model, locate_file(pair.torch_weights, pair.root))
-        self._loss, self._optimizer = self._training()
+        with noting_origins():
+            self._loss, self._optimizer = self._training()
         prepare = self._named(pair.torch_inputs, "torch_inputs")
         self._prepare = _callable(self._code.get(prepare), prepare) if prepare else None
         if self._optimizer is not None:
@@ -49,7 +58,7 @@ class TorchJob:
         if is_small(recording.outline) and "OMP_NUM_THREADS" not in os.environ:
             # The other cores are the worker's. A file gets no more, since the thread count changes the rounding.
             self._scope.enter_context(building.half_the_threads())
-        options = Options(
+        self._options = Options(
             weights=pair.whose_weights,
             torch_loss=self._loss,
             torch_optimizer=self._optimizer,
@@ -60,7 +69,20 @@ class TorchJob:
             name=pair.name,
             parameters=parameters,
         )
-        return compare(recording, self._model, options, progress)
+        return compare(recording, self._model, self._options, progress)
+
+    def finished(self, outcome: Outcome, keras: Opening | None) -> Checked:
+        """The result of `compare`, with the lines and the edits for the side that is the port."""
+        pair = self._pair
+        port: Port
+        named = (file_of(spec, pair.root) for spec in pair.keras_specs)
+        keras_files = {os.path.realpath(file) for file in named if file} | (keras.files if keras else set())
+        if pair.reference_side == "keras":
+            port = TorchPort(self._model, self._options, Files(dict(pair.unsaved), keras_files))
+        else:
+            files = Files(dict(pair.unsaved), self._files)
+            port = KerasPort(keras.made if keras else {}, files, _keras_code(pair, files))
+        return replace(for_port(outcome, port), files=frozenset(keras_files | self._files))
 
     def _training(self) -> tuple[Any, Any]:
         pair = self._pair
@@ -77,6 +99,15 @@ class TorchJob:
         if spec:
             return locate_code(spec, self._pair.root)
         return self._code.beside(self._source, name_in_twin) if self._pair.twin else None
+
+
+def _keras_code(pair: Pair, files: Files) -> Piece | None:
+    """The statement that defines what the pair's `keras` names."""
+    code, file = resolve(pair.keras or "", pair.root), file_of(pair.keras or "", pair.root)
+    if not (isinstance(code, Code) and file and (source := files.get(str(file))) and source.tree.body):
+        return None
+    found = bindings(source.piece(source.tree.body[0]), code.name.partition(".")[0])
+    return found[-1].statement if found else None
 
 
 def _is_loss(value: Any) -> bool:

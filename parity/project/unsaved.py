@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import linecache
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from importlib.machinery import SourceFileLoader
 from importlib.util import decode_source
@@ -12,31 +12,33 @@ from typing import Any
 
 
 @contextmanager
-def in_place_of_files(texts: Mapping[str, bytes]) -> Iterator[set[str]]:
-    """`texts` are by real path. Gives the real paths of the source files that are loaded meanwhile."""
+def in_place_of_files(unsaved: Iterable[tuple[str, bytes]]) -> Iterator[set[str]]:
+    """Takes each text with its real path. Gives the real paths of the user's files that are loaded meanwhile."""
     loader: Any = SourceFileLoader
-    get_code, get_data, loaded = loader.get_code, loader.get_data, set()
+    get_code, get_data, texts = loader.get_code, loader.get_data, dict(unsaved)
+    loaded: dict[str, str] = {}  # by the path that was asked for
+    files: set[str] = set()
+
+    def is_unsaved(path: str) -> bool:
+        if path.endswith(".py") and "-packages" not in path and path not in loaded:
+            loaded[path] = os.path.realpath(path)
+            files.add(loaded[path])
+        return loaded.get(path) in texts
 
     def data(self: Any, path: str) -> Any:
-        if not str(path).endswith(".py"):
+        if not is_unsaved(path := str(path)):
             return get_data(self, path)
-        loaded.add(real := os.path.realpath(path))
-        if real not in texts:
-            return get_data(self, path)
-        shown.append(str(path))
-        linecache.cache[str(path)] = (0, None, decode_source(texts[real]).splitlines(keepends=True), str(path))
-        return texts[real]
+        linecache.cache[path] = (0, None, decode_source(texts[loaded[path]]).splitlines(keepends=True), path)
+        return texts[loaded[path]]
 
     def code(self: Any, name: str) -> Any:
-        loaded.add(real := os.path.realpath(self.path))
-        # Cached bytecode is that of the saved file, and must neither be used nor be replaced.
-        return self.source_to_code(data(self, self.path), self.path) if real in texts else get_code(self, name)
+        # Cached bytecode is that of the saved file, and must be neither used nor replaced.
+        return self.source_to_code(data(self, self.path), self.path) if is_unsaved(self.path) else get_code(self, name)
 
-    shown: list[str] = []
     loader.get_code, loader.get_data = code, data
     try:
-        yield loaded
+        yield files
     finally:
         del loader.get_code, loader.get_data  # both are inherited
-        for path in shown:
+        for path in loaded:
             linecache.cache.pop(path, None)

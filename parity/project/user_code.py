@@ -8,6 +8,7 @@ import os
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack
+from importlib.machinery import SourceFileLoader
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import ModuleType
@@ -87,7 +88,10 @@ class UserCode(ExitStack):
         module = sys.modules[name] = module_from_spec(spec)
         self.callback(_unload, name, module)
         # Cached bytecode would miss an edit that keeps the file's size and second, such as 1e-5 to 1e-3.
-        exec(compile(file.read_bytes(), file, "exec", dont_inherit=True), vars(module))
+        exec(
+            compile(SourceFileLoader(name, str(file)).get_data(str(file)), file, "exec", dont_inherit=True),
+            vars(module),
+        )
         return module
 
 

@@ -9,12 +9,14 @@ from parity.errors import CannotCheck
 from parity.recording.data import Array, Recording, as_text, is_text
 
 
-def require_same_data(recording: Recording, inputs: Any, targets: Any) -> None:
-    """Either may be None, as the recording holds its own."""
+def require_same_data(recording: Recording, inputs: Any, targets: Any, *, channels_first: bool = False) -> None:
+    """Either may be None, as the recording holds its own. With `channels_first`, the inputs may be PyTorch's."""
     if inputs is not None:
         batches = [[run.tensors[tensor] for tensor in run.inputs] for run in recording.runs()]
         held = [np.concatenate(list(map(np.ravel, parts))) for parts in zip(*batches, strict=True)]
-        if not _same(held, _listed(inputs, recording.outline.input_names)):
+        given = _listed(inputs, recording.outline.input_names)
+        moved = [np.moveaxis(array, 1, -1) if array.ndim > 2 else array for array in given]
+        if not (_same(held, given) or (channels_first and _same(held, moved))):
             raise CannotCheck("the recording was made with other inputs: leave them out, or record again")
     if targets is not None:
         training, given = recording.training(), _listed(targets, recording.outline.output_names)

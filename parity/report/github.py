@@ -1,4 +1,4 @@
-"""Reports on GitHub Actions: annotations at the PyTorch source, and a job summary."""
+"""Reports on GitHub Actions: annotations at the port's source, and a job summary."""
 
 import os
 import re
@@ -9,6 +9,7 @@ from html import escape
 from parity.errors import CannotCheck
 from parity.report import text, wording
 from parity.report.data import ReportData
+from parity.report.diffs import diffs
 from parity.report.wording import printable, printable_lines
 
 
@@ -34,8 +35,9 @@ def annotations(reports: Sequence[ReportData], workspace: str) -> Iterator[str]:
             yield _error(printable_lines(report.reason), title=f"parity {report.name}: could not check")
         for group in wording.groups(report.findings):
             for file, line in dict.fromkeys((finding.file, finding.line) for finding in group):
+                here = [finding for finding in group if (finding.file, finding.line) == (file, line)]
                 yield _error(
-                    text.describe([finding for finding in group if (finding.file, finding.line) == (file, line)]),
+                    "\n\n".join([text.describe(here), *diffs(here)]),
                     file=file and wording.relative(file, workspace),
                     line=line,
                     title=f"parity {report.name}: {group[0].rule}",
@@ -52,10 +54,15 @@ def summary(reports: Sequence[ReportData]) -> str:
     ]
     for report in reports:
         if details := text.details(report):
-            fence = "`" * (3 + max(map(len, re.findall("`+", details)), default=0))
             title = f"<summary>{escape(printable(report.name))}: {report.verdict}</summary>"
-            blocks += [f"<details{'' if report.ok else ' open'}>{title}", f"{fence}\n{details}\n{fence}", "</details>"]
+            blocks += [f"<details{'' if report.ok else ' open'}>{title}", _fenced(details)]
+            blocks += [*(_fenced(diff, "diff") for diff in diffs(report.findings)), "</details>"]
     return "\n\n".join(blocks) + "\n\n"
+
+
+def _fenced(code: str, language: str = "") -> str:
+    fence = "`" * (3 + max(map(len, re.findall("`+", code)), default=0))
+    return f"{fence}{language}\n{code}\n{fence}"
 
 
 def _row(tag: str, cells: Sequence[str]) -> str:

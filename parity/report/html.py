@@ -7,6 +7,7 @@ import jinja2
 
 from parity.report import plots, wording
 from parity.report.data import ReportData
+from parity.report.diffs import diffs
 
 
 def render(reports: Sequence[ReportData]) -> str:
@@ -28,5 +29,5 @@ def _templates() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.globals.update(wording=wording, plots=plots)
+    templates.globals.update(wording=wording, plots=plots, diffs=diffs)
     return templates

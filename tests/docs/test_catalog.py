@@ -1,4 +1,4 @@
-"""One test for each rule: its wrong port gives that rule, and its right port matches."""
+"""One test for each rule: its wrong port gives that rule, and both its right port and its edited one match."""
 
 import ast
 import re
@@ -7,12 +7,14 @@ import pytest
 
 from parity.rules.catalog import RULES, SECTIONS, reference
 from tests.docs.pages import ROOT
-from tests.docs.snippets import check
+from tests.docs.snippets import check, check_file
+from tests.edits.applying import apply
 
 FINDINGS = [rule for rule in RULES.values() if rule.keras and not rule.is_note]
 NOTES = [rule for rule in RULES.values() if rule.keras and rule.is_note]
 # PyTorch's norms cannot lose their scale and keep their shift.
 ALSO = {"missing-scale": {"missing-bias"}}
+EDITED = "".split()
 
 
 def names(findings):
@@ -20,12 +22,18 @@ def names(findings):
 
 
 @pytest.mark.parametrize("rule", FINDINGS, ids=lambda rule: rule.name)
-def test_the_wrong_port_breaks_the_rule_and_the_right_one_matches(rule):
-    wrong, right = check(rule.keras, rule.wrong), check(rule.keras, rule.right)
+def test_the_wrong_port_breaks_the_rule_and_the_right_one_matches(rule, tmp_path):
+    wrong, right = check_file(tmp_path / "example.py", rule.keras, rule.wrong), check(rule.keras, rule.right)
 
     assert names(wrong.findings) == {rule.name, *ALSO.get(rule.name, ())}, str(wrong)
     assert right.ok, str(right)
     assert names([*wrong.notes, *right.notes]) <= RULES.keys()
+    edit = wrong.findings[0].edit
+    assert edit or rule.name not in EDITED, str(wrong)
+    if edit:
+        apply(edit)
+        mended = check_file(tmp_path / "example.py")
+        assert mended.ok, f"{edit.diff}\n{mended}"
 
 
 @pytest.mark.parametrize("rule", NOTES, ids=lambda rule: rule.name)

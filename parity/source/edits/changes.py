@@ -209,7 +209,9 @@ def _simplified(change: Change, wiring: Wiring) -> Iterator[Change]:
     op = graph.ops[change.op]
     if op.kind == "tap" and (users := wiring.users(op.outputs[0])):
         for user in users:
-            taken = (path for path, value in paths(graph.ops[user]) if wiring.plain(value) == wiring.plain(op.inputs[0]))
+            taken = (
+                path for path, value in paths(graph.ops[user]) if wiring.plain(value) == wiring.plain(op.inputs[0])
+            )
             for path in taken:
                 yield from _simplified(Argument(user, path, change.old, change.new), wiring)
     elif isinstance(change.new, Expression) and isinstance(change.old, Ref):

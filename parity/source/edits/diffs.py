@@ -6,7 +6,8 @@ import os
 from collections.abc import Iterator
 
 from parity.report.data import SourceEdit, TextSpan
-from parity.report.wording import relative
+from parity.report.wording import plural, printable, relative
+from parity.source.edits.checked import Mended
 from parity.source.edits.text import Patch, edited, merged
 
 
@@ -29,3 +30,13 @@ def unified(file: str, before: bytes, after: bytes) -> Iterator[bytes]:
     lines = (io.BytesIO(data).readlines() for data in (before, after))
     for line in difflib.diff_bytes(difflib.unified_diff, next(lines), next(lines), b"a/" + name, b"b/" + name):
         yield line if line.endswith(b"\n") else line + b"\n\\ No newline at end of file\n"
+
+
+def summary(mended: Mended, *, is_saved: bool) -> str:
+    """What the edits do, in a line. It is empty if there was no finding."""
+    left = sum(len(report.findings) for report in mended.after)
+    if not mended.files:
+        return "No edit was found that mends a finding without causing another." if left else ""
+    files = printable(", ".join(map(relative, mended.files)))
+    done, rest = ("Mended", "left") if is_saved else ("--fix would mend", "would be left")
+    return f"{done} {plural(mended.count, 'finding')} in {files}; {left or 'none'} {rest}."

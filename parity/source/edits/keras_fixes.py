@@ -117,12 +117,18 @@ def _counted_padding(case: _Case) -> KerasFix | None:
 
 def _pooling(case: _Case) -> KerasFix | None:
     kind, names = case.step.kind, {"maximum": "Max", "average": "Average"}
-    return KerasFix(case.step, kind=kind.replace(names[str(case.draft.keras)], names[case.torch])) if case.torch in names else None
+    return (
+        KerasFix(case.step, kind=kind.replace(names[str(case.draft.keras)], names[case.torch]))
+        if case.torch in names
+        else None
+    )
 
 
 def _bias_or_scale(case: _Case) -> KerasFix | None:
     has_it, what = case.draft.rule.startswith("extra"), case.draft.rule.partition("-")[2]
-    return case.setting(**{"scale" if what == "scale" else "center" if isinstance(case.step, Norm) else "use_bias": has_it})
+    return case.setting(
+        **{"scale" if what == "scale" else "center" if isinstance(case.step, Norm) else "use_bias": has_it}
+    )
 
 
 def _dropout(case: _Case) -> KerasFix | None:
@@ -134,7 +140,11 @@ def _dropout(case: _Case) -> KerasFix | None:
 
 def _width(case: _Case) -> KerasFix | None:
     rows = case.torch[0] if isinstance(case.torch, tuple) and case.torch else None
-    return (case.setting(filters=rows) or (case.setting(units=rows) if case.step.kind == "Dense" else None)) if rows else None
+    return (
+        (case.setting(filters=rows) or (case.setting(units=rows) if case.step.kind == "Dense" else None))
+        if rows
+        else None
+    )
 
 
 def _heads(case: _Case) -> KerasFix:
@@ -198,7 +208,9 @@ def _in_keras(code: str) -> tuple[str, str] | None:
         case "elu", [alpha] if alpha != 1:
             return "", f"layers.ELU({alpha})"
         case ("softmax" | "log_softmax" | "elu", _) | ("softplus", [1]) | (_, []) if name in _ACTIVATIONS:
-            return _ACTIVATIONS[name], "layers.ReLU()" if name == "relu" else f'layers.Activation("{_ACTIVATIONS[name]}")'
+            return _ACTIVATIONS[
+                name
+            ], "layers.ReLU()" if name == "relu" else f'layers.Activation("{_ACTIVATIONS[name]}")'
     return None
 
 
@@ -250,7 +262,7 @@ _ADVICE = {
     "value-order": "put the axes in PyTorch's order with layers.Permute, before the Reshape or Flatten",
     "attention-head-width": "use a key_dim of embed_dim // num_heads",
     "attention-mask": "use the same mask: use_causal_mask=True, or attention_mask=, where True means attend",
-    "padding": "pad or crop as PyTorch does, in a layer of its own, and use padding=\"valid\"",
+    "padding": 'pad or crop as PyTorch does, in a layer of its own, and use padding="valid"',
     "padding-index": "no Keras setting keeps one row from training: waive it, or multiply that row's output by zero",
     "double-bias": "Keras's layer has one bias: waive it, or freeze the second one in PyTorch",
     "learning-rate": "use learning_rate={torch}",

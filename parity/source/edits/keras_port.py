@@ -53,7 +53,7 @@ class KerasPort:
 
     def _read(self) -> dict[str, Made]:
         """A layer is known by its `name=`, and otherwise by its place among those of its class."""
-        unseen, found = defaultdict(list), {}
+        unseen, found = defaultdict[str, list[str]](list), {}
         for path, made in sorted(self._made.items(), key=lambda item: item[1].order):
             unseen[made.kind] += [] if made.calls else [path]
         for kind, paths in unseen.items() if self._given else ():
@@ -68,7 +68,7 @@ class KerasPort:
     @cached_property
     def _sources(self) -> list[Source]:
         spans = (span for call in self._constructors.values() for span in call.calls)
-        sources = [self._given and self._given.source, *(self._files.get(span.file) for span in spans)]
+        sources = [self._given.source if self._given else None, *(self._files.get(span.file) for span in spans)]
         return list(dict.fromkeys(filter(None, sources)))
 
     def _code(self, node: Node) -> Piece | None:
@@ -168,7 +168,9 @@ class KerasPort:
             value = applied if after else layout.positional(applied, 0)
             patch = templates.rewritten(value, f"{code}(x)", {"x": value}) if value else Patch()
         else:
-            patch = templates.rewritten(call, f"keras.Sequential([{f'm, {code}' if after else f'{code}, m'}])", {"m": call})
+            patch = templates.rewritten(
+                call, f"keras.Sequential([{f'm, {code}' if after else f'{code}, m'}])", {"m": call}
+            )
         yield replace(like, patch=patch)
 
     def _applied(self, step: Step, constructor: Piece) -> Piece | None:

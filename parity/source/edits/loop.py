@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 from parity.report.data import Finding
 from parity.report.report import Report
-from parity.source.edits.offers import Checked
+from parity.source.edits.checked import Checked, Mended
 from parity.source.edits.proposals import Offer
 from parity.source.edits.text import Patch, edited, overlap
 
@@ -18,17 +18,6 @@ Check = Callable[[Texts], Checked]
 Trial = Sequence[tuple[Finding, Offer]]
 
 _LOOKAHEAD = 3  # how many faults may lie behind one another
-
-
-@dataclass(frozen=True)
-class Mended:
-    before: list[Report]
-    after: list[Report]
-    files: dict[str, tuple[bytes, bytes]]  # for each that changed, what it held and what it should hold
-
-    @property
-    def count(self) -> int:
-        return sum(len(old.findings) - len(new.findings) for old, new in zip(self.before, self.after, strict=True))
 
 
 @dataclass(frozen=True)
@@ -49,7 +38,9 @@ def mend(checks: Sequence[Check], texts: Texts, first: Sequence[Checked]) -> Men
                 failed.clear()
             state, has_changed = better or state, better is not None and bool(failed)
     files = {file: (state.saved[file], text) for file, text in state.texts.items() if text != state.saved[file]}
-    return Mended([each.report for each in first], [each.report for each in state.checked], files)
+    # What is left has no edit that works.
+    after = (replace(c.report, findings=tuple(replace(f, edit=None) for f in c.report.findings)) for c in state.checked)
+    return Mended([each.report for each in first], list(after), files)
 
 
 def confirmed(report: Report, findings: Sequence[Finding], check: Callable[[Sequence[Finding]], Report]) -> Report:
@@ -100,7 +91,9 @@ def _improved(checks: Sequence[Check], state: _State, index: int, failed: set[ob
 def _trials(checked: Checked) -> Iterator[tuple[object, Trial]]:
     """All the likeliest edits at once, then each rule's, then fewer, and at last the other edits one by one."""
     together = _first_offers(checked, checked.report.findings)
-    by_rule = [[each for each in together if each[0].rule == rule] for rule in dict.fromkeys(f.rule for f, _ in together)]
+    by_rule = [
+        [each for each in together if each[0].rule == rule] for rule in dict.fromkeys(f.rule for f, _ in together)
+    ]
     singles = ([(finding, offer)] for finding, offers in checked.offers.items() for offer in offers)
     patches = set()
     for trial in (together, *(part for group in by_rule for part in _halves(group)), *singles):

@@ -1,19 +1,18 @@
 """Finish a check's report for the side that is the port: each finding's line, its fix and its edit."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any, Protocol
+from dataclasses import replace
+from typing import Protocol
 
 from parity.checks.engine import Outcome
 from parity.matching.connect import Connection
 from parity.measure.plan import Plan
 from parity.report.data import Finding, Side
-from parity.report.report import Report
 from parity.rules.draft import Draft
 from parity.rules.guard import attempted
 from parity.source.edits import diffs
-from parity.source.edits.proposals import Lead, Offer, offers
+from parity.source.edits.checked import Checked
+from parity.source.edits.proposals import Lead, offers
 from parity.source.edits.text import Piece
 
 
@@ -21,14 +20,6 @@ class Port(Protocol):
     side: Side
 
     def lead(self, draft: Draft, plan: Plan) -> Lead: ...
-
-
-@dataclass(frozen=True)
-class Checked:
-    report: Report
-    offers: Mapping[Finding, Sequence[Offer]] = field(default_factory=dict)
-    settings: Mapping[Finding, Mapping[str, Mapping[str, Any]]] = field(default_factory=dict)  # see `Lead`
-    files: frozenset[str] = frozenset()  # those that the check ran, by real path
 
 
 def for_port(outcome: Outcome, port: Port) -> Checked:
@@ -60,7 +51,7 @@ def for_port(outcome: Outcome, port: Port) -> Checked:
 
 def _leads(outcome: Outcome, connection: Connection, port: Port) -> dict[object, list[Lead]]:
     """A failure here costs a finding its edit, and nothing else."""
-    found = defaultdict(list)
+    found: dict[object, list[Lead]] = defaultdict(list)
     for stage in outcome.drafted:
         for finding, draft in stage.named(connection.model):
             found[_key(finding)] += attempted(lambda *given: [port.lead(*given)], draft, stage.plan) or [Lead()]

@@ -6,10 +6,22 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from parity.source.edits import flow, names
-from parity.source.edits.text import Piece
+from parity.program.nodes import Span
+from parity.source.edits import flow, layout, names
+from parity.source.edits.text import Files, NoEdit, Piece
 
 _DEEPEST = 12
+
+
+def given_as(files: Files, calls: tuple[Span, ...], parameter: str) -> Piece | None:
+    """The expression that the user's call of `parity.check` has for a parameter."""
+    call = files.find(calls)
+    if call is None or not isinstance(call.node, ast.Call):
+        return None
+    try:
+        return layout.argument(replace(call, calls=()), parameter, ("keras_model", "torch_model"))
+    except NoEdit:
+        return None
 
 
 def constructors(roots: Sequence[Piece], kind: str, *, into_classes: bool = False) -> list[Piece]:

@@ -38,7 +38,7 @@ def options(*makers: Callable[[], Iterable[Option]]) -> list[Option]:
     for make in makers:
         try:
             for option in make():
-                found.append(option)  # noqa: PERF402
+                found.append(option)
         except NoEdit:
             continue
     return found
@@ -127,7 +127,9 @@ def _is_literal(node: Any, old: Any) -> bool:
         value = ast.literal_eval(node)
     except ValueError:
         return False
-    as_tuple = tuple(value) if isinstance(value, tuple | list) else (value,) * len(old) if isinstance(old, tuple) else ()
+    as_tuple = (
+        tuple(value) if isinstance(value, tuple | list) else (value,) * len(old) if isinstance(old, tuple) else ()
+    )
     return old is UNKNOWN or old in (value, as_tuple)
 
 

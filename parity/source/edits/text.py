@@ -41,8 +41,8 @@ class Source:
         self.lines = io.StringIO(self.text, newline="").readlines()
         self.starts = [0, *accumulate(map(len, self.lines))]
         self.newline = next((line[len(line.rstrip("\r\n")) :] for line in self.lines), "") or "\n"
-        self.tree = compile(self.text, file, "exec", ast.PyCF_ONLY_AST, dont_inherit=True)
-        self.parents = {child: node for node in ast.walk(self.tree) for child in ast.iter_child_nodes(node)}
+        self.tree: Any = compile(self.text, file, "exec", ast.PyCF_ONLY_AST, dont_inherit=True)
+        self.parents: dict[Any, Any] = {c: node for node in ast.walk(self.tree) for c in ast.iter_child_nodes(node)}
 
     def piece(self, node: Any) -> Piece:
         return Piece(self, node)
@@ -93,7 +93,7 @@ class Files:
     def find(self, calls: tuple[Span, ...], name: str = "") -> Piece | None:
         """The expression that was running in the innermost of these calls."""
         source = self.get(calls[0].file) if calls else None
-        piece = source and source.find(calls[0], name)
+        piece = source.find(calls[0], name) if source else None
         return piece and replace(piece, calls=calls)
 
     def _load(self, file: str) -> Source | None:

@@ -10,7 +10,17 @@ from typing import Any
 from parity.program.edits import Expression
 from parity.program.nodes import Ref
 from parity.source.edits import flow, layout, names, settings, templates, torch_modules
-from parity.source.edits.changes import ABSENT, OPERATORS, Argument, Change, Function, NewWeight, Result, paths
+from parity.source.edits.changes import (
+    ABSENT,
+    OPERATORS,
+    Argument,
+    Change,
+    Function,
+    NewWeight,
+    Result,
+    of_value,
+    paths,
+)
 from parity.source.edits.settings import UNKNOWN, Option, Setting, options
 from parity.source.edits.text import NoEdit, Patch, Replacement
 from parity.source.edits.torch_places import Place, Places
@@ -21,15 +31,28 @@ _GLOBAL_POOLS = {"mean": "AdaptiveAvgPool", "amax": "AdaptiveMaxPool"}
 
 def ways(places: Places, change: Change) -> list[Option]:
     if isinstance(change, Function):
-        return options(lambda: _other_function(places, change)) + ways(places, change.whole)
+        return options(partial(_other_function, places, change)) + ways(places, change.whole)
     if isinstance(change, Result):
         is_wrapped = change.value in change.expression.operands.values()
         return (_wrapped if is_wrapped else _replaced)(places, change.value, change.expression)
     if isinstance(change.new, Expression) and isinstance(change.old, Ref):
-        if not (change.new.code.startswith("torch.full_like(") and change.path == ("bias",)):
-            return _operand(places, change, places.wiring.plain(change.old.value), change.new)
-        change = replace(change, new=None)  # a bias that has no effect is none
+        value = places.wiring.plain(change.old.value)
+        if change.new.code.startswith("torch.full_like(") and (tensor := places.graph.values[value].tensor):
+            return _without_effect(places, change, tensor)
+        return _operand(places, change, value, change.new)
     return options(lambda: (torch_modules.set_argument if places.in_module(change.op) else _argument)(places, change))
+
+
+def _without_effect(places: Places, change: Argument, tensor: str) -> list[Option]:
+    """Leave out a bias or a scale. Where a module cannot be built without it, it stays at its first value."""
+    op = places.ops[change.op]
+    if change.path == ("bias",):
+        found = ways(places, replace(change, new=None))
+    else:
+        is_applied = op.kind in ("add", "mul") and len(data := places.wiring.data(op)) == 1
+        found = ways(places, Result(op.outputs[0], of_value(data[0]))) if is_applied else []
+    is_norm = places.in_module(change.op) and "norm" in op.kind
+    return found + options(lambda: torch_modules.freeze(places, tensor) if is_norm else ())
 
 
 def _argument(places: Places, change: Argument) -> Iterator[Option]:
@@ -94,8 +117,7 @@ def _replaced(places: Places, value: int, expression: Expression) -> list[Option
 
     def in_code() -> Iterator[Option]:
         piece = places.piece(index)
-        is_alone = not places.in_module(index) or op.calls[0].module in (op.scope, None)
-        if piece and is_alone and len(op.outputs) == 1:
+        if piece and len(op.outputs) == 1 and (not places.in_module(index) or op.calls[0].module in (op.scope, None)):
             yield _rewritten(places, Place(piece, index), expression)
 
     def by_module() -> Iterator[Option]:

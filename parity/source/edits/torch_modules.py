@@ -24,9 +24,7 @@ _SYNONYMS = {
     "mode": ("padding_mode",),
     "num_heads": ("nhead",),
     "weight": ("affine", "elementwise_affine"),
-    "bias": ("affine",),
 }
-_OF_OLD_CLASSES = {"UpsamplingBilinear2d": "Upsample", "UpsamplingNearest2d": "Upsample"}
 
 
 def set_argument(places: Places, change: Argument) -> Iterator[Option]:
@@ -34,10 +32,9 @@ def set_argument(places: Places, change: Argument) -> Iterator[Option]:
     name = constructors.builder(op.scope)
     like, made = places.at_constructor(name, change.op), constructors.made[name]
     key, old, new = change.path[0], change.old, change.new
-    if made.kind in _OF_OLD_CLASSES:  # they have no parameters for the mode
-        function = templates.rewritten(like.cited.at(like.cited.node.func), f"nn.{_OF_OLD_CLASSES[made.kind]}")
-        added = [layout.add_keyword(like.cited, key, templates.literal(new))] if new is not None else []
-        yield replace(like, patch=function.union(added))
+    if made.kind == "UpsamplingBilinear2d" and key == "align_corners":  # it always aligns them
+        function = templates.rewritten(like.cited.at(like.cited.node.func), "nn.Upsample")
+        yield replace(like, patch=function | {layout.add_keyword(like.cited, "mode", '"bilinear"')})
         return
     if isinstance(key, int):  # a module passes its settings in the order in which it takes them
         key = next(iter(made.parameters[key - 1 : key]), "") if name == op.scope else ""
@@ -90,7 +87,7 @@ def use_instead(places: Places, index: int, expression: Expression) -> Iterator[
 def add_beside(places: Places, index: int, value: int, expression: Expression, *, after: bool) -> Iterator[Option]:
     """Put a module before or after the one that runs an operation, or one around that, in a sequence."""
     constructors, name, graph = places.constructors, places.ops[index].scope, places.graph
-    if set(expression.operands.values()) != {value}:
+    if set(expression.operands.values()) != {value} or not graph.values[value].varies:
         return
     others = [places.ops[user] for user in places.wiring.users(value)] if after else [graph.producer(value)]
     scopes = [op.scope for op in others if op and op.kind != "tap"]
@@ -100,7 +97,9 @@ def add_beside(places: Places, index: int, value: int, expression: Expression, *
             code, definition = _as_module(expression, call, len(graph.values[value].shape))
             patch = _put_beside(call, code, after=after) if name else None
             if patch is None and (name or spelling.stock_class(constructors.modules[name])):
-                patch = templates.rewritten(call, f"nn.Sequential({f'm, {code}' if after else f'{code}, m'})", {"m": call})
+                patch = templates.rewritten(
+                    call, f"nn.Sequential({f'm, {code}' if after else f'{code}, m'})", {"m": call}
+                )
             yield from [places.at_constructor(name, index, patch | definition)] if patch else []
         if not name:
             return
@@ -181,4 +180,4 @@ def _stock_module(call: Any, rank: int) -> str | None:
     elif name == "clamp" and len(rest) == 2:
         name = "hardtanh"
     cls = spelling.module_for(name)
-    return cls and f"nn.{cls.__name__}({', '.join(map(ast.unparse, (*rest, *keywords)))})"
+    return f"nn.{cls.__name__}({', '.join(map(ast.unparse, (*rest, *keywords)))})" if cls else None

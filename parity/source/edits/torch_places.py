@@ -128,7 +128,11 @@ class Places:
             if is_whole_call and any(self._shares_call(index, depth, user) for user in users):
                 return
             piece = self.piece(index, depth)
-            if piece and depth == 0 and (len(op.outputs) > 1 or self.constructors.made[op.scope].kind in _SEVERAL_RESULTS):
+            if (
+                piece
+                and depth == 0
+                and (len(op.outputs) > 1 or self.constructors.made[op.scope].kind in _SEVERAL_RESULTS)
+            ):
                 piece = _part_of(piece, op.outputs.index(value)) if is_whole_call or len(op.outputs) > 1 else piece
             if piece is None:
                 return
@@ -213,7 +217,7 @@ class Places:
 
     @cached_property
     def _by_kind(self) -> dict[str, list[int]]:
-        found = defaultdict(list)
+        found: dict[str, list[int]] = defaultdict(list)
         for index, op in enumerate(self.ops):
             found[op.kind] += [index] if op.calls or op.in_module else []
         return found

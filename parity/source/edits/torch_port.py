@@ -8,10 +8,12 @@ from parity.checks.options import Options
 from parity.measure.plan import Plan
 from parity.program.edits import Fix, SetArguments
 from parity.program.graph import Graph, Op
+from parity.program.nodes import Span
 from parity.report.data import Side
 from parity.rules.draft import Draft, Tried
-from parity.source.edits import changes, layout, torch_modules, torch_settings, torch_training
+from parity.source.edits import changes, torch_modules, torch_settings, torch_training
 from parity.source.edits.proposals import Lead, Proposal
+from parity.source.edits.reading import given_as
 from parity.source.edits.settings import options
 from parity.source.edits.text import Files, NoEdit, Piece
 from parity.source.edits.torch_code import ways
@@ -21,23 +23,24 @@ from parity.torch_side.losses import UseLoss
 from parity.torch_side.model import TorchModel
 from parity.torch_side.optimizer_fixes import Freeze, UseOptimizer
 
-_PARAMETERS = ("keras_model", "torch_model")
 # The check would pass with the softmax, and then training with a loss that expects logits would go wrong.
 _LEFT_TO_THE_USER = ("output-logits",)
 
 
 class TorchPort:
-    """`call` is the user's call of the Python interface."""
+    """`calls` has the user's call of the Python interface, if that is how the check began."""
 
     side: Side = "torch"
 
-    def __init__(self, model: Any, options: Options, files: Files, call: Piece | None) -> None:
-        self._model, self._options, self._files, self._call = model, options, files, call
+    def __init__(self, model: Any, options: Options, files: Files, calls: tuple[Span, ...] = ()) -> None:
+        self._model, self._options, self._files, self._calls = model, options, files, calls
         self._places: dict[int, Places] = {}
 
     @cached_property
     def constructors(self) -> Constructors:
-        return Constructors(TorchModel(self._model).module, self._files, self._passed("torch_model"))
+        return Constructors(
+            TorchModel(self._model).module, self._files, given_as(self._files, self._calls, "torch_model")
+        )
 
     def lead(self, draft: Draft, plan: Plan) -> Lead:
         graph = plan.pairing.graph
@@ -83,14 +86,10 @@ class TorchPort:
         if index is not None:
             yield Proposal(torch_settings.likely(places, draft, step, index), is_sure=False)
 
-    def _passed(self, name: str) -> Piece | None:
-        try:
-            return self._call and layout.argument(self._call, name, _PARAMETERS)
-        except NoEdit:
-            return None
-
     def _written(self, name: str) -> Piece | None:
-        return torch_training.written(getattr(self._options, name), self._passed(name), self._files)
+        return torch_training.written(
+            getattr(self._options, name), given_as(self._files, self._calls, name), self._files
+        )
 
 
 def _fix_of(draft: Draft) -> object:

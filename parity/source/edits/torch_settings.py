@@ -7,8 +7,9 @@ from parity.layers import family_of_operation
 from parity.layers.kernel import Kernel
 from parity.layers.recurrent import Recurrent
 from parity.layers.step import Step
+from parity.layers.window import Windowed
 from parity.rules.draft import Draft
-from parity.source.edits import torch_modules
+from parity.source.edits import layout, torch_modules
 from parity.source.edits.changes import Argument, NewWeight, Result, of_value
 from parity.source.edits.settings import UNKNOWN, Option, options
 from parity.source.edits.templates import Verbatim
@@ -22,7 +23,9 @@ _ARGUMENTS: dict[str, Callable[[Draft, Any], dict[str, Any]]] = {
     "convolution-groups": lambda draft, _: {"groups": draft.keras},
     "attention-heads": lambda draft, _: {"num_heads": draft.keras},
     "attention-batch-first": lambda *_: {"batch_first": True},
-    "recurrent-activation": lambda _, step: {"nonlinearity": step.torch_nonlinearity} if step.torch_nonlinearity else {},
+    "recurrent-activation": lambda _, step: (
+        {"nonlinearity": step.torch_nonlinearity} if step.torch_nonlinearity else {}
+    ),
     "recurrent-direction": lambda draft, _: {"bidirectional": True} if draft.keras == 2 else {},
     "missing-scale": lambda *_: {"weight": NewWeight()},
     "missing-bias": lambda *_: {"bias": NewWeight()},
@@ -40,6 +43,11 @@ def certain(places: Places, draft: Draft, step: Step | None, index: int) -> list
     if draft.rule == "norm-mode":
         arguments = {"track_running_stats": True} if places.in_module(index) else _FOLLOW_MODE
         arguments = {} if places.in_module(index) and op.kwargs.get("running_mean") else arguments
+    if draft.rule == "pooling-window" and isinstance(step, Windowed) and not _has_stride(places, index):
+        # A stride that is left out follows the window.
+        arguments = {"kernel_size": draft.keras} | (
+            {} if step.window.stride == draft.keras else {"stride": step.window.stride}
+        )
     if draft.rule == "dropout-rate" and not draft.keras:
         return [_removals(places, index)]
     if draft.rule == "dropout-shape" and places.in_module(index):
@@ -60,6 +68,13 @@ def likely(places: Places, draft: Draft, step: Step | None, index: int) -> list[
         width = step.settings.get("units") or step.settings.get("filters")
         return [ways(places, change) for change in _resized(places, index, width)] if width else []
     return []
+
+
+def _has_stride(places: Places, index: int) -> bool:
+    if not places.in_module(index):
+        return places.argument(index, ("stride",)) is not None
+    call = places.constructors.call(places.ops[index].scope)
+    return bool(call and layout.argument(call, "stride", ("kernel_size", "stride")))
 
 
 def _removals(places: Places, index: int) -> list[Option]:

@@ -16,7 +16,7 @@ _TORCH_NAMES = {"epsilon": "eps", "rho": "alpha"}
 
 
 def written(given: Any, passed: Piece | None, files: Files) -> Piece | None:
-    """The function that is the user's loss or optimizer, or the call that built it. `passed` is how we were given it."""
+    """The function that is the user's loss or optimizer, or the call that built it. `passed` is our argument."""
     built = files.find(origins.made(given).calls) if is_module(given) else definition(given, files)
     found = built or (passed and flow.trail(passed)[-1])
     return found if found and isinstance(found.node, (ast.Call, *FUNCTIONS)) else None
@@ -37,7 +37,7 @@ def use_loss(loss: Piece, code: str) -> tuple[Option, bool]:
 
 def set_loss_arguments(loss: Piece, module: Any, arguments: dict[str, Any]) -> Option:
     """Change the constructor of a stock loss."""
-    parameters = spelling.parameters(type(module))
+    parameters = spelling.parameters(module.__class__)
     if not (isinstance(loss.node, ast.Call) and arguments.keys() <= set(parameters)):
         raise NoEdit
     return Option(_with_arguments(loss, parameters, arguments), loss)
