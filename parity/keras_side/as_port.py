@@ -16,10 +16,16 @@ from parity.keras_side.libraries import library_of
 from parity.keras_side.live import LiveRecording
 from parity.recording.data import Array
 
+_FEW = 4  # channels, as images and most signals have
+
 
 def recording(model: Any, inputs: Any, *, targets: Any = None, seed: int = 0) -> LiveRecording:
     """Samples that fit Keras as they are stay so. Others are taken to have their channels first."""
     shapes = {name: tuple(spec.shape) for name, spec in declared(model).items()}
+    if not shapes and inputs is not None and _has_unbuilt_convolution(model):  # it would take any layout
+        data = as_arrays(inputs, "inputs")
+        arrays = [np.moveaxis(a, 1, -1) if a.ndim > 2 and a.shape[1] <= _FEW < a.shape[-1] else a for a in data.arrays]
+        return LiveRecording(model, data.packed(arrays), targets=targets, seed=seed)
     if not shapes:  # only a call can tell
         try:
             return LiveRecording(model, inputs, targets=targets, seed=seed)
@@ -31,6 +37,10 @@ def recording(model: Any, inputs: Any, *, targets: Any = None, seed: int = 0) ->
     results = {str(position): tuple(output.shape) for position, output in enumerate(model.outputs)}
     targets = _fitted(targets, "targets", results)
     return LiveRecording(model, _fitted(inputs, "inputs", shapes), targets=targets, seed=seed)
+
+
+def _has_unbuilt_convolution(model: Any) -> bool:
+    return any(hasattr(layer, "kernel_size") and not layer.built for layer in model._flatten_layers())
 
 
 def _fitted(given: Any, what: str, shapes: Mapping[str, Sequence[int | None]]) -> Any:

@@ -114,10 +114,10 @@ IN_DENSE = {
     "an item of a loop's list": ("(0.1, 0.2)", "(0.1, 0.3)", None),
     "another function": ("torch.tanh(x)", "torch.sigmoid(x)", None),
     "a missing factor": ("0.5 * x)", "x)", "x * 0.5)"),
-    "a missing shortcut": ("return x + y", "return y", None),
+    "a missing shortcut": (")\n        return x + y", ")\n        return y", ") + x\n        return y"),
     "another operator": ("x + y", "x * y", None),
     "an extra statement": ("        return x + y", "        y = y.sigmoid()\n        return x + y", None),
-    "a missing activation": ("return torch.tanh(x)", "return x", None),
+    "an extra method": ("self.norm(x))", "self.norm(x).relu())", None),
 }
 IN_IMAGE = {
     "a helper's argument": ("eps=0.0001", "eps=0.01", None),
@@ -173,7 +173,7 @@ def test_an_edit_brings_its_import(tmp_path):
     report, text = mended(tmp_path, image(), planted(source, "GELU", "ReLU"))
 
     assert report.ok
-    assert "import os\nfrom torch import nn\n" in text.decode()
+    assert text.decode().startswith("from torch.nn import *\nfrom torch import nn\nimport os\n")
 
 
 @pytest.mark.parametrize(

@@ -65,7 +65,7 @@ class _Case:
     def before_torch(self) -> Step | None:
         """The Keras step whose result PyTorch's operation takes."""
         op = self.draft.op
-        index = step_before(self.plan.pairing, self.plan.run, op.inputs[0]) if op and op.inputs else None
+        index = step_before(self.plan.pairing, self.plan.run, op.outputs[0]) if op else None
         return None if index is None else self.plan.steps[index]
 
 
@@ -116,12 +116,11 @@ def _counted_padding(case: _Case) -> KerasFix | None:
 
 
 def _pooling(case: _Case) -> KerasFix | None:
-    kind, names = case.step.kind, {"maximum": "Max", "average": "Average"}
-    return (
-        KerasFix(case.step, kind=kind.replace(names[str(case.draft.keras)], names[case.torch]))
-        if case.torch in names
-        else None
-    )
+    step, names = case.step, {"maximum": "Max", "average": "Average"}
+    if case.torch not in names:
+        return None
+    size = {"pool_size": step.window.size} if isinstance(step, Windowed) else {}  # an average has no default
+    return KerasFix(step, size, kind=step.kind.replace(names[str(case.draft.keras)], names[case.torch]))
 
 
 def _bias_or_scale(case: _Case) -> KerasFix | None:
@@ -184,6 +183,9 @@ def _activation(case: _Case) -> KerasFix | None:
     is_own_layer = not any(other.layer == step.layer and other is not step for other in case.plan.steps)
     if "activation" in step.settings and (not is_own_layer or (name and name != "linear")):
         return KerasFix(step, {"activation": None if name == "linear" else name or Verbatim(layer)})
+    if layer.startswith("layers.LeakyReLU") and step.kind == "LeakyReLU":
+        slope = ast.literal_eval(templates.parsed(layer).args[0])
+        return case.setting(negative_slope=slope) or case.setting(alpha=slope)  # the latter in Keras 2
     return KerasFix(step, instead="" if name == "linear" else layer)
 
 

@@ -108,7 +108,9 @@ class KerasPort:
 
     def _changes(self, fix: KerasFix) -> Iterator[Iterator[Option]]:
         path = fix.step.layer
-        yield from (self._set(path, Setting(name, new)) for name, new in fix.settings.items())
+        for name, new in fix.settings.items():
+            old = fix.step.settings.get(name, settings.UNKNOWN)
+            yield self._set(path, Setting(name, new, tuple(old) if isinstance(old, list) else old))
         if fix.kind:
             yield self._renamed(path, fix.kind)
         if fix.instead is not None:

@@ -79,6 +79,9 @@ def in_call(call: Piece, parameters: Sequence[str], setting: Setting, users: Use
 
 
 def at_argument(given: Piece, setting: Setting, users: Users, like: Option) -> Iterator[Option]:
+    if setting.old == setting.new:
+        yield like
+        return
     yield from options(lambda: _at_literal(given, setting, users, like))
     yield replace(like, patch=assigned(given, setting))
 

@@ -53,7 +53,13 @@ def set_argument(places: Places, change: Argument) -> Iterator[Option]:
     if isinstance(new, list):
         new = tuple(new)
     for option in settings.in_call(like.cited, made.parameters, Setting(parameter, new, old), places.users, like):
-        yield replace(option, reaches=option.reaches | like.reaches)
+        # A literal reaches modules, and each of those may run more than once.
+        runs = (
+            run
+            for run in range(len(places.ops))
+            if run in like.reaches and constructors.builder(places.ops[run].scope) in option.reaches
+        )
+        yield replace(option, reaches=option.reaches.union(runs))
 
 
 def use_class(places: Places, index: int, name: str, added: Mapping[str, Any] | None = None) -> Iterator[Option]:
@@ -89,7 +95,9 @@ def add_beside(places: Places, index: int, value: int, expression: Expression, *
     constructors, name, graph = places.constructors, places.ops[index].scope, places.graph
     if set(expression.operands.values()) != {value} or not graph.values[value].varies:
         return
-    others = [places.ops[user] for user in places.wiring.users(value)] if after else [graph.producer(value)]
+    # The module must be one that the value leaves, or one that it enters for this operation alone.
+    users = [places.ops[user] for user in places.wiring.users(value) if user != index]
+    others = [*users, None if after else graph.producer(value)]
     scopes = [op.scope for op in others if op and op.kind != "tap"]
     while not any(below(scope, name) is not None for scope in scopes):
         is_listed = name and spelling.is_sequence(constructors.modules[parent_of(name)])

@@ -140,8 +140,8 @@ class Places:
             if not _is_returned(piece):
                 return
 
-    def operands(self, index: int, path: Path) -> Iterator[Place]:
-        """Where an operand is written, and then the argument of each call that hands it down."""
+    def operands(self, index: int, path: Path, *, alone: bool = True) -> Iterator[Place]:
+        """Where an operand is written, and then the argument of each call that hands it down, to it `alone` or not."""
         value, depth = self.wiring.plain(dict(paths(self.ops[index]))[path]), 0
         try:
             piece = self.argument(index, path)
@@ -154,7 +154,9 @@ class Places:
             is_given = bound and isinstance(bound[0].node, ast.arg) and not _is_rebound(piece, 0, piece.start)
             if not is_given or depth == len(self.ops[index].calls):
                 return
-            piece = None if self._shares_call(index, depth, self.graph.values[value].op) else flow.passed(bound[0])
+            others = [self.graph.values[value].op, *(self.wiring.users(value) if alone else ())]
+            is_shared = any(other != index and self._shares_call(index, depth, other) for other in others)
+            piece = None if is_shared else flow.passed(bound[0])
 
     def written(self, value: int, at: Piece, whole: Piece) -> tuple[Piece | str, Patch]:
         """How to refer to a value at a part of an expression, and the edit that names it if it has no name there."""
@@ -164,7 +166,7 @@ class Places:
             for user in self.wiring.users(value)
             for path, operand in paths(self.ops[user])
             if self.wiring.plain(operand) == value
-            for place in self.operands(user, path)
+            for place in self.operands(user, path, alone=False)
         ]
         near = [each for each in (*made, *taken) if each.source is at.source and each.scope is at.scope]
         beside = (each for each in near if whole.holds(each) and not each.holds(at))
