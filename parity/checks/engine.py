@@ -82,6 +82,8 @@ def _check(recording: Recording, model: TorchModel, options: Options, progress: 
     converted = connection.in_keras() if options.weights == "torch" else None
     keras = recording.weight if converted is None else converted.__getitem__
     inference.own_data(options.weights, keras, converted)
+    inference.hold_late_fixes()
+    varied.hold_fixes()
 
     if options.torch_loss is None and options.torch_optimizer is None:
         trained = Trained(inference.plan.steps, notes=list(notes.training_settings(inference.plan)))
@@ -124,7 +126,7 @@ def _report(inference: Inference, trained: Trained, options: Options) -> Report:
         waived=tuple(waived),
         layers=tuple(table.layers(connection, inference.steps, failing)),
         error=inference.error,
-        multiple=max(inference.steps.multiples.values(), default=None),
+        multiple=max((distance.multiple for distance in inference.steps.worst.values()), default=None),
         limit=LIMIT,
         training=trained.curves,
     )

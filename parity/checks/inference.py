@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cache, lru_cache
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -157,6 +158,16 @@ class Inference:
             self._whole_call(run, Referee(connection, run.input_arrays, loaded))
         self.further_drafts += wrong + unsaved
         self.error = None if wrong else self.error  # then it was measured on Keras's weights
+
+    def hold_late_fixes(self) -> None:
+        """Read the probes again that came before a fix was found, if they were too large to keep."""
+        missed = max((cause.passes_missed for cause in self.steps.causes.values() if cause.fixes), default=0)
+        if not missed or self.plan.pairing.graph.follows_data:
+            return
+        recording = self.connection.recording
+        for probe in map(SteppedPass.of, islice(recording.probes(), missed)):
+            if not probe.varies and self.plan.fits(probe):
+                self.steps.hold_fixes_to(probe, _cached(self.connection.in_torch(weights_of(probe, recording))))
 
     def _step_by_step(
         self, run: SteppedPass, keras: KerasWeights, referee: Referee, *, always: bool = False

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Container
 from dataclasses import replace
 
+from parity.checks.causes import Cause
 from parity.checks.structure import Structure
 from parity.checks.waivers import Waivers
 from parity.errors import CannotCheck
@@ -16,13 +17,15 @@ from parity.layers.stepped import SteppedPass
 from parity.matching.links import KerasWeights
 from parity.measure import tables
 from parity.measure.distances import Measured, measure
+from parity.measure.floor import Distance
+from parity.measure.passes import Passes, Seen
 from parity.measure.plan import Plan
 from parity.measure.replay import Replay
 from parity.program.edits import Fix, edited
 from parity.program.graph import Graph
 from parity.rules import diagnosis, outputs
-from parity.rules.difference import StepDifference
-from parity.rules.draft import Draft, Tried, tried
+from parity.rules.difference import StepDifference, tried_fixes
+from parity.rules.draft import Draft, tried
 from parity.torch_side.evaluate import CannotRun
 from parity.torch_side.model import TorchModel, TorchWeights
 
@@ -35,13 +38,14 @@ class StepByStep:
         plan = plan.after(self.tables) if self.tables else plan
         self.plan, self.waivers = plan, replace(waivers, steps=plan.steps)
         self.structure = Structure.of(plan, model)
-        self.multiples: dict[int, float] = {}  # the worst over all passes, by Keras step
-        self.errors: dict[int, float] = {}  # the largest on the user's data
+        self.passes = Passes(plan)
+        self.worst: dict[int, Distance] = {}  # by Keras step, from the pass with the highest multiple of the floor
+        self.causes: dict[int, Cause] = {}  # by anchor
         self._excused = self.structure.excused(plan)
         self._first: Measured | None = None
         self._judged: set[int] = set()  # the anchors that some pass has compared conclusively
-        self._found: dict[int, list[Draft]] = {}  # by anchor; Keras output i that PyTorch lacks is under ~i
-        self._witnesses: dict[int, StepDifference] = {}  # by anchor, the first pass on which it differed
+        # What the shapes and the settings show at the other anchors that differ. A missing output i is under ~i.
+        self._unjudged: dict[int, list[Draft]] = {}
         self._mended: list[Draft] = []
         self._mends = Counter[int]()
 
@@ -73,8 +77,18 @@ class StepByStep:
         return behind | {draft.step for draft in self.open_drafts if draft.step is not None}
 
     @property
+    def _found(self) -> dict[int, list[Draft]]:
+        return {**self._unjudged, **{value: cause.drafts for value, cause in self.causes.items()}}
+
+    @property
     def _anchor_drafts(self) -> list[Draft]:
-        return [draft for drafts in self._found.values() for draft in drafts]
+        """One line of a layer's code that runs several times, as in a loop, has one finding."""
+        found: dict[object, Draft] = {}
+        for draft in (draft for drafts in self._found.values() for draft in drafts):
+            layer = None if draft.step is None else self.plan.steps[draft.step].layer
+            place = (draft.op.span, draft.op.scope) if draft.op and draft.op.span else id(draft)
+            found.setdefault((draft.rule, layer, place, str(draft.fix)), draft)
+        return list(found.values())
 
     def unproven(self) -> str | None:
         """A layer that no pass could judge, because its rounding floor was too high or its values were not numbers."""
@@ -103,9 +117,14 @@ class StepByStep:
             graph = self.plan.pairing.graph if trace is None else edited(trace, self.plan.pairing.edits)
             replay = Replay(self.plan, graph, run, weights)
             measured = self._measure(replay, only)
-            self._diagnose(replay, measured, keras)
+            earlier, differences = dict(self.causes), self._diagnose(replay, measured, keras)
+            judged = (measured.distances.keys() | (self._first or measured).copies) - measured.passed_over
+            seen = Seen(replay, judged, trace, self.plan)
+            for value in judged.intersection(earlier):
+                earlier[value].hold_to(seen, None if earlier[value].witness.made else differences.get(value))
             if not self._mend(replay):
                 break
+        self.passes.add(seen)
         if self._first is None:
             self._first = measured
             self.structure.made_up_for = [self._tried(replay, draft) for draft in self.structure.made_up_for]
@@ -122,51 +141,55 @@ class StepByStep:
         self._judged |= measured.passed_over | {v for v, distance in measured.distances.items() if distance.conclusive}
         return measured
 
-    def _diagnose(self, replay: Replay, measured: Measured, keras: KerasWeights) -> None:
-        anchors = self.plan.anchors
+    def _diagnose(self, replay: Replay, measured: Measured, keras: KerasWeights) -> dict[int, StepDifference]:
+        """Returns the differences of this pass, by anchor."""
+        anchors, differences = self.plan.anchors, {}
         wrong = {anchors[value].tensor for value, distance in measured.distances.items() if not distance.agrees}
         for value, distance in measured.distances.items():
             step = self.plan.flow.producer.get(anchors[value].tensor)
-            if distance.agrees and value in self._witnesses:
-                self._hold_to(StepDifference(replay, value, anchors[value].tensor, distance, keras))
-            elif not distance.agrees:
-                difference = StepDifference(replay, value, anchors[value].tensor, distance, keras)
-                if value in self._excused or self._is_repeat(difference, wrong):
-                    if value not in self._found:
-                        self._found[value] = diagnosis.geometry(difference)
+            if not distance.agrees:
+                difference = StepDifference(replay, value, anchors[value].tensor, distance, keras, self.passes)
+                if not self._explain(difference, wrong):
                     continue
-                self._explain(difference)
-                step = self._found[value][0].step if self._found[value] else step
+                differences[value], step = difference, self.causes[value].drafts[0].step
             if step is not None:
-                self.multiples[step] = max(self.multiples.get(step, 0.0), distance.multiple)
-                if replay.run.kind == "data":
-                    self.errors[step] = max(self.errors.get(step, 0.0), distance.error)
+                self.worst[step] = max(distance, self.worst.get(step, distance), key=lambda each: each.multiple)
+        return differences
 
-    def _explain(self, difference: StepDifference) -> None:
-        """Diagnose an anchor. A fix has to work on every pass on which the anchor differs.
-
-        Without that, "remove the clamp" would pass for a wrong bound, since one pass need not reach the right one.
-        """
+    def _explain(self, difference: StepDifference, wrong: set[int]) -> bool:
+        """Look for the cause at an anchor. Returns False if it differs only because of another finding."""
         value = difference.value
-        if value not in self._found:
-            self._found[value], self._witnesses[value] = diagnosis.diagnose(difference), difference
-            return
-        known, witness = self._found[value], self._witnesses.get(value)
-        is_unexplained = any(draft.rule == "unexplained" for draft in known)
-        if witness is None or not (is_unexplained or (witness.is_mended(known) and not difference.is_mended(known))):
-            return
-        # Near zero all activations look alike, so the small probe cannot name one that the others could not.
-        drafts = [] if is_unexplained and difference.replay.run.kind == "small" else diagnosis.diagnose(difference)
-        if witness.is_mended(drafts) or any(draft.is_shown for draft in drafts):
-            self._found[value] = drafts
-        elif not is_unexplained:
-            self._found[value] = [diagnosis.unexplained(witness)]
+        if cause := self.causes.get(value):
+            if not cause.witness.made:
+                cause.look_again(difference)
+            return True
+        is_repeat = value not in self._excused and self._is_repeat(difference, wrong)
+        own = self._behind_others(difference) if is_repeat else None if value in self._excused else difference
+        if own is not None:
+            self._unjudged.pop(value, None)
+            self.causes[value] = Cause(own)
+        elif value not in self._unjudged:
+            self._unjudged[value] = diagnosis.geometry(difference)
+        return own is not None
 
-    def _hold_to(self, agreeing: StepDifference) -> None:
-        """Drop a fix that breaks a pass on which the anchor agreed without it."""
-        known, witness = self._found.get(agreeing.value, []), self._witnesses[agreeing.value]
-        if witness.is_mended(known) and not agreeing.is_mended(known):
-            self._found[agreeing.value] = [diagnosis.unexplained(witness)]
+    def _behind_others(self, difference: StepDifference) -> StepDifference | None:
+        """What still differs once the faults are mended whose code this anchor is computed with too."""
+        shared = [
+            v for v in self._found if v in self.plan.segments and difference.ops.keys() & self.plan.segments[v].ops
+        ]
+        causes = [self.causes[value] for value in shared if value in self.causes]
+        for cause in causes:
+            fixed = edited(difference.graph, cause.fixes)
+            if cause.witness.made or all(fixed.ops[index] is op for index, op in difference.ops.items()):
+                return None
+        return difference.after([fix for cause in causes for fix in cause.fixes]) if causes else None
+
+    def hold_fixes_to(self, run: SteppedPass, weights: TorchWeights, trace: Graph | None = None) -> None:
+        """Try the fixes on a pass that is not compared itself. A `trace` took the same path as the paired call."""
+        seen = Seen(Replay(self.plan, self.plan.pairing.graph, run, weights), self.plan.segments, trace)
+        for cause in self.causes.values():
+            cause.hold_to(seen)
+        self.passes.add(seen)
 
     def _is_repeat(self, difference: StepDifference, wrong: set[int]) -> bool:
         """Whether an anchor differs only because another does.
@@ -174,8 +197,8 @@ class StepByStep:
         Keras's tensor replaces a wrong value only where that is compared, so its other users still get the wrong one.
         """
         plan = self.plan
-        if self._found.get(difference.value):
-            return False
+        if self._unjudged.get(difference.value):  # its settings show a fault of its own
+            return True
         others = wrong - {plan.anchors[start].tensor for start in difference.starts} - {difference.tensor}
         if any(others.intersection(plan.steps[index].inputs) for index in difference.region):
             return True
@@ -192,20 +215,28 @@ class StepByStep:
     def _mend(self, replay: Replay) -> bool:
         """Put the tried fixes of waived findings into the graph. Returns whether there were any."""
         fixes: list[Fix] = []
-        for value, drafts in list(self._found.items()):
-            tried_fixes = [d.fix.fix for d in drafts if isinstance(d.fix, Tried) and isinstance(d.fix.fix, Fix)]
-            is_waived = drafts and len(tried_fixes) == len(drafts) and not self.waivers.standing(drafts)
-            if is_waived and value in self.plan.segments and self._mends[value] < _MOST_MENDS:
+        for value, drafts in self._found.items():
+            own, cause = tried_fixes(drafts), self.causes.get(value)
+            is_waived = drafts and len(own) == len(drafts) and not self.waivers.standing(drafts)
+            if (
+                is_waived
+                and value in self.plan.segments
+                and self._mends[value] < _MOST_MENDS
+                and not (cause and cause.witness.made)
+            ):
                 self._mends[value] += 1
                 try:
-                    replay.after(tried_fixes).attempt(value)
+                    replay.after(own).attempt(value)
                 except CannotRun:  # the fix changes a size that the rest of the port was written for
                     continue
-                fixes += tried_fixes
-                self._mended += self._found.pop(value)
-        if fixes:
-            self.plan = self.plan.after(fixes)
-            self._found = {value: drafts for value, drafts in self._found.items() if drafts or value in self._excused}
+                fixes += own
+                self._mended += drafts
+                self.causes.pop(value, None)
+                self._unjudged.pop(value, None)
+        if fixes:  # the anchors that were looked at behind these faults are looked at again
+            self.plan = self.passes.plan = self.plan.after(fixes)
+            self.causes = {value: cause for value, cause in self.causes.items() if not cause.witness.made}
+            self._unjudged = {v: drafts for v, drafts in self._unjudged.items() if drafts or v in self._excused}
         return bool(fixes)
 
     def _tried(self, replay: Replay, draft: Draft) -> Draft:
@@ -220,10 +251,10 @@ class StepByStep:
         for position, tensor in enumerate(replay.run.outputs):
             index = self.plan.pairing.outputs.get(position)
             if index is None:
-                self._found[~position] = [outputs.missing(replay, tensor)]
+                self._unjudged[~position] = [outputs.missing(replay, tensor)]
             elif (value := replay.graph.outputs[index]) not in self.plan.anchors and value not in self._found:
-                difference = StepDifference(replay, value, tensor, None, keras)
+                difference = StepDifference(replay, value, tensor, None, keras, self.passes)
                 is_reported = self.structure.steps.intersection(difference.region)
-                self._found[value] = diagnosis.geometry(difference) or (
+                self._unjudged[value] = diagnosis.geometry(difference) or (
                     [] if is_reported else [outputs.other_shape(difference)]
                 )

@@ -43,6 +43,8 @@ def layers(connection: Connection, steps: StepByStep, failing: Mapping[str | Non
         names = [pairing.graph.ops[site.op].scope for site in sites]
         names = names or [modules.get(tensor, "") for tensor in steps.plan.steps[indices[0]].outputs]
         unnamed = type(connection.model.module).__name__ if sites else failing.get(layer)
+        distances = (steps.worst[index] for index in indices if index in steps.worst)
+        worst = max(distances, key=lambda distance: distance.multiple, default=None)
         yield Layer(
             keras_layer=layer,
             kind=_kind([steps.plan.steps[index] for index in indices]),
@@ -50,8 +52,8 @@ def layers(connection: Connection, steps: StepByStep, failing: Mapping[str | Non
             keras_parameters=_count(_sized(weights[index]) for index in owned[layer]),
             torch_parameters=_in_torch(connection, links, sites),
             mapping=tuple(Copy(weights[link.weight].name, link.slot.tensor, link.how) for link in links),
-            error=max((steps.errors[index] for index in indices if index in steps.errors), default=None),
-            multiple=max((steps.multiples[index] for index in indices if index in steps.multiples), default=None),
+            error=worst and worst.error,
+            multiple=worst and worst.multiple,
             ok=layer not in failing,
         )
     for extra in pairing.differences:

@@ -53,6 +53,31 @@ class Variations:
             else:
                 self._report(self._explain(run, self._first_call(run)))
 
+    def hold_fixes(self) -> None:
+        """Try the fixes at the other sizes, and look for the faults that the findings would hide there."""
+        inference, steps = self._inference, self._inference.steps
+        for run in self._runs:
+            if run.varies == "state" or run.program is None or not any(cause.fixes for cause in steps.causes.values()):
+                continue
+            try:
+                trace = self._referee(run).traced.graph
+            except CannotCheck:
+                continue
+            if not (inference.plan.fits(run) and trace.path() == self._connection.path):
+                self._hold_to_new_diagnosis(run)
+                continue
+            steps.hold_fixes_to(run, self._weights, trace)
+
+    def _hold_to_new_diagnosis(self, run: SteppedPass) -> None:
+        """A loop of another length has other operations. A fix with a number must then be found there again."""
+        causes = self._inference.steps.causes.values()
+        doubtful = [cause for cause in causes if cause.fixes and any(map(variations.may_hold_size, cause.drafts))]
+        again = self._compared_again(run) if doubtful and run.varies != "choices" else None
+        for cause in doubtful if again and again.drafts else ():
+            assert again is not None
+            if not {str(draft.fix) for draft in cause.drafts} <= {str(draft.fix) for draft in again.drafts}:
+                cause.holds_at_one_size(str(run.varies))
+
     def _end_to_end(self) -> None:
         others = [run for run in self._runs if run.varies != "state"]
         if second_call := next((run for run in self._runs if run.varies == "state"), None):
@@ -132,10 +157,7 @@ class Variations:
         if run.program is None:
             return []
         first = self._inference
-        try:
-            again = Inference(paired_again(self._connection, run, self._pins), run, first.steps.waivers)
-            again.whole_pass(run)
-        except CannotCheck:
+        if (again := self._compared_again(run)) is None:
             if not first.is_real_call_comparable:
                 first.notes.append(notes.not_compared(f"the {run.name}, which could not be paired"))
             return []
@@ -150,6 +172,14 @@ class Variations:
             return replace(draft, step=layers.index(layer) if layer in layers else None, layer=layer)
 
         return list(map(moved, again.drafts))
+
+    def _compared_again(self, run: SteppedPass) -> Inference | None:
+        try:
+            again = Inference(paired_again(self._connection, run, self._pins), run, self._inference.steps.waivers)
+            again.whole_pass(run)
+        except CannotCheck:
+            return None
+        return again
 
     def _report(self, drafts: list[Draft]) -> None:
         """A fault that several probes show is reported once."""

@@ -5,10 +5,16 @@ from __future__ import annotations
 from typing import ClassVar
 
 from parity.layers.step import Aim, Shape, Step
+from parity.program.nodes import Node, Ref
 from parity.recording.data import Draw
 
 _PIECEWISE_LINEAR = ("linear", "relu", "relu6", "leaky_relu")
 _NAMES = {"ReLU": "relu", "LeakyReLU": "leaky_relu", "ELU": "elu", "Softmax": "softmax"}
+_DEFAULTS: dict[str, dict[str, float]] = {
+    **{name: {"alpha": 1.0} for name in ("elu", "celu")},
+    **{name: {"axis": -1} for name in ("softmax", "log_softmax")},
+    "leaky_relu": {"negative_slope": 0.2},
+}
 
 
 class Activation(Step):
@@ -29,6 +35,14 @@ class Activation(Step):
     def constants(self) -> list[float]:
         """Its cap and its slope, where it has them."""
         return [n for n in (self.cap, self.settings.get("alpha"), self.settings.get("negative_slope")) if n]
+
+    def as_operations(self) -> list[Node]:
+        name, settings = self.activation, self.settings
+        if self.only_moves or settings.get("threshold") or self.is_masked:
+            return []
+        arguments = {key: settings.get(key, default) for key, default in _DEFAULTS.get(name, {}).items()}
+        capping = [Node("minimum", (Ref(0), self.cap), {}, [])] if settings.get("max_value") else []
+        return [Node(name, (Ref(0),), arguments, []), *capping]
 
     @property
     def is_rectifier(self) -> bool:

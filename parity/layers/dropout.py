@@ -46,7 +46,11 @@ class Dropout(Drawing):
     @classmethod
     def torch_draws(cls, operation: Node, shape: Shape) -> int:
         """How many numbers a PyTorch dropout draws for an input of this shape."""
-        return math.prod(shape[: 2 if len(shape) > 2 else 1] if cls.drops_channels(operation) else shape)
+        if not cls.drops_channels(operation):
+            return math.prod(shape)
+        # Given too few axes, the others take the first for the channels. On flat data `dropout2d` is plain dropout.
+        has_batch = operation.kind == "dropout2d" or len(shape) == int(operation.kind[-2]) + 2
+        return math.prod(shape[: 1 + has_batch])
 
     @property
     def only_moves(self) -> bool:

@@ -13,7 +13,7 @@ import numpy as np
 
 from parity.layers.step import Aim, Shape, Step
 from parity.program.nodes import Node
-from parity.recording.data import Draw
+from parity.recording.data import Array, Draw
 
 ROLES_IN_ORDER_OF_USE = ("mean", "variance", "scale", "shift")
 
@@ -92,6 +92,19 @@ class BatchNorm(Norm):
     def is_frozen(self) -> bool:
         """A frozen Keras batch norm uses its moving statistics in training too."""
         return not self.settings.get("trainable")
+
+    def took_batch_statistics(self, given: Array, made: Array, weights: dict[str, Array]) -> bool:
+        """Whether a result is nearer to what the batch's statistics give than to what the moving ones do."""
+        others = tuple(axis for axis in range(given.ndim) if axis not in np.mod(self.axes, given.ndim))
+        shape = [1 if axis in others else size for axis, size in enumerate(given.shape)]
+        held = {role: weight.reshape(shape) for role, weight in weights.items()}
+
+        def error(mean: Array, variance: Array) -> float:
+            result = (given - mean) / np.sqrt(variance + self.epsilon) * held.get("scale", 1) + held.get("shift", 0)
+            return float(np.abs(result - made).mean())
+
+        batch = given.mean(others, keepdims=True), given.var(others, keepdims=True)
+        return error(*batch) < error(held["mean"], held["variance"])
 
     def extent(self, shape: Shape) -> str:
         return "per channel"

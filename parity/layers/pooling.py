@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from parity.layers.step import Step, each_rank
 from parity.layers.window import Window, Windowed, per_axis
-from parity.program.nodes import Node
+from parity.program.nodes import Node, Ref
 
 
 class Pooling(Step):
@@ -55,6 +55,11 @@ class AveragePooling(WindowPooling):
 
 class GlobalPooling(Pooling):
     method: ClassVar[str]  # of a PyTorch tensor
+
+    def as_operations(self) -> list[Node]:
+        rank, first = int(self.kind[-2]), 2 if self.has_channels_first else 1
+        settings = {"axis": tuple(range(first, first + rank)), "keepdims": bool(self.settings.get("keepdims"))}
+        return [] if self.is_masked else [Node("max" if self.takes_maximum else "mean", (Ref(0),), settings, [])]
 
 
 class GlobalMaxPooling(GlobalPooling):

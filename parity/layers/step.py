@@ -87,6 +87,10 @@ class Step(Part):
         """If the step looks its input up in a table, the number of rows in that table."""
         return None
 
+    def as_operations(self) -> list[Node]:
+        """A simple layer as raw operations, in which `Ref(0)` is the result so far and `Ref(n)` another input."""
+        return []
+
     def takes(self, shape: Shape) -> bool:
         """Whether its result is defined on an input of this shape. TensorFlow does not always raise where it is not."""
         return True

@@ -42,13 +42,11 @@ def measure(
         if value in result.distances or (first and value in first.copies) or (only is not None and value not in only):
             continue
         attempt = replay.attempt(value, measured=measured)
-        starts = (start for start in replay.segment(value).starts if start in plan.anchors)
         if attempt.distance.agrees:
             result.distances[value] = attempt.distance
             if first is None and _is_copy(replay, value, attempt):
                 result.copies.add(value)
-        # A step that magnifies rounding, or is given NaN, is no evidence either way. Another pass has to judge it.
-        elif not _is_rough(replay, value, attempt.distance) and all(is_finite(replay.given(start)) for start in starts):
+        elif is_evidence(replay, value, attempt.distance):
             result.distances[value] = attempt.distance
             if value not in known and (undone := _undone(replay, value, attempt, first)):
                 result.distances |= undone.distances
@@ -56,8 +54,11 @@ def measure(
     return result
 
 
-def _is_rough(replay: Replay, value: int, distance: Distance) -> bool:
-    return distance.magnified or (replay.run.kind == "far" and distance.may_be_drift(replay.plan.roundings[value]))
+def is_evidence(replay: Replay, value: int, distance: Distance) -> bool:
+    """Whether a gap counts. A step that magnifies rounding, or is given NaN, has to be judged on another pass."""
+    if distance.magnified or (replay.run.kind == "far" and distance.may_be_drift(replay.plan.roundings[value])):
+        return False
+    return all(is_finite(replay.given(start)) for start in replay.segment(value).starts if start in replay.plan.anchors)
 
 
 def _is_copy(replay: Replay, value: int, attempt: Attempt) -> bool:

@@ -7,9 +7,11 @@ from functools import cached_property
 
 from parity.layers.step import Step
 from parity.layers.stepped import SteppedPass
+from parity.matching.arrangement import Anchor
 from parity.matching.binding import Pairing
 from parity.measure.floor import Rounding
 from parity.program.edits import Edit, edited
+from parity.program.graph import Graph
 from parity.recording.data import Outline
 from parity.torch_side.evaluate import Segment
 
@@ -36,6 +38,21 @@ class Plan:
         """The plan for the graph with these further edits."""
         graph, every_edit = edited(self.pairing.graph, edits), [*self.pairing.edits, *edits]
         return Plan(replace(self.pairing, graph=graph, edits=every_edit), self.run, self.outline, self.epsilon)
+
+    def at_other_sizes(self, graph: Graph, run: SteppedPass) -> "Plan":
+        """The plan for a call in which both sides took the same steps as here."""
+
+        def resized(anchor: Anchor, shape: tuple[int, ...]) -> Anchor:
+            keras = run.tensors[anchor.tensor].shape
+            return Anchor(anchor.tensor, replace(anchor.arrangement, keras_shape=keras, torch_shape=shape))
+
+        anchors = {value: resized(anchor, graph.values[value].shape) for value, anchor in self.anchors.items()}
+        borrowed = {
+            name: resized(anchor, graph.values[graph.tensors[name]].shape)
+            for name, anchor in self.pairing.borrowed.items()
+        }
+        pairing = replace(self.pairing, graph=graph, anchors=anchors, borrowed=borrowed)
+        return Plan(pairing, run, self.outline, self.epsilon)
 
     def region(self, tensor: int, segment: Segment) -> list[int]:
         """The Keras steps that a segment has to match, to arrive at `tensor`."""

@@ -1,6 +1,7 @@
 """The phrases and numbers that every format shares, so that they all say the same thing."""
 
 import os
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -85,8 +86,17 @@ def groups(findings: Iterable[Finding]) -> list[list[Finding]]:
     """Repeats of one cause together, in order of first appearance."""
     by_cause: dict[tuple[str, str, str, bool], list[Finding]] = {}
     for finding in findings:
-        by_cause.setdefault((finding.rule, finding.message, finding.fix, finding.verified), []).append(finding)
+        # The lines after the first show the code, which differs from layer to layer in its sizes.
+        message, fix = (_without_place(text, finding) for text in (finding.message.partition("\n")[0], finding.fix))
+        by_cause.setdefault((finding.rule, message, fix, finding.verified), []).append(finding)
     return list(by_cause.values())
+
+
+def _without_place(text: str, finding: Finding) -> str:
+    """A text without the names of the finding's own layer and module, as in `block1.bn.weight`."""
+    for name in filter(None, (finding.torch_module, finding.keras_layer)):
+        text = re.sub(rf"""(?<![\w.]){re.escape(name)}(?=[./][A-Za-z_]|["'])""", "", text)
+    return text
 
 
 def basis(reports: Sequence[ReportData]) -> list[str]:

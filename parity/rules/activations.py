@@ -1,4 +1,4 @@
-"""An activation, or another operation on one value, that is missing, extra, different or in the wrong place."""
+"""An activation that is missing, extra, different or in the wrong place."""
 
 import itertools
 import math
@@ -9,6 +9,7 @@ import numpy as np
 
 from parity.layers import family_of_operation
 from parity.layers.activation import Activation
+from parity.layers.code import RawCode
 from parity.layers.moves import MOVES
 from parity.layers.pooling import Pooling
 from parity.program.edits import Expression, InTurn, Redefine, Remove
@@ -16,7 +17,6 @@ from parity.program.graph import Op
 from parity.recording.data import Array
 from parity.rules.difference import StepDifference
 from parity.rules.draft import Draft
-from parity.rules.places import step_before
 from parity.torch_side.activations import IDENTITY, Function, identify
 
 _VALUES_TO_IDENTIFY = 32  # samples that are enough to tell one function from another
@@ -35,12 +35,13 @@ def activation(difference: StepDifference) -> Iterator[Draft]:
         wording = _LOGITS_WORDING if is_logits else "add {}" if torch is IDENTITY else "use {}"
         wording = f"remove {torch.code}, and use {{}} as it is" if keras is IDENTITY else wording
         fix = difference.replacing(value, Expression(keras.code, {"x": start}), wording)
-        op = None if torch is IDENTITY else difference.graph.producer(value)
-        (draft,) = difference.trying(_draft(difference, keras, torch, fix, step, op))
-        # If that does not work, Keras's activation may just be elsewhere in the segment, or hidden in raw code.
-        if draft.is_tried or (keras is not IDENTITY and (torch is not IDENTITY or not _computes(difference))):
-            yield _as_logits(draft, keras, torch) if is_logits else draft
-            return
+        op = difference.graph.producer(value)
+        op = op.as_tap(value) if op and torch is IDENTITY else op  # it belongs where that layer is called
+        for draft in difference.trying(_draft(difference, keras, torch, fix, step, op)):
+            # If that does not work, Keras's activation may just be elsewhere in the segment, or hidden in raw code.
+            if draft.is_tried or (keras is not IDENTITY and (torch is not IDENTITY or not _computes(difference))):
+                yield _as_logits(draft, keras, torch) if is_logits else draft
+                return
 
 
 def _is_pooling(op: Op) -> bool:
@@ -122,67 +123,29 @@ def _as_logits(draft: Draft, keras: Function, torch: Function) -> Draft:
     return replace(draft, rule="output-logits", message=message)
 
 
-def extra_operation(difference: StepDifference) -> Iterator[Draft]:
-    """One operation on one value, wherever it is in the code, that Keras does not have there."""
+def misplaced(difference: StepDifference) -> Iterator[Draft]:
+    """An activation that PyTorch applies early and Keras last, as around a residual addition."""
     values = difference.graph.values
+    if not difference.steps(Activation) and not difference.steps(RawCode):
+        return
     for index, op in itertools.islice(difference.ops.items(), _MOST_OPERATIONS):
-        varying = [value for value in op.inputs if values[value].varies]
-        if op.kind in MOVES or len(varying) != 1 or any(values[value].tensor for value in op.inputs):
+        if (
+            op.kind in MOVES
+            or len(op.inputs) != 1
+            or not values[op.inputs[0]].varies
+            or op.outputs[0] == difference.value
+        ):
             continue
-        if values[varying[0]].shape != values[op.outputs[0]].shape:
+        function = identify(difference.value_of(op.inputs[0]), difference.value_of(op.outputs[0]), difference.numbers)
+        if function is None or function is IDENTITY:
             continue
-        removal = Remove(index, op.inputs.index(varying[0]), f"the {op.kind}")
-        is_superfluous = difference.replay.after([removal]).agrees(difference.value)
-        draft = (_superfluous if is_superfluous else _misplaced)(difference, op, removal)
-        if draft and (found := difference.mended_by(draft)):
+        removal = Remove(index, 0, function.code)
+        last = Redefine(difference.value, Expression(function.code, {"x": difference.value}), "apply {} last")
+        message = (
+            f"the steps are in another order: PyTorch applies {function} before an addition or another step, and Keras"
+            " after it"
+        )
+        draft = difference.draft("layer-order", message, InTurn((removal, last)), "after", "before", op=op)
+        if not difference.is_mended_by([removal]) and (found := difference.mended_by(draft)):
             yield from found
             return
-
-
-def on_weight(difference: StepDifference) -> Iterator[Draft]:
-    """An operation that keeps a weight positive or within bounds, where Keras uses the weight as it is."""
-    for index, op in difference.ops_named("abs", "relu", "clamp", "clip", "softplus"):
-        if len(op.inputs) == 1 and (name := difference.graph.values[op.inputs[0]].tensor):
-            message = f"PyTorch applies {op.kind} to {name}, and Keras uses that weight as it is, with either sign"
-            draft = difference.draft(
-                "extra-operation", message, Remove(index, 0, f"the {op.kind}"), "nothing", op.kind, op=op
-            )
-            yield from difference.mended_by(draft)
-
-
-def _input_and_output(difference: StepDifference, op: Op, removal: Remove) -> tuple[Array, Array]:
-    source = op.inputs[removal.kept]
-    given = difference.replay.given(source) if source in difference.plan.anchors else difference.compute([source])[0]
-    return given, difference.compute(op.outputs[:1])[0]
-
-
-def _superfluous(difference: StepDifference, op: Op, removal: Remove) -> Draft:
-    given, result = _input_and_output(difference, op, removal)
-    step = step_before(difference.plan.pairing, difference.replay.run, op.outputs[0])
-    if op.kind.lstrip("ir").startswith(("mul", "div", "truediv", "neg")):
-        peak = np.abs(given).argmax()
-        factor = f"{result.flat[peak] / given.flat[peak]:.6g}"
-        message = f"PyTorch multiplies by a constant factor of {factor} here, and Keras does not"
-        fix = replace(removal, name="the factor")
-        return difference.draft("constant-factor", message, fix, 1, factor, step=step, op=op)
-    if function := identify(given, result, difference.numbers):
-        return _draft(difference, IDENTITY, function, replace(removal, name=function.code), step, op)
-    message = f"PyTorch applies {op.kind} here, and Keras does not"
-    message += ", so the order of an axis is reversed" if op.kind == "flip" else ""
-    return difference.draft("extra-operation", message, removal, "nothing", op.kind, step=step, op=op)
-
-
-def _misplaced(difference: StepDifference, op: Op, removal: Remove) -> Draft | None:
-    """An activation that PyTorch applies early and Keras last, as around a residual addition."""
-    if op.outputs[0] == difference.value:
-        return None
-    function = identify(*_input_and_output(difference, op, removal), difference.numbers)
-    if function is None or function is IDENTITY:
-        return None
-    last = Redefine(difference.value, Expression(function.code, {"x": difference.value}), "apply {} last")
-    message = (
-        f"the steps are in another order: PyTorch applies {function} before an addition or another step, and Keras"
-        " after it"
-    )
-    fix = InTurn((replace(removal, name=function.code), last))
-    return difference.draft("layer-order", message, fix, "after", "before", op=op)

@@ -8,7 +8,7 @@ from parity.program.edits import Expression
 from parity.recording.data import Array
 from parity.rules.difference import StepDifference
 from parity.rules.draft import Draft
-from parity.rules.merges import name_of
+from parity.rules.places import name_of
 
 _NEGLIGIBLE = 1e-5  # a fitted factor this near to one, or an offset this small beside the values, is none
 _MOST_STARTS = 4
@@ -28,7 +28,7 @@ def factor(difference: StepDifference) -> Iterator[Draft]:
         without = difference.compute([difference.value], {start: np.zeros_like(difference.replay.given(start))})[0]
         rest, name = (
             difference.anchor.arrangement.to_keras(without),
-            name_of(difference, difference.plan.anchors[start].tensor),
+            name_of(difference.plan, difference.plan.anchors[start].tensor),
         )
         if found := _scaled(difference, start, name, _line(result - rest, expected - rest)[0], 0.0):
             yield from found

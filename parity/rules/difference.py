@@ -8,18 +8,22 @@ from typing import Any, TypeVar
 import numpy as np
 
 from parity.layers import family_of_operation
+from parity.layers.code import RawCode
 from parity.layers.moves import MOVES
 from parity.layers.step import Step
+from parity.matching import scores
+from parity.matching.align import distance as relative_distance
 from parity.matching.arrangement import Anchor
 from parity.matching.links import KerasWeights
 from parity.measure.floor import Distance, equals_formula
+from parity.measure.passes import Passes, refutes
 from parity.measure.replay import Replay
 from parity.program.edits import Expression, Fix, Redefine, Rewire
 from parity.program.graph import Op
-from parity.program.nodes import leaves
+from parity.program.nodes import Node, leaves
 from parity.recording.data import Array
 from parity.rules.draft import Draft, Tried, tried
-from parity.torch_side.evaluate import Segment
+from parity.torch_side.evaluate import CannotRun, Segment
 
 Family = TypeVar("Family", bound=Step)
 
@@ -30,9 +34,14 @@ class StepDifference:
     """PyTorch's `value` should equal Keras's `tensor`. Without a `distance`, even their shapes differ.
 
     The value is computed by a `segment` of operations from its `starts`, and the tensor by a `region` of steps.
+    A fix must also work on the other `passes`. Those for earlier faults in the step are already `made` in `replay`.
     """
 
-    def __init__(self, replay: Replay, value: int, tensor: int, distance: Distance | None, keras: KerasWeights) -> None:
+    def __init__(
+        self, replay: Replay, value: int, tensor: int, distance: Distance | None, keras: KerasWeights, passes: Passes,
+        made: Sequence[Fix] = (),
+    ) -> None:  # fmt: skip
+        self.passes, self.made = passes, made
         self.replay, self.value, self.tensor, self.distance, self.keras_weight = replay, value, tensor, distance, keras
         self.plan, self.graph, self.tensors = replay.plan, replay.graph, replay.run.tensors
         self.segment = replay.segment(value)
@@ -54,6 +63,21 @@ class StepDifference:
     def ops_named(self, *kinds: str) -> list[tuple[int, Op]]:
         """The raw PyTorch operations whose names start with one of these, each with its position."""
         return [(index, op) for index, op in self.ops.items() if op.kind.startswith(kinds)]
+
+    def nodes_named(self, *words: str) -> list[tuple[int, Node]]:
+        """The raw Keras operations whose names hold one of these, each with the position of its step."""
+        nodes = ((index, node) for index, step in self.steps(RawCode) for node in step.nodes)
+        return [(index, node) for index, node in nodes if any(word in node.kind for word in words)]
+
+    def in_order(self, family: type[Family]) -> Iterator[tuple[int, Family, int, Op]]:
+        """Like `paired`, for layers without weights. If one side has more of them, which is which is not known."""
+        steps, ops, plan = self.steps(family), self.ops_of(family), self.plan
+        if len(ops) > len(steps):  # the others may lead to another anchor, whose value was not put in here
+            earlier = (s for value, s in plan.segments.items() if plan.anchors[value].tensor != self.tensor)
+            shared = {index for segment in earlier for index in segment.ops}
+            ops = [(index, op) for index, op in ops if index not in shared]
+        for (index, step), (position, op) in zip(steps, ops, strict=True) if len(steps) == len(ops) else ():
+            yield index, step, position, op
 
     def paired(self, family: type[Family]) -> Iterator[tuple[int, Family, int, Op]]:
         """(step position, step, operation position, operation) for each bound step of one family."""
@@ -111,6 +135,10 @@ class StepDifference:
         segment = Segment.of(self.graph, values, self.plan.anchors.keys() | given.keys())
         return segment.forward(lambda start: given[start] if start in given else self.replay.given(start), precise=True)
 
+    def value_of(self, value: int) -> Array:
+        """One value inside the segment, or a start."""
+        return self.replay.given(value) if value in self.plan.anchors else self.compute([value])[0]
+
     def equal(self, recorded: Array, formula: Array) -> bool:
         return equals_formula(recorded, formula, self.plan.epsilon)
 
@@ -122,15 +150,52 @@ class StepDifference:
             return Redefine(value, expression, wording)
         return Rewire(value, tuple(index for index, op in self.ops.items() if value in op.inputs), expression, wording)
 
-    def trying(self, *drafts: Draft) -> list[Draft]:
-        """Apply the drafts' fixes together, and mark them as tried if the step then agrees."""
-        fixes = fixes_of(drafts)
-        return tried(drafts, bool(fixes and self.distance) and self.replay.after(fixes).agrees(self.value))
+    def after(self, fixes: Sequence[Fix]) -> "StepDifference | None":
+        """What is left of the difference once these fixes are made, if anything is and the step still runs."""
+        replay = self.replay.after(fixes)
+        try:
+            distance = replay.attempt(self.value).distance
+        except CannotRun:
+            return None
+        made = [*self.made, *fixes]
+        left = StepDifference(replay, self.value, self.tensor, distance, self.keras_weight, self.passes, made)
+        return None if distance.agrees else left
 
-    def is_mended(self, drafts: Sequence[Draft]) -> bool:
-        """Whether the fixes that were tried, perhaps on another pass, make the step agree on this one."""
-        fixes = [d.fix.fix for d in drafts if isinstance(d.fix, Tried) and isinstance(d.fix.fix, Fix)]
-        return bool(fixes) and self.replay.after(fixes).agrees(self.value)
+    def trying(self, *drafts: Draft) -> list[Draft]:
+        """Apply the drafts' fixes together, and mark them as tried if the step then agrees.
+
+        Fixes that work on this pass and not on another only seemed to be right, and their drafts are dropped.
+        """
+        fixes = fixes_of(drafts)
+        works_here = bool(fixes) and self._agrees_after(fixes)
+        return [] if works_here and self._is_refuted(fixes) else tried(drafts, works_here)
+
+    def is_mended_by(self, fixes: Sequence[Fix]) -> bool:
+        """Whether these fixes make the step agree on every pass so far."""
+        return self._agrees_after(fixes) and not self._is_refuted(fixes)
+
+    def _agrees_after(self, fixes: Sequence[Fix]) -> bool:
+        """One plain run rules most fixes out, among them any that would only raise the floor."""
+        if self.distance is None:
+            return False
+        replay = self.replay.after(fixes)
+        try:
+            (result,) = replay.segment(self.value).forward(replay.given)
+        except CannotRun:
+            return False
+        if result.size != self.expected.size:
+            return False
+        known = np.isfinite(self.expected)
+        gap = (
+            relative_distance(self.anchor.arrangement.to_keras(result)[known], self.expected[known])
+            if known.any()
+            else 0
+        )
+        return gap < scores.SAME_IN_HALF_PRECISION and replay.agrees(self.value)
+
+    def _is_refuted(self, fixes: Sequence[Fix]) -> bool:
+        others = (replay for replay in self.passes.judging(self.value) if replay.run is not self.replay.run)
+        return any(refutes(replay, self.value, [*self.made, *fixes]) for replay in others)
 
     def mended_by(self, draft: Draft) -> list[Draft]:
         """The draft if its fix works, and otherwise nothing."""
@@ -148,3 +213,7 @@ class StepDifference:
 
 def fixes_of(drafts: Sequence[Draft]) -> list[Fix]:
     return [draft.fix for draft in drafts if isinstance(draft.fix, Fix)]
+
+
+def tried_fixes(drafts: Sequence[Draft]) -> list[Fix]:
+    return [d.fix.fix for d in drafts if isinstance(d.fix, Tried) and isinstance(d.fix.fix, Fix)]

@@ -1,11 +1,21 @@
-"""Ids that only PyTorch treats as padding."""
+"""Recognise a mask, and ids that only PyTorch treats as padding."""
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from parity.program.nodes import leaves
 from parity.program.thresholds import COMPARISONS
+from parity.recording.data import Array
 from parity.rules.difference import StepDifference
 from parity.rules.draft import Draft
+
+_HIDING = -1e3  # a softmax gives nothing to a score that is this far down
+
+
+def is_mask(array: Array) -> bool:
+    """Whether an array holds only yes and no: as truth values, as ones and zeros, or as what is added to scores."""
+    return array.dtype.kind in "biuf" and bool(np.isin(array, (0, 1)).all() or ((array == 0) | (array < _HIDING)).all())
 
 
 def only_in_torch(difference: StepDifference) -> Iterator[Draft]:

@@ -9,14 +9,13 @@ import numpy as np
 from parity.layers.merging import Concatenation
 from parity.layers.moves import RESHAPES, TRANSPOSES
 from parity.matching.arrangement import permutations
-from parity.program.edits import Expression, Fix, Remove
-from parity.program.graph import Graph, Op
-from parity.program.nodes import Ref
+from parity.program.edits import Expression, Fix
+from parity.program.graph import Graph
 from parity.rules.difference import StepDifference
 from parity.rules.draft import Draft
+from parity.rules.masks import is_mask
+from parity.rules.places import name_of
 
-_MERGES = ("a + b", "a * b", "a - b", "b - a")
-_ADDITIONS = ("add", "iadd", "radd")
 _MOST_PLACES = 16
 _MOST_ORDERS = 120
 
@@ -43,30 +42,26 @@ class _Reorder(Fix):
 
 
 def shortcut(difference: StepDifference) -> Iterator[Draft]:
-    """A residual addition that only one side has."""
+    """A residual addition, or a mask that is added to attention scores, that only Keras has."""
     for place, tensor, other, x in _unused(difference):
         step = next((index for index in difference.region if tensor in difference.plan.steps[index].inputs), None)
-        message = (
-            f"Keras adds {name_of(difference, tensor)} here as a shortcut (a residual addition), and PyTorch does not"
+        rule, what, role = "missing-shortcut", "shortcut", "as a shortcut (a residual addition)"
+        if is_mask(difference.tensors[tensor]):
+            rule, what, role = "attention-mask", "mask", "as a mask"
+        message = f"Keras adds {name_of(difference.plan, tensor)} here {role}, and PyTorch does not"
+        addition = Expression(f"out + {x}", {"out": place.value, "x": other})
+        fix = difference.replacing(place.value, addition, f"add the {what}: out = {{}}")
+        before = difference.graph.producer(place.value)
+        draft = difference.draft(
+            rule, message, fix, "out + x", "out", step=step, op=before and before.as_tap(place.value)
         )
-        fix = difference.replacing(
-            place.value, Expression(f"out + {x}", {"out": place.value, "x": other}), "add the shortcut: out = {}"
-        )
-        draft = difference.draft("missing-shortcut", message, fix, "out + x", "out", step=step)
         if tensor != difference.tensor and (found := difference.mended_by(draft)):
             yield from found
             return
-    for index, op in _binary(difference, *_ADDITIONS):
-        for kept in range(len(op.inputs)):
-            message = "PyTorch adds a shortcut (a residual addition) here, and Keras does not"
-            fix = Remove(index, kept, "the addition")
-            if found := difference.mended_by(difference.draft("extra-shortcut", message, fix, "out", "out + x", op=op)):
-                yield from found
-                return
 
 
-def operands(difference: StepDifference) -> Iterator[Draft]:
-    """The right values, concatenated in another order or merged by another operation."""
+def concatenation(difference: StepDifference) -> Iterator[Draft]:
+    """The right values, joined in another order."""
     step = next((index for index, _ in difference.steps(Concatenation)), None)
     for index, op in difference.ops_of(Concatenation):
         for order in itertools.islice(
@@ -77,19 +72,12 @@ def operands(difference: StepDifference) -> Iterator[Draft]:
             if found := difference.mended_by(draft):
                 yield from found
                 return
-    for (_, op), code in itertools.product(_binary(difference, *_ADDITIONS, "mul", "imul", "sub", "isub"), _MERGES):
-        merge = Expression(code, {"a": op.args[0].value, "b": op.args[1].value})
-        message = f"PyTorch merges two values with {op.kind}(a, b), and Keras computes {code}"
-        fix = difference.replacing(op.outputs[0], merge, "compute {}")
-        if found := difference.mended_by(difference.draft("merge-operation", message, fix, code, op.kind, op=op)):
-            yield from found
-            return
 
 
 def wrong_input(difference: StepDifference) -> Iterator[Draft]:
     """PyTorch has the value that Keras uses here, but uses another."""
     for place, tensor, other, x in _unused(difference):
-        keras, torch = name_of(difference, tensor), name_of(difference, place.tensor)
+        keras, torch = name_of(difference.plan, tensor), name_of(difference.plan, place.tensor)
         is_result = tensor == difference.tensor
         if is_result and difference.value in difference.graph.outputs:
             step, message = None, f"Keras returns {keras} here, and PyTorch returns {torch}"
@@ -101,7 +89,10 @@ def wrong_input(difference: StepDifference) -> Iterator[Draft]:
             )
         wording = ("use " if x == "x" else "use {}, where x is ") + keras.replace("{", "{{").replace("}", "}}")
         fix = difference.replacing(place.value, Expression(x, {"x": other}), wording)
-        if found := difference.mended_by(difference.draft("wrong-input", message, fix, keras, torch, step=step)):
+        user = next((op for op in difference.ops.values() if place.value in op.inputs), None)
+        user = user.as_tap(place.value) if user and user.in_module else user
+        draft = difference.draft("wrong-input", message, fix, keras, torch, step=step, op=user)
+        if found := difference.mended_by(draft):
             yield from found
             return
 
@@ -124,12 +115,6 @@ def rearranged(difference: StepDifference) -> Iterator[Draft]:
             )
         op = next((op for _, op in difference.ops_named("view", "reshape", "perm", "transp")), None)
         yield difference.draft("value-order", message, fix, op=op)
-
-
-def name_of(difference: StepDifference, tensor: int) -> str:
-    """A Keras tensor in words."""
-    step = difference.plan.flow.producer.get(tensor)
-    return "the model's input" if step is None else f'the output of "{difference.plan.steps[step].layer}"'
 
 
 def _unused(difference: StepDifference) -> Iterator[tuple[_Place, int, int, str]]:
@@ -159,8 +144,3 @@ def _places(difference: StepDifference) -> list[_Place]:
         if op.kind in TRANSPOSES | RESHAPES and op.inputs[0] in tensors:
             tensors[op.outputs[0]] = tensors[op.inputs[0]]
     return [_Place(value, tensor) for value, tensor in tensors.items()]
-
-
-def _binary(difference: StepDifference, *kinds: str) -> list[tuple[int, Op]]:
-    found = difference.ops_named(*kinds)
-    return [(index, op) for index, op in found if len(op.args) == 2 and all(isinstance(arg, Ref) for arg in op.args)]

@@ -1,6 +1,5 @@
 """A stock PyTorch norm with another epsilon, grouping, mode or axis."""
 
-import itertools
 import math
 from collections.abc import Iterator
 
@@ -23,11 +22,16 @@ class _FollowMode(SetArguments):
 
 class _StayInEvaluation(SetArguments):
     def __str__(self) -> str:
-        return "a frozen Keras batch norm stays in inference mode: override train() to keep this module in eval()"
+        return "override train() to keep this module in eval(), as Keras's is frozen or called with training=False"
+
+
+class _StayInTraining(SetArguments):
+    def __str__(self) -> str:
+        return "override train() to keep this module in training mode, as Keras's is called with training=True"
 
 
 def stock(difference: StepDifference) -> Iterator[Draft]:
-    for (index, step), (position, op) in zip(difference.steps(Norm), difference.ops_of(Norm), strict=False):
+    for index, step, position, op in difference.in_order(Norm):
         if step.epsilon is None or "eps" not in op.kwargs:
             continue
         shape, drafts = difference.tensors[step.inputs[0]].shape, []
@@ -41,22 +45,11 @@ def stock(difference: StepDifference) -> Iterator[Draft]:
                 SetArguments(position, {"num_groups": keras}),
             )
             drafts.append(difference.draft("norm-groups", message, fix, keras, torch, step=index, op=op))
-        uses_batch = difference.graph.is_training and isinstance(step, BatchNorm) and not step.is_frozen
-        if op.kind in BatchNorm.operations and op.kwargs["training"] != uses_batch:
+        if op.kind in BatchNorm.operations and op.kwargs["training"] != _uses_batch(difference, step):
             drafts.append(_other_mode(difference, index, position, op))
         yield from (found := difference.trying(*drafts))
         if not any(draft.is_tried for draft in found):
             yield from _other_axis(difference, index, step, op)
-
-
-def against_custom(difference: StepDifference) -> Iterator[Draft]:
-    """A stock PyTorch norm where Keras has custom code. The usual epsilons are tried."""
-    norms = [] if difference.steps(Norm) else [each for each in difference.ops_of(Norm) if "eps" in each[1].kwargs]
-    for (position, op), epsilon in itertools.product(norms, COMMON_EPSILONS):
-        fix = SetArguments(position, {"eps": epsilon})
-        if found := difference.mended_by(other_epsilon(difference, epsilon, op.kwargs["eps"], fix, None, op)):
-            yield from found
-            return
 
 
 def other_epsilon(
@@ -66,10 +59,26 @@ def other_epsilon(
     return difference.draft("norm-epsilon", message, fix, f"{keras:g}", f"{torch:g}", step=step, op=op)
 
 
+def _uses_batch(difference: StepDifference, step: Norm) -> bool:
+    """The values tell, since any caller up to the model's can fix the mode with `training=`."""
+    if not isinstance(step, BatchNorm):
+        return False
+    given, made = (difference.tensors[ends[0]] for ends in (step.inputs, step.outputs))
+    return step.took_batch_statistics(
+        given, made, {role: difference.keras_weight(w) for role, w in step.weights.items()}
+    )
+
+
 def _other_mode(difference: StepDifference, step: int, position: int, op: Op) -> Draft:
     batch, moving, uses_batch = "the batch's statistics", "the moving statistics", op.kwargs["training"]
     keras, torch = (moving, batch) if uses_batch else (batch, moving)
-    kind = _StayInEvaluation if difference.graph.is_training and uses_batch else _FollowMode
+    kind = (
+        _FollowMode
+        if uses_batch != difference.graph.is_training
+        else _StayInEvaluation
+        if uses_batch
+        else _StayInTraining
+    )
     message = f"Keras's batch norm uses {keras} here, and PyTorch's uses {torch}"
     return difference.draft(
         "norm-mode", message, kind(position, {"training": not uses_batch}), keras, torch, step=step, op=op

@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator
 
 from parity.layers.activation import Activation
-from parity.layers.attention import heads_of
 from parity.layers.dense import Dense
 from parity.layers.embedding import Embedding
 from parity.layers.lookups import Vectorization
@@ -15,7 +14,7 @@ from parity.matching.connect import Connection
 from parity.measure.plan import Plan
 from parity.measure.thresholds import Lead
 from parity.recording.data import Outline
-from parity.rules import statistics
+from parity.rules import dropouts, statistics
 from parity.rules.draft import Draft
 from parity.rules.places import step_before
 
@@ -143,19 +142,4 @@ def training_settings(plan: Plan) -> Iterator[Draft]:
         step, position = plan.steps[index], binding.sites[0].op
         if isinstance(step, BatchNorm) and (draft := statistics.momentum(index, step, position, graph.ops[position])):
             yield draft
-    dropouts, unmatched = [op for op in graph.idle_dropouts if op.kwargs["p"]], []
-    for index, step in enumerate(plan.steps):
-        if step.drop_rate and not heads_of(step):
-            same = (n for n, op in enumerate(dropouts) if math.isclose(op.kwargs["p"], step.drop_rate, rel_tol=1e-6))
-            if (found := next(same, None)) is None:
-                unmatched.append(index)
-            else:
-                del dropouts[found]
-    for index in unmatched:
-        op = dropouts.pop(0) if dropouts else None
-        keras, torch = plan.steps[index].drop_rate, op.kwargs["p"] if op else 0
-        message = f"Keras has a dropout rate of {keras:g}, and PyTorch has {torch:g}; this matters only in training"
-        yield Draft("dropout-rate", message, f"use p={keras:g}", keras, torch, index, op)
-    for op in dropouts:
-        message = f"PyTorch has a dropout of {op.kwargs['p']:g} that Keras does not; this matters only in training"
-        yield Draft("dropout-rate", message, "remove it", 0, op.kwargs["p"], op=op)
+    yield from dropouts.other_rates(plan)

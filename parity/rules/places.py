@@ -1,8 +1,9 @@
-"""Find the Keras step that goes with a PyTorch value, and the other way round."""
+"""Find the Keras step that goes with a PyTorch value, and the other way round, and say in words what a value is."""
 
 from parity.layers.stepped import SteppedPass
 from parity.matching.binding import Pairing
-from parity.program.graph import Op
+from parity.measure.plan import Plan
+from parity.program.graph import Graph, Op
 
 
 def step_before(pairing: Pairing, run: SteppedPass, value: int) -> int | None:
@@ -17,3 +18,29 @@ def op_before(pairing: Pairing, run: SteppedPass, step: int) -> Op | None:
     """A PyTorch operation that computes an input of a Keras step."""
     values = (value for value, anchor in pairing.anchors.items() if anchor.tensor in run.steps[step].inputs)
     return next(filter(None, map(pairing.graph.producer, values)), None)
+
+
+def name_of(plan: Plan, tensor: int) -> str:
+    """A Keras tensor in words."""
+    step = plan.flow.producer.get(tensor)
+    if step is not None:
+        return f'the output of "{plan.steps[step].layer}"'
+    inputs = plan.run.inputs
+    is_one_of_several = len(inputs) > 1 and tensor in inputs
+    return f'the input "{plan.outline.input_names[inputs.index(tensor)]}"' if is_one_of_several else "the model's input"
+
+
+def name_of_value(plan: Plan, graph: Graph, value: int) -> str:
+    """A PyTorch value in words."""
+    op = graph.producer(value)
+    if op is None:
+        return (
+            name_of(plan, plan.anchors[value].tensor)
+            if value in plan.anchors
+            else graph.values[value].tensor or "the constant"
+        )
+    if op.kind == "tap":
+        return name_of_value(plan, graph, op.inputs[0])
+    if op.in_module:
+        return f"the result of {op.scope or 'the module'}"
+    return f"the result of {op.kind}" + (f" in line {op.span.line}" if op.span else "")

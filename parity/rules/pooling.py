@@ -33,8 +33,7 @@ class _UseFunction(Fix):
 
 
 def window(difference: StepDifference) -> Iterator[Draft]:
-    both = zip(difference.steps(WindowPooling), difference.ops_of(WindowPooling), strict=False)
-    for (index, step), (position, op) in both:
+    for index, step, position, op in difference.in_order(WindowPooling):
         if (found := step.torch_window(op)) is None:
             continue
         pair = WindowPair(difference, index, step, position, op, found)

@@ -1,22 +1,73 @@
-"""Resizing with another interpolation."""
+"""Resizing with another interpolation, or another idea of where a pixel is."""
 
 from collections.abc import Iterator
 
 from parity.layers.resizing import Resizing
-from parity.program.edits import SetArguments
+from parity.program.edits import Expression, Redefine, SetArguments
+from parity.program.graph import Op
 from parity.rules.difference import StepDifference
 from parity.rules.draft import Draft
 
+_LINEAR = {3: "linear", 4: "bilinear", 5: "trilinear"}  # by rank
+# TensorFlow 1 starts its grid at the first pixel's corner. That is an aligned grid with one more row and column.
+_LEGACY = (
+    'F.interpolate(F.pad(x, (0, 1, 0, 1), mode="replicate"), ({}, {}), mode="bilinear", align_corners=True)'
+    "[..., :-1, :-1]"
+)
 
-def mode(difference: StepDifference) -> Iterator[Draft]:
-    for (index, step), (position, op) in zip(difference.steps(Resizing), difference.ops_of(Resizing), strict=False):
-        keras = f"mode={step.mode!r}, align_corners=None"
-        torch = f"mode={op.kwargs['mode']!r}, align_corners={op.kwargs['align_corners'] or None}"
-        message = f"Keras resizes with {keras}, and PyTorch with {torch}"
-        fix: object = SetArguments(position, {"mode": step.mode, "align_corners": None})
-        if step.mode == "bicubic":
-            message, fix = f"{message}; their bicubic interpolations differ", "use bilinear on both sides"
-        if keras != torch or step.mode == "bicubic":
-            yield from difference.trying(
-                difference.draft("interpolation", message, fix, keras, torch, step=index, op=op)
-            )
+
+def conventions(difference: StepDifference) -> Iterator[Draft]:
+    """Try each of PyTorch's conventions, whether Keras resizes with a layer or with a function."""
+    layers = difference.steps(Resizing)
+    step = next((index for index, _ in (*layers, *difference.nodes_named("resize"))), None)
+    for position, op in difference.ops_of(Resizing):
+        torch = _settings(op.kwargs["mode"], op.kwargs["align_corners"], op.kwargs["antialias"])
+        for keras in _every_setting(len(difference.graph.values[op.outputs[0]].shape)):
+            changed = {name: value for name, value in keras.items() if value != torch[name]}
+            message = f"Keras resizes as PyTorch does with {_words(keras)}, and the port has {_words(torch)}"
+            fix = SetArguments(position, changed)
+            draft = difference.draft("interpolation", message, fix, _words(keras), _words(torch), step=step, op=op)
+            if changed and (found := difference.mended_by(draft)):
+                yield from found
+                return
+        if found := _legacy(difference, step, op):
+            yield from found
+            return
+        if any(layer.mode == "bicubic" for _, layer in layers):
+            message = "the bicubic interpolations differ, and at this size no setting makes them equal"
+            advice = "use bilinear on both sides"
+            yield difference.draft("interpolation", message, advice, "bicubic", _words(torch), step=step, op=op)
+
+
+def _settings(mode: str, align_corners: bool | None = None, antialias: bool = False) -> dict[str, object]:
+    return {"mode": mode, "align_corners": align_corners or None, "antialias": antialias}
+
+
+def _every_setting(rank: int) -> Iterator[dict[str, object]]:
+    yield from map(_settings, ("nearest", "nearest-exact"))
+    for mode in (_LINEAR.get(rank, "linear"), "bicubic"):
+        yield from (_settings(mode), _settings(mode, align_corners=True), _settings(mode, antialias=True))
+    yield _settings("area")
+
+
+def _words(settings: dict[str, object]) -> str:
+    return ", ".join(f"{name}={value!r}" for name, value in settings.items() if value)
+
+
+def _legacy(difference: StepDifference, step: int | None, op: Op) -> list[Draft]:
+    given, made = (difference.graph.values[value].shape[2:] for value in (op.inputs[0], op.outputs[0]))
+    message = (
+        "Keras uses the bilinear resize of TensorFlow 1, which has no half-pixel offset, and no setting of interpolate"
+        " does the same"
+    )
+    scaled = [
+        f"{after // before} * x.shape[{axis}] + 1"
+        for axis, (before, after) in enumerate(zip(given, made, strict=True), 2)
+    ]
+    fixed = [after + 1 for after in made]
+    for sizes in ((fixed, scaled) if op.kwargs["size"] else (scaled,)) if len(made) == 2 else ():
+        fix = Redefine(op.outputs[0], Expression(_LEGACY.format(*sizes), {"x": op.inputs[0]}))
+        draft = difference.draft("interpolation", message, fix, "no offset", "half-pixel offset", step=step, op=op)
+        if found := difference.mended_by(draft):
+            return found
+    return []

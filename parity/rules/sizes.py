@@ -38,7 +38,12 @@ def describe(step: Step, site: Site, op: Op, outline: Outline, model: TorchModel
         return Draft("attention-head-width", message, advice, total, torch[0])
     if isinstance(step, PReLU):
         message = f"Keras's PReLU has {math.prod(keras)} slopes, and PyTorch's has {math.prod(torch)}"
-        advice = f"use nn.PReLU(num_parameters={math.prod(keras)}), or shared_axes in Keras"
+        advice = f"use nn.PReLU(num_parameters={math.prod(keras)})"
+        if math.prod(keras) != keras[-1]:  # `nn.PReLU` has one slope for each channel at most
+            advice = (
+                f"write torch.where(x > 0, x, self.slopes * x), with an nn.Parameter that holds Keras's {keras} slopes"
+                " in the axis order of x; or give the Keras layer shared_axes"
+            )
         return Draft("layer-width", message, advice, keras, torch)
     if isinstance(step, Convolution) and issubclass(site.family, Convolution):
         if (size := step.window.size) != torch[2:]:

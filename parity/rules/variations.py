@@ -46,9 +46,16 @@ def refused(plan: Plan, model: TorchModel, run: SteppedPass, error: CannotCheck)
 
 def for_any_size(draft: Draft, run: SteppedPass) -> Draft:
     """A change that was worked out at one other size would break the port at the first, unless it reads the size."""
-    if isinstance(draft.fix, str) or ".shape[" in str(draft.fix) or not re.search(r"\d", str(draft.fix)):
-        return draft
-    return replace(draft, message=f"at this size, {draft.message}", fix=_FOR_ANY_SIZE[str(run.varies)])
+    return at_one_size(draft, str(run.varies)) if may_hold_size(draft) else draft
+
+
+def may_hold_size(draft: Draft) -> bool:
+    return not isinstance(draft.fix, str) and ".shape[" not in str(draft.fix) and bool(re.search(r"\d", str(draft.fix)))
+
+
+def at_one_size(draft: Draft, varies: str) -> Draft:
+    """A finding whose numbers belong to the size of its input."""
+    return replace(draft, message=f"at this size, {draft.message}", fix=_FOR_ANY_SIZE[varies])
 
 
 def is_guard(error: CannotCheck) -> bool:

@@ -1,7 +1,7 @@
 """What the rules for convolutions and pooling share: the padding on each side, its fix, and how fixes are tried."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -134,8 +134,21 @@ class WindowPair:
         if not (is_even := all(before == after for before, after in keras)):
             message += "; Keras's padding is asymmetric"
         formulas, replaces = self.formulas, self.pad is not None
+        if keras != torch and not formulas and (small := self._one_argument(fill)):
+            return [replace(self.draft("padding", message, small, keras, torch), op=self.difference.ops[small.op])]
         fix = Pad(self.position, self.source, keras, fill, by_itself and is_even and not formulas, replaces, formulas)
         return [self.draft("padding", message, fix, keras, torch)] * (keras != torch)
+
+    def _one_argument(self, fill: str) -> SetArguments | None:
+        """Where the port has an `F.pad` of its own, one amount is wrong: either that one's or the operation's."""
+        if self.pad is None or ((pad := self.difference.ops[self.pad]).scope == self.op.scope and pad.in_module):
+            return None
+        amounts = tuple(amount for pair in self.keras_pads[::-1] for amount in pair)
+        if tuple(pad.kwargs["pad"]) == amounts:
+            return SetArguments(self.position, {"padding": 0})
+        is_filled = not fill or pad.kwargs["value"] == -np.inf
+        is_alone = not np.any(self.window.torch_pads(self.op))
+        return SetArguments(self.pad, {"pad": amounts}) if is_filled and is_alone and not pad.in_module else None
 
     def trying(self, drafts: Sequence[Draft], output: int) -> list[Draft]:
         """Try the fixes on this layer alone: from Keras's input to the value `output`, which should be Keras's.

@@ -187,7 +187,13 @@ class TorchModel:
             yield
 
     def source_of(self, op: Op) -> Span | None:
-        """Where to change an operation. A stock module's settings are on the line that made it."""
+        """Where to change an operation. A stock module's settings are on the line that made it.
+
+        A tap stands for what goes into a module or comes out of it, so it is where the user's own code calls that.
+        """
+        owner = self.module.get_submodule(op.scope.rpartition(".")[0])
+        if op.kind == "tap" and op.span and not isinstance(owner, nn.Sequential):
+            return op.span
         return origins.origin(self.module, op.scope) or op.span
 
     def state_with(self, weights: TorchWeights) -> dict[str, Tensor]:

@@ -34,7 +34,7 @@ _WRITTEN_IN_PYTHON = {
     getattr(F, name)
     for family in (LayerNorm, RMSNorm, BatchNorm, GroupNorm, Dropout, Embedding, Resizing)
     for name in family.operations
-} | {F.max_pool1d, F.max_pool2d, F.max_pool3d, F.pad}
+} | {F.max_pool1d, F.max_pool2d, F.max_pool3d, F.pad, F.local_response_norm}
 _signature = cache(inspect.signature)
 
 
@@ -58,6 +58,12 @@ def named_arguments(call: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
 def as_function(op: Op, name: str, arguments: dict[str, Any]) -> Op:
     """In place of an operation, a call of another function of `torch.nn.functional`."""
     return op.beside(name, (), arguments, op.outputs[:1], getattr(F, name))
+
+
+def function(name: str, like: Op) -> Callable[..., Any]:
+    """The function of this name that takes its arguments as the operation's does."""
+    is_functional = getattr(F, like.kind, None) is like.call and hasattr(F, name)
+    return getattr(F if is_functional else torch, name)
 
 
 def recurrent(

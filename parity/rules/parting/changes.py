@@ -1,0 +1,262 @@
+"""The changes to one PyTorch operation that could make it compute what Keras does."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from parity.layers import family_of_operation
+from parity.program import spelling
+from parity.program.edits import (
+    Expression,
+    Fix,
+    Redefine,
+    Remove,
+    ReplaceFunction,
+    ReplaceOperand,
+    SetArguments,
+    SetConstant,
+    SwapOperands,
+)
+from parity.program.graph import Op
+from parity.program.nodes import Path, Ref
+from parity.rules.parting.alignment import Alignment
+from parity.rules.places import name_of_value
+from parity.torch_side import stock
+
+Kind = Literal["constant", "function", "order", "operand", "extra", "missing", "code"]
+
+_SYMBOLS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "pow": "**"}
+_NEUTRAL = {"add": 0, "sub": 0, "mul": 1, "div": 1, "pow": 1}  # with these the operation is better removed
+_TAKE_FRACTIONS = (
+    *_SYMBOLS,
+    "clamp",
+    "clip",
+    "masked_fill",
+    "where",
+    "full",
+    "leaky_relu",
+    "elu",
+    "hardtanh",
+    "gt",
+    "lt",
+    "ge",
+    "le",
+)
+# Functions that take the same arguments, the likeliest first.
+_ALIKE = [
+    group.split()
+    for group in (
+        "add sub mul div maximum minimum",
+        "eq ne gt ge lt le",
+        "sum mean amax amin prod logsumexp var std",
+        "max min",
+        "argmax argmin",
+        "softmax log_softmax cumsum cumprod",
+        "tril triu",
+        "zeros ones",
+        "zeros_like ones_like",
+        "logical_and logical_or",
+        "clamp_min clamp_max",
+    )
+]
+_WORDS = [("none", "tanh"), ("constant", "reflect", "replicate", "circular"), ("floor", "trunc")]
+# The defaults of arguments that a call may have left out, by function.
+_DEFAULTS: dict[str, dict[str, Any]] = {
+    **{name: {"keepdim": False, "dim": None} for name in "sum mean amax amin prod logsumexp".split()},
+    **{name: {"correction": 1, "keepdim": False} for name in ("var", "std")},
+    **{name: {"diagonal": 0} for name in ("tril", "triu")},
+    **{name: {"dim": 0} for name in ("cat", "stack", "chunk", "split", "unbind")},
+    **{name: {"min": None, "max": None} for name in ("clamp", "clip")},
+    **{name: {"descending": False} for name in ("sort", "argsort")},
+    "gelu": {"approximate": "none"},
+    "bucketize": {"right": False},
+    "scaled_dot_product_attention": {"is_causal": False, "scale": None},
+}
+_WITHOUT_EFFECT = ("_stacklevel", "inplace", "dtype", "device", "out", "training", "momentum", "return_indices")
+_MOST_NUMBERS = 12
+_MOST_OPERANDS = 6  # other values that are tried in the place of one
+_LOOK_BACK = 60  # operations, for those values
+_MOST_ITEMS = 8  # that are exchanged with each other
+
+
+@dataclass(frozen=True)
+class Change:
+    """A fix to try, with what each side has there. `value` is the first that it changes, and `op` is where it goes."""
+
+    kind: Kind
+    fix: Fix
+    op: int
+    value: int
+    keras: object = None
+    torch: object = None
+
+
+def plain_name(op: Op) -> str:
+    """The name of an operation, whether it is written as an operator, in place or with its operands reversed."""
+    name = op.kind.rstrip("_").replace("truediv", "div").replace("true_divide", "div")
+    name = {"and": "logical_and", "or": "logical_or", "multiply": "mul", "subtract": "sub", "divide": "div"}.get(
+        name, name
+    )
+    return name[1:] if name[:1] in "ir" and name[1:] in _SYMBOLS else name
+
+
+def constants_of(op: Op) -> Iterator[tuple[Path, Any]]:
+    """The constants that an operation was given, and the defaults of those that it was not."""
+    for path, item in op.items():
+        if path[0] not in _WITHOUT_EFFECT and (item is None or isinstance(item, int | float | str)):
+            yield path, item
+    yield from (((name,), item) for name, item in _DEFAULTS.get(op.kind, {}).items() if name not in op.kwargs)
+
+
+def takes_fractions(op: Op, item: Any) -> bool:
+    return isinstance(item, float) or (type(item) is int and plain_name(op).startswith(_TAKE_FRACTIONS))
+
+
+def with_constant(index: int, op: Op, path: Path, old: Any, new: Any) -> Change:
+    is_keyword = len(path) == 1 and isinstance(path[0], str)
+    fix = SetArguments(index, {str(path[0]): new}) if is_keyword else SetConstant(index, path, old, new)
+    return Change("constant", fix, index, op.outputs[0], new, old)
+
+
+def of_operation(alignment: Alignment, index: int) -> Iterator[Change]:
+    """Keras's constant comes before a removal, since on a probe a tiny epsilon is as good as none."""
+    op, keras = alignment.graph.ops[index], alignment.keras
+    if op.kind == "tap":
+        yield from _other_operands(alignment, index, op)
+    if not alignment.is_users(op):
+        return
+    near = keras.numbers(alignment.parted_nodes)
+    yield from _other_constants(alignment, index, op, near or keras.numbers(keras.nodes))
+    yield from _removals(alignment, index, op)
+    yield from _other_functions(alignment, index, op)
+    yield from _swaps(alignment, index, op)
+    yield from _other_operands(alignment, index, op)
+
+
+def _other_constants(alignment: Alignment, index: int, op: Op, numbers: list[float]) -> Iterator[Change]:
+    rank = max(len(alignment.graph.values[value].shape) for value in (*op.inputs, *op.outputs))
+    numbers = list(dict.fromkeys(numbers))[:_MOST_NUMBERS]
+    for path, old in constants_of(op):
+        options: list[Any]
+        if isinstance(old, bool):
+            options = [not old]
+        elif isinstance(old, str):
+            equations = [node.args[0] for node in alignment.parted_nodes if node.kind == op.kind == "einsum"]
+            options = next((list(words) for words in _WORDS if old in words), equations)
+        elif takes_fractions(op, old) or path[0] in ("min", "max", "scale", "value"):
+            options = [n for n in _forms(numbers, old) if n != _NEUTRAL.get(plain_name(op))]
+            options += [-math.inf] * (path[0] == "value" or op.kind.startswith("masked_fill"))
+        elif old is None and path[-1] not in ("dim", "start", "stop", "step"):
+            options = []
+        else:  # an axis, a size or an index
+            axes = range(-1, -rank - 1, -1) if old is None or old < 0 else range(rank)
+            options = [*axes, *(n for n in numbers if type(n) is int), *(() if old is None else (old - 1, old + 1, -1))]
+        yield from (with_constant(index, op, path, old, new) for new in dict.fromkeys(options) if new != old)
+
+
+def _forms(numbers: list[float], old: float | None) -> Iterator[float]:
+    """Keras's constants as PyTorch may have them: one side may divide where the other multiplies, or take a root."""
+    yield from numbers
+    derived = [*(form for n in numbers if n for form in (-n, 1 / n)), *([-old] if old else [])]
+    derived += [n**power for n in numbers if n > 0 for power in (-0.5, 0.5, 2) if n < 1e18]
+    for number in derived:  # 1 / 0.003921569 is 255
+        short = float(f"{number:.5g}")
+        yield short if math.isclose(short, number, rel_tol=2e-7) else spelling.shortest(float(number))
+
+
+def _removals(alignment: Alignment, index: int, op: Op) -> Iterator[Change]:
+    values = alignment.graph.values
+    made = values[op.outputs[0]]
+    if any(op.operand(name) is not None for name in family_of_operation(op.kind).operands.values()):
+        return
+    for kept, value in enumerate(op.inputs):
+        # To drop a weight is to drop a layer, which the pairing would have seen.
+        others = [other for other in op.inputs if other != value]
+        drops_weight = any(alignment.difference.plan.pairing.map.has_tensor(values[v].tensor or "") for v in others)
+        if values[value].shape == made.shape and values[value].floating == made.floating and not drops_weight:
+            yield Change("extra", Remove(index, kept, f"the {op.kind}"), index, op.outputs[0], "nothing", op.kind)
+
+
+def _other_functions(alignment: Alignment, index: int, op: Op) -> Iterator[Change]:
+    name, result = plain_name(op), op.outputs[0]
+    if name in _SYMBOLS and len(op.args) == 2 and not op.kwargs and isinstance(op.args[1], int | float):
+        # A trace does not always show on which side the number was written.
+        number = spelling.number_code(op.args[1])
+        for code in (*(f"x {s} {number}" for s in _SYMBOLS.values()), f"{number} - x", f"{number} / x"):
+            fix = Redefine(result, Expression(code, {"x": op.inputs[0]}))
+            yield Change("function", fix, index, result, code, op.kind)
+        return
+    for new in next((group for group in _ALIKE if name in group), []):
+        if new != name:
+            yield Change(
+                "function", ReplaceFunction(index, name, new, stock.function(new, op)), index, result, new, name
+            )
+
+
+def _swaps(alignment: Alignment, index: int, op: Op) -> Iterator[Change]:
+    if plain_name(op) in ("add", "mul") or family_of_operation(op.kind).operands:
+        return
+    items = [(path, item) for path, item in op.items() if type(item) in (Ref, int, float)][:_MOST_ITEMS]
+    for (first, a), (second, b) in itertools.combinations(items, 2):
+        if a != b and isinstance(a, Ref) == isinstance(b, Ref) and first[0] != "_stacklevel" != second[0]:
+            names = (
+                name_of_value(alignment.difference.plan, alignment.graph, n.value) if isinstance(n, Ref) else repr(n)
+                for n in (a, b)
+            )
+            fix = SwapOperands(index, first, second, " and ".join(names))
+            yield Change("order", fix, index, op.outputs[0], op.kind, op.kind)
+
+
+def _other_operands(alignment: Alignment, index: int, op: Op) -> Iterator[Change]:
+    """Values of the same type that were computed just before. Those that nothing uses are the likeliest."""
+    graph, plan = alignment.graph, alignment.difference.plan
+    recent = (each for each in reversed(graph.ops[max(index - _LOOK_BACK, 0) : index]) if each.call is not None)
+    earlier = [*(value for each in recent for value in each.outputs), *graph.inputs]
+    read = {plan.anchors[v].tensor for v in earlier if v in plan.anchors}
+    wanted = read & {alignment.keras.tensor_of.get(v) for node in alignment.parted_nodes for v in node.inputs}
+    used = graph.consumers()
+    earlier.sort(
+        key=lambda v: (v in used) + (v in used and (v not in plan.anchors or plan.anchors[v].tensor not in wanted))
+    )
+    for path, old in op.items():
+        if not isinstance(old, Ref) or not graph.values[old.value].varies:
+            continue
+        was, source = graph.values[old.value], graph.producer(old.value)
+        # To go round an operation that nothing else reads is to remove it.
+        around = source.inputs if source and used[old.value] == [index] else []
+        fitting = [
+            v
+            for v in earlier
+            if v not in (old.value, *around)
+            and graph.values[v].dtype == was.dtype
+            and _broadcasts(graph.values[v].shape, was.shape)
+        ]
+        for value in fitting[:_MOST_OPERANDS]:
+            keras, torch = (name_of_value(plan, graph, v) for v in (value, old.value))
+            yield Change("operand", ReplaceOperand(index, path, value, keras), index, op.outputs[0], keras, torch)
+
+
+def _broadcasts(first: tuple[int, ...], second: tuple[int, ...]) -> bool:
+    return all(a == b or 1 in (a, b) for a, b in zip(first[::-1], second[::-1], strict=False))
+
+
+def each_time(alignment: Alignment, change: Change) -> list[Fix]:
+    """The change for every time that its code runs in the step. Each takes the values of its own turn."""
+    graph, runs = alignment.graph, alignment.runs.get(change.op, [change.op])
+
+    def moved(fix: Any, by: int) -> Fix:
+        def value(old: int) -> int:
+            index = graph.values[old].op
+            if index is None or not 0 <= index + by < len(graph.ops):
+                return old
+            op, later = graph.ops[index], graph.ops[index + by]
+            is_same = (op.span, op.kind, len(op.outputs)) == (later.span, later.kind, len(later.outputs))
+            return later.outputs[op.outputs.index(old)] if is_same else old
+
+        fields = {"op": lambda op: op + by, "value": value, "users": lambda users: tuple(user + by for user in users)}
+        fields["expression"] = lambda old: replace(old, operands={n: value(v) for n, v in old.operands.items()})
+        return replace(fix, **{name: move(getattr(fix, name)) for name, move in fields.items() if hasattr(fix, name)})
+
+    return [moved(change.fix, index - change.op) for index in runs]

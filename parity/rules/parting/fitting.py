@@ -1,0 +1,61 @@
+"""Solve for a constant of PyTorch's code, where Keras does not show its own, as inside a stock layer."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from parity.program.edits import Fix
+from parity.recording.data import Array
+from parity.rules.parting import changes
+from parity.rules.parting.alignment import Alignment
+from parity.rules.parting.changes import Change
+from parity.torch_side.evaluate import CannotRun
+
+_MOST_CONSTANTS = 6
+_STEPS = 8
+_NUDGE = 1e-6  # relative, for the slope
+_SOLVED = 1e-2  # the share of the error that may be left
+
+
+def constants(alignment: Alignment, suspects: list[int]) -> Iterator[Change]:
+    """The best value for each constant in turn, with ever more digits."""
+    ops = [(index, op) for index in suspects if alignment.is_users(op := alignment.graph.ops[index])]
+    found = [
+        (i, op, path, old)
+        for i, op in ops
+        for path, old in changes.constants_of(op)
+        if changes.takes_fractions(op, old)
+    ]
+    for index, op, path, old in found[:_MOST_CONSTANTS]:
+
+        def fixes(new: float, place: tuple = (index, op, path, old)) -> list[Fix]:
+            return changes.each_time(alignment, changes.with_constant(*place, new))
+
+        if (best := _solved(lambda new: _errors(alignment, fixes(new)), float(old))) is not None:
+            for new in dict.fromkeys(float(f"{best:.{digits}g}") for digits in range(1, 9)):
+                yield changes.with_constant(index, op, path, old, new)
+
+
+def _errors(alignment: Alignment, fixes: list[Fix]) -> Array:
+    difference = alignment.difference
+    replay = difference.replay.after(fixes)
+    (result,) = replay.segment(difference.value).forward(replay.given, precise=True)
+    return (difference.anchor.arrangement.to_keras(result) - difference.expected).ravel()
+
+
+def _solved(errors: Callable[[float], Array], number: float) -> float | None:
+    """Gauss and Newton's method, in one unknown."""
+    try:
+        with np.errstate(all="ignore"):
+            left = first = errors(number)
+            for _ in range(_STEPS):
+                nudge = _NUDGE * (abs(number) or 1.0)
+                slope = (errors(number + nudge) - left) / nudge
+                if not np.isfinite(step := float(slope @ left / (slope @ slope))):
+                    return None
+                left = errors(number := number - step)
+                if abs(step) < _NUDGE * abs(number):
+                    break
+    except CannotRun:
+        return None
+    return number if np.linalg.norm(left) < _SOLVED * np.linalg.norm(first) else None
