@@ -14,6 +14,7 @@ from parity.project.pair import Pair
 from parity.project.worker import Worker
 
 if TYPE_CHECKING:  # NumPy is not imported until the worker is on its way
+    from parity.program.origins import Made
     from parity.recording.data import Array, Leads, Outline, Pass, Training
 
 SMALL_MODEL = 16_000_000  # parameters
@@ -31,13 +32,15 @@ class Opening:
     outline: Outline
     parameters: int | None  # a twin's pinned count
     weights: list[Array] | None  # None for a large model, whose weights are sent one at a time
+    files: set[str]  # the user's source files that the model needs, by real path
+    made: dict[str, Made]  # how each layer was built, if Keras is the port
 
 
 class RemoteRecording:
-    def __init__(self, worker: Worker, pair: Pair) -> None:
+    def __init__(self, worker: Worker, pair: Pair, data: dict[str, Any]) -> None:
         """Asks at once for all that a check will read, so that the worker can get on with it."""
         self._worker = worker
-        self._job = worker.open(pair)
+        self._job = worker.open(pair, data)
         self._foreseen = {name: worker.start(self._job, name) for name in ("opening", "probes", "runs", "training")}
 
     @cached_property
