@@ -25,10 +25,11 @@ class TracedValue(Value):
 
 
 class OpenCall(NamedTuple):
-    """An expression of the user's that was being evaluated, and the name of the module that it called, if any."""
+    """An expression of the user's that was being evaluated."""
 
     span: Span
-    module: str | None
+    module: str | None  # the one that it called, if any
+    owner: str  # the module that it is part of
 
 
 @dataclass

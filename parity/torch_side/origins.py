@@ -16,7 +16,7 @@ from torch import nn
 from parity.program.graph import OpenCall
 from parity.program.nodes import Span
 from parity.program.origins import Made, open_calls, span_of
-from parity.torch_side import patches, spelling
+from parity.torch_side import patches, signatures
 
 _NOT_THE_USERS = (str(Path(torch.__file__).parent), str(Path(__file__).parent))
 _made_at: WeakKeyDictionary[nn.Module, tuple[tuple[Span, ...], int]] = WeakKeyDictionary()
@@ -29,16 +29,20 @@ def running(
     """The innermost module below `root`, whether the frame is in PyTorch's own code for it, and the user's calls."""
     scope, in_module, called = None, False, None
     calls: list[OpenCall] = []
+    unowned: list[tuple[Span, str | None]] = []
     while frame is not None and frame is not root:
         if not frame.f_code.co_filename.startswith(_NOT_THE_USERS):
-            calls.append(OpenCall(span_of(frame), called))
+            unowned.append((span_of(frame), called))
             called = None
         elif frame.f_code.co_name == "_call_impl":
             called = names.get(id(frame.f_locals["self"]))
             if scope is None:
-                scope, in_module = called, not calls
+                scope, in_module = called, not (calls or unowned)
+            if called is not None and unowned:
+                calls += (OpenCall(*call, called) for call in unowned)
+                unowned = []
         frame = frame.f_back
-    return scope or "", in_module, tuple(calls)
+    return scope or "", in_module, (*calls, *(OpenCall(*call, "") for call in unowned))
 
 
 def noting_origins() -> AbstractContextManager[None]:
@@ -54,9 +58,9 @@ def _note(module: nn.Module) -> None:
 
 def made(module: nn.Module) -> Made:
     """How a module was built. It has no calls if nobody saw that."""
-    stock, is_known = spelling.stock_class(module), type(module).__hash__ is nn.Module.__hash__
+    stock, is_known = signatures.stock_class(module), type(module).__hash__ is nn.Module.__hash__
     calls, order = _made_at.get(module, ((), 0)) if is_known else ((), 0)
-    return Made((stock or type(module)).__name__, spelling.parameters(stock) if stock else (), calls, order)
+    return Made((stock or type(module)).__name__, signatures.parameters(stock) if stock else (), calls, order)
 
 
 def is_stock(module: nn.Module) -> bool:

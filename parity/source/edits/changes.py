@@ -14,7 +14,7 @@ from parity.program.graph import Graph, Op
 from parity.program.nodes import Ref, leaves
 from parity.source.edits import templates
 from parity.source.edits.text import NoEdit
-from parity.torch_side import spelling
+from parity.torch_side import signatures
 
 Path = tuple[Any, ...]  # an argument's position or name, and then the positions within it
 
@@ -101,7 +101,11 @@ class Wiring:
 
 
 def changes(fix: Fix, wiring: Wiring) -> list[Change]:
-    return [part for change in _Comparison(wiring, edited(wiring.graph, [fix])) for part in _simplified(change, wiring)]
+    try:
+        after = edited(wiring.graph, [fix])
+    except LookupError as error:  # it builds on another fix, and gets its turn when that one is made
+        raise NoEdit from error
+    return [part for change in _Comparison(wiring, after) for part in _simplified(change, wiring)]
 
 
 class _Comparison:
@@ -174,7 +178,7 @@ class _Comparison:
         given = [self._code(each) for each in (*([named.pop("input")] if "input" in named else []), *op.args)]
         if op.kind in OPERATORS and not named:
             return OPERATORS[op.kind].format(*given)
-        if (prefix := spelling.prefix(op.call)) is None:
+        if (prefix := signatures.prefix(op.call)) is None:
             raise NoEdit
         owner = prefix or given.pop(0)
         return f"{owner}.{op.kind}({', '.join([*given, *(f'{k}={self._code(v)}' for k, v in named.items())])})"

@@ -9,7 +9,7 @@ from parity.report.data import Finding
 from parity.source.edits.settings import Option
 from parity.source.edits.text import Patch, Piece, overlap
 
-_MOST_WAYS = 3
+_MOST_WAYS = 4
 
 
 @dataclass(frozen=True)

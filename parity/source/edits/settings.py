@@ -74,8 +74,25 @@ def in_call(call: Piece, parameters: Sequence[str], setting: Setting, users: Use
     if given := layout.argument(call, setting.name, parameters):
         yield from at_argument(given, setting, users, like)
     else:
+        # A parameter of the function around the call may hold the value, and only not be handed on.
+        for name in _parameters_holding(call, setting):
+            yield replace(like, patch=Patch([layout.add_keyword(call, setting.name, name)]))
         text, imports = templates.filled(call, templates.literal(_shortest(setting, None)))
         yield replace(like, patch=imports | {layout.add_keyword(call, setting.name, text)})
+
+
+def _parameters_holding(call: Piece, setting: Setting) -> Iterator[str]:
+    nodes = names.own_nodes(call.scope)
+    read = {node.id for node in nodes if isinstance(node, ast.Name)}
+    for node in (node for node in nodes if isinstance(node, ast.arg) and len(names.bindings(call, node.arg)) == 1):
+        given = flow.passed(call.at(node)) if node.arg == setting.name or node.arg not in read else None
+        if given and holds(given, setting.new):
+            yield node.arg
+
+
+def holds(given: Piece, value: Any) -> bool:
+    """Whether an expression is known to have this value."""
+    return _is_literal(flow.trail(given)[-1].node, value)
 
 
 def at_argument(given: Piece, setting: Setting, users: Users, like: Option) -> Iterator[Option]:

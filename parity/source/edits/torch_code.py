@@ -24,7 +24,7 @@ from parity.source.edits.changes import (
 from parity.source.edits.settings import UNKNOWN, Option, Setting, options
 from parity.source.edits.text import NoEdit, Patch, Replacement
 from parity.source.edits.torch_places import Place, Places
-from parity.torch_side import spelling
+from parity.torch_side import signatures
 
 _GLOBAL_POOLS = {"mean": "AdaptiveAvgPool", "amax": "AdaptiveMaxPool"}
 
@@ -87,9 +87,9 @@ def _operand(places: Places, change: Argument, value: int, expression: Expressio
 
 def _wrapped(places: Places, value: int, expression: Expression) -> list[Option]:
     found = _around_result(places, value, expression)
-    if len(users := places.wiring.users(value)) == 1:
-        taken = (path for path, operand in paths(places.ops[users[0]]) if places.wiring.plain(operand) == value)
-        operands = [place for path in taken for place in places.operands(users[0], path)]
+    for user in places.wiring.users(value):  # the fix was tried on one step, so it may be right for one user alone
+        taken = (path for path, operand in paths(places.ops[user]) if places.wiring.plain(operand) == value)
+        operands = [place for path in taken for place in places.operands(user, path)]
         found += options(*(partial(_rewriting, places, place, expression) for place in operands))
     return found
 
@@ -138,7 +138,7 @@ def _plain_call(places: Places, index: int, expression: Expression) -> tuple[str
             pass
         case _:
             return "", {}
-    parameters = spelling.parameters(spelling.function(name) or places.ops[index].call)[1:]
+    parameters = signatures.parameters(signatures.function(name) or places.ops[index].call)[1:]
     if len(rest) > len(parameters):
         return "", {}
     given = {**dict(zip(parameters, rest, strict=False)), **{str(each.arg): each.value for each in keywords}}
@@ -161,17 +161,17 @@ def _other_function(places: Places, change: Function) -> Iterator[Option]:
     """Change only the name or the operator, and keep the arguments as they are written."""
     index, piece = change.op, places.piece(change.op)
     if places.in_module(index):
-        if "pool" in change.name and (cls := spelling.module_for(change.name)):
+        if "pool" in change.name and (cls := signatures.module_for(change.name)):
             yield from torch_modules.use_class(places, index, cls.__name__, change.added)
         return
     if piece is None:
         return
     if isinstance(piece.node, ast.Call):
         function = piece.at(piece.node.func)
-        if places.is_method(piece) and spelling.is_method(change.name):
+        if places.is_method(piece) and signatures.is_method(change.name):
             name = Replacement(piece.source, function.end - len(function.node.attr), function.end, change.name)
             patch = Patch([name])
-        elif not places.is_method(piece) and (prefix := spelling.prefix(change.call) or spelling.home(change.name)):
+        elif not places.is_method(piece) and (prefix := signatures.prefix(change.call) or signatures.home(change.name)):
             patch = templates.rewritten(function, f"{prefix}.{change.name}")
         else:
             return

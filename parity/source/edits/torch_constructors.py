@@ -9,7 +9,7 @@ from parity.program.origins import Made
 from parity.source.edits import reading
 from parity.source.edits.settings import turns
 from parity.source.edits.text import FUNCTIONS, Files, Piece
-from parity.torch_side import origins, spelling
+from parity.torch_side import origins, signatures
 
 
 def parent_of(name: str) -> str:
@@ -48,7 +48,7 @@ class Constructors:
     def call(self, name: str) -> Piece | None:
         if name not in self._calls:
             module, calls = self.modules[name], self.made[name].calls
-            if spelling.stock_class(module) is None and not origins.is_stock(module):
+            if signatures.stock_class(module) is None and not origins.is_stock(module):
                 calls = self._outside_init(calls)
             piece = self.files.find(calls)
             self._calls[name] = replace(piece, turn=self.turns[name]) if piece and _is_call(piece) else None
@@ -56,7 +56,7 @@ class Constructors:
 
     def builder(self, name: str) -> str:
         """The module whose constructor has this one's settings. A Transformer layer builds its own norms."""
-        while name and spelling.stock_class(self.modules[parent := parent_of(name)]):
+        while name and signatures.stock_class(self.modules[parent := parent_of(name)]):
             if self.call(name) not in (None, self.call(parent)):
                 break
             name = parent
@@ -77,7 +77,7 @@ class Constructors:
         groups = defaultdict(list)
         for name, module in self.modules.items():
             parent = self.modules[parent_of(name)]
-            is_part = name and origins.is_stock(parent) and spelling.stock_class(parent)
+            is_part = name and origins.is_stock(parent) and signatures.stock_class(parent)
             if not (self.made[name].calls or is_part):
                 groups[(*self._holder(name), type(module))].append(name)
         for (owner, attribute, cls), members in groups.items():

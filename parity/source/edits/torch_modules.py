@@ -13,7 +13,7 @@ from parity.source.edits.settings import UNKNOWN, Option, Setting
 from parity.source.edits.text import NoEdit, Patch, Piece
 from parity.source.edits.torch_constructors import below, parent_of
 from parity.source.edits.torch_places import Places
-from parity.torch_side import spelling
+from parity.torch_side import signatures
 
 # The constructors' names for an operation's arguments, where they have others.
 _SYNONYMS = {
@@ -78,7 +78,7 @@ def use_instead(places: Places, index: int, expression: Expression) -> Iterator[
     like = places.at_constructor(op.scope, index)
     call, parent = like.cited, constructors.modules[parent_of(op.scope)]
     if expression.code in expression.operands:
-        if op.scope and spelling.is_sequence(parent):
+        if op.scope and signatures.is_sequence(parent):
             yield from settings.options(lambda: [replace(like, patch=Patch([_taken_out(call)]))])
         yield replace(like, patch=templates.rewritten(call, "nn.Identity()"))
         return
@@ -87,6 +87,10 @@ def use_instead(places: Places, index: int, expression: Expression) -> Iterator[
         # The class came as an argument, as in `Block(activation=nn.ReLU)`.
         patch = templates.rewritten(given, code.removesuffix("()")) | definition
         yield Option(patch, call, like.wanted_by, _built_from(places, given))
+    new, given_now = templates.parsed(code), layout.items(call.node)
+    if len(new.args) == len(given_now) == 1 and not (new.keywords or definition):  # the argument may be right already
+        is_right = isinstance(new.args[0], ast.Constant) and settings.holds(call.at(given_now[0]), new.args[0].value)
+        yield from use_class(places, index, new.func.attr) if is_right else ()
     yield replace(like, patch=templates.rewritten(call, code) | definition)
 
 
@@ -100,11 +104,11 @@ def add_beside(places: Places, index: int, value: int, expression: Expression, *
     others = [*users, None if after else graph.producer(value)]
     scopes = [op.scope for op in others if op and op.kind != "tap"]
     while not any(below(scope, name) is not None for scope in scopes):
-        is_listed = name and spelling.is_sequence(constructors.modules[parent_of(name)])
+        is_listed = name and signatures.is_sequence(constructors.modules[parent_of(name)])
         if (call := constructors.call(name)) and (is_listed or not name):
             code, definition = _as_module(expression, call, len(graph.values[value].shape))
             patch = _put_beside(call, code, after=after) if name else None
-            if patch is None and (name or spelling.stock_class(constructors.modules[name])):
+            if patch is None and (name or signatures.stock_class(constructors.modules[name])):
                 patch = templates.rewritten(
                     call, f"nn.Sequential({f'm, {code}' if after else f'{code}, m'})", {"m": call}
                 )
@@ -187,5 +191,5 @@ def _stock_module(call: Any, rank: int) -> str | None:
         name = f"constant_pad{axes}d" if keywords else f"zero_pad{axes}d"
     elif name == "clamp" and len(rest) == 2:
         name = "hardtanh"
-    cls = spelling.module_for(name)
+    cls = signatures.module_for(name)
     return f"nn.{cls.__name__}({', '.join(map(ast.unparse, (*rest, *keywords)))})" if cls else None

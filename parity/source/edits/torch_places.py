@@ -18,7 +18,7 @@ from parity.source.edits.changes import Path, Wiring, arguments, paths
 from parity.source.edits.settings import Option, Users
 from parity.source.edits.text import NoEdit, Patch, Piece
 from parity.source.edits.torch_constructors import Constructors, below
-from parity.torch_side import spelling
+from parity.torch_side import signatures
 
 _SEVERAL_RESULTS = ("MultiheadAttention", "LSTM", "GRU", "RNN")
 
@@ -37,10 +37,11 @@ class Places:
 
     def piece(self, index: int, depth: int = 0) -> Piece | None:
         op, constructors = self.ops[index], self.constructors
+        if depth >= len(op.calls):
+            return None
         # What a module's `forward` reads from `self` was given to its constructor, so those calls follow.
-        owner = next((call.module for call in op.calls[depth + 1 :] if call.module is not None), "")
-        spans = [call.span for call in op.calls[depth:]]
-        piece = constructors.files.find((*spans, *constructors.made[owner].calls)) if spans else None
+        owner, spans = op.calls[depth].owner, [call.span for call in op.calls[depth:]]
+        piece = constructors.files.find((*spans, *constructors.made[owner].calls))
         if piece is None or templates.is_target(piece):
             return None
         return replace(piece, turn=constructors.turns[owner])
@@ -49,7 +50,7 @@ class Places:
         """Whether a stock module ran it, so that its settings are that module's arguments."""
         op, piece = self.ops[index], self.piece(index)
         is_inherited = bool(piece and piece.text.startswith("super().forward("))
-        return (op.in_module or is_inherited) and bool(spelling.stock_class(self.constructors.modules[op.scope]))
+        return (op.in_module or is_inherited) and bool(signatures.stock_class(self.constructors.modules[op.scope]))
 
     def argument(self, index: int, path: Path) -> Piece | None:
         """Where an argument is written in the expression that ran an operation. None if it is left out there."""
@@ -67,7 +68,7 @@ class Places:
 
     def parameters(self, index: int) -> tuple[str, ...]:
         op = self.ops[index]
-        return spelling.parameters(spelling.function("dropout") if op.kind in ("masked", "tap") else op.call)
+        return signatures.parameters(signatures.function("dropout") if op.kind in ("masked", "tap") else op.call)
 
     @staticmethod
     def is_method(call: Piece) -> bool:
@@ -208,7 +209,7 @@ class Places:
         op, call, modules = self.ops[index], self.constructors.call(name), self.constructors.alike(name)
         if call is None:
             raise NoEdit
-        is_layer = spelling.stock_class(self.constructors.modules[name])
+        is_layer = signatures.stock_class(self.constructors.modules[name])
 
         def is_alike(other: Op) -> bool:
             rests = {below(other.scope, module) for module in modules} - {None}
@@ -227,7 +228,7 @@ class Places:
     def _every_argument(self) -> Iterator[tuple[Hashable, Piece]]:
         for name, module in self.constructors.modules.items():
             call = self.constructors.call(name)
-            if call and spelling.stock_class(module) and self.constructors.builder(name) == name:
+            if call and signatures.stock_class(module) and self.constructors.builder(name) == name:
                 yield from ((name, call.at(item)) for item in layout.items(call.node))
         for index, op in enumerate(self.ops):
             if self.in_module(index) or (call := self.piece(index)) is None:

@@ -11,7 +11,7 @@ from parity.program.graph import Graph, Op
 from parity.program.nodes import Span
 from parity.report.data import Side
 from parity.rules.draft import Draft, Tried
-from parity.source.edits import changes, torch_modules, torch_settings, torch_training
+from parity.source.edits import changes, torch_idle, torch_modules, torch_settings, torch_training
 from parity.source.edits.proposals import Lead, Proposal
 from parity.source.edits.reading import given_as
 from parity.source.edits.settings import options
@@ -59,7 +59,8 @@ class TorchPort:
         fix = _fix_of(draft)
         if isinstance(fix, UseOptimizer) and (factory := self._written("torch_optimizer")):
             return next(iter(torch_training.optimizer_calls(factory)), factory)
-        if index is not None and not _in_loss(places.graph, index) and places.in_module(index):
+        is_setting = index is not None and draft.op is not None and draft.op.kind == places.ops[index].kind
+        if index is not None and is_setting and not _in_loss(places.graph, index) and places.in_module(index):
             return self.constructors.call(self.constructors.builder(places.ops[index].scope))
         return self._written("torch_loss") if draft.op is None and draft.rule.startswith("loss-") else None
 
@@ -83,6 +84,8 @@ class TorchPort:
             yield Proposal([options(lambda: torch_training.same_optimizer(factory, fix))], is_sure=False)
             way, is_whole = torch_training.use_optimizer(factory, fix)
             yield Proposal([[way]], draft.is_tried and is_whole)
+        if step and draft.rule in ("missing-layer", "missing-activation"):
+            yield from (Proposal([[way]], is_sure=False) for way in torch_idle.calls(places, plan, step))
         if index is not None:
             yield Proposal(torch_settings.likely(places, draft, step, index), is_sure=False)
 

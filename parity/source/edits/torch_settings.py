@@ -32,6 +32,10 @@ _ARGUMENTS: dict[str, Callable[[Draft, Any], dict[str, Any]]] = {
     "dropout-rate": lambda draft, _: {"p": draft.keras} if draft.keras and draft.torch else {},
     "dropout-in-evaluation": lambda *_: _FOLLOW_MODE,
 }
+_CLASSES = {
+    **{"LSTM": "LSTM", "GRU": "GRU", "SimpleRNN": "RNN"},
+    **{"LayerNormalization": "LayerNorm", "RMSNormalization": "RMSNorm", "BatchNormalization": "BatchNorm{}d"},
+}
 _WIDTHS_OUT = ("out_features", "out_channels", "hidden_size", "embedding_dim")
 _WIDTHS_IN = ("in_features", "in_channels", "input_size", "num_features", "num_channels", "normalized_shape")
 
@@ -41,8 +45,10 @@ def certain(places: Places, draft: Draft, step: Step | None, index: int) -> list
     op = places.ops[index]
     arguments = _ARGUMENTS[draft.rule](draft, step) if draft.rule in _ARGUMENTS else {}
     if draft.rule == "norm-mode":
-        arguments = {"track_running_stats": True} if places.in_module(index) else _FOLLOW_MODE
-        arguments = {} if places.in_module(index) and op.kwargs.get("running_mean") else arguments
+        if places.in_module(index):
+            arguments = {} if op.kwargs.get("running_mean") else {"track_running_stats": True}
+        elif op.kwargs.get("training") != places.graph.is_training:
+            arguments = _FOLLOW_MODE
     if draft.rule == "pooling-window" and isinstance(step, Windowed) and not _has_stride(places, index):
         # A stride that is left out follows the window.
         arguments = {"kernel_size": draft.keras} | (
@@ -64,6 +70,12 @@ def likely(places: Places, draft: Draft, step: Step | None, index: int) -> list[
         return [_removals(places, index)]
     if draft.rule == "attention-scale" and op.kind == "scaled_dot_product_attention":
         return [ways(places, Argument(index, ("scale",), UNKNOWN, None))]
+    if draft.rule == "layer-type" and step and step.kind in _CLASSES and places.in_module(index):
+        name = _CLASSES[step.kind].format(max(len(places.graph.values[op.outputs[0]].shape) - 2, 1))
+        return [options(lambda: torch_modules.use_class(places, index, name))]
+    if draft.rule == "layer-width" and step and step.table_rows and isinstance(draft.keras, tuple):
+        rows = ways(places, Argument(index, ("num_embeddings",), UNKNOWN, draft.keras[0]))
+        return [rows, *(ways(places, change) for change in _resized(places, index, draft.keras[1]))]
     if draft.rule == "layer-width" and isinstance(step, Kernel | Recurrent) and places.in_module(index):
         width = step.settings.get("units") or step.settings.get("filters")
         return [ways(places, change) for change in _resized(places, index, width)] if width else []
@@ -90,6 +102,8 @@ def _resized(places: Places, index: int, width: int) -> Iterator[Argument]:
         return next(((n, getattr(module, n)) for n in names if hasattr(module, n) and places.in_module(at)), ("", 0))
 
     name, old = size(index, _WIDTHS_OUT)
+    if old == width:
+        return
     yield Argument(index, (name,), old, width)
     pending, seen = [index], {index}
     while pending:

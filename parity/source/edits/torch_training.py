@@ -8,7 +8,7 @@ from parity.source.edits import flow, layout, names, settings, templates
 from parity.source.edits.settings import Option, Setting
 from parity.source.edits.text import FUNCTIONS, Files, NoEdit, Patch, Piece
 from parity.source.edits.torch_constructors import definition
-from parity.torch_side import origins, spelling
+from parity.torch_side import origins, signatures
 from parity.torch_side.model import is_module
 from parity.torch_side.optimizer_fixes import UseOptimizer
 
@@ -37,7 +37,7 @@ def use_loss(loss: Piece, code: str) -> tuple[Option, bool]:
 
 def set_loss_arguments(loss: Piece, module: Any, arguments: dict[str, Any]) -> Option:
     """Change the constructor of a stock loss."""
-    parameters = spelling.parameters(module.__class__)
+    parameters = signatures.parameters(module.__class__)
     if not (isinstance(loss.node, ast.Call) and arguments.keys() <= set(parameters)):
         raise NoEdit
     return Option(_with_arguments(loss, parameters, arguments), loss)
@@ -58,9 +58,9 @@ def same_optimizer(factory: Piece, fix: UseOptimizer) -> Iterator[Option]:
     call = _only_optimizer(factory)
     if not _callee(call).startswith("torch.optim.") or not isinstance(fix.arguments["lr"], float):
         return
-    cls = spelling.optimizer(names.last_name(call.node.func))
+    cls = signatures.optimizer(names.last_name(call.node.func))
     if cls is not None and cls.__name__.lower() == fix.name.lower():
-        parameters = spelling.parameters(cls)
+        parameters = signatures.parameters(cls)
         renamed = {key if key in parameters else _TORCH_NAMES.get(key): value for key, value in fix.arguments.items()}
         arguments = {str(key): value for key, value in renamed.items() if key in parameters}
         for wanted in ({"lr": arguments["lr"]}, arguments):
