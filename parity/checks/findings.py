@@ -2,14 +2,16 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from parity.checks.waivers import Waivers
 from parity.errors import CannotCheck
 from parity.layers.step import Step
 from parity.measure.plan import Plan
+from parity.program.edits import InTurn
 from parity.report.data import Finding
-from parity.rules.draft import Draft
+from parity.rules.difference import tried_fixes
+from parity.rules.draft import Draft, Tried
 from parity.rules.order import merge_moved_activations
 from parity.torch_side.model import TorchModel
 
@@ -22,9 +24,15 @@ class Drafted:
     plan: Plan
 
     def named(self, model: TorchModel) -> Iterator[tuple[Finding, Draft]]:
-        """Each draft with the finding that it becomes."""
-        for draft in merge_moved_activations(self.drafts, self.plan.steps):
-            yield _finding(draft, self.plan.steps, model), draft
+        """Each draft with the finding that it becomes. One that stands for two has both their fixes."""
+        steps = self.plan.steps
+        merged = merge_moved_activations(self.drafts, steps)
+        kept = set(map(id, merged))
+        parts = sorted((draft for draft in self.drafts if id(draft) not in kept), key=lambda draft: draft.step or 0)
+        both = {pair[0].step: tried_fixes(pair) for pair in zip(parts[::2], parts[1::2], strict=False)}
+        for draft in merged:
+            fixes = both.get(draft.step, []) if draft.rule == "layer-order" else []
+            yield _finding(draft, steps, model), replace(draft, fix=Tried(InTurn(tuple(fixes)))) if fixes[1:] else draft
 
 
 def finished(drafts: Sequence[Draft], steps: Sequence[Step], model: TorchModel) -> list[Finding]:

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from parity.layers.moves import MOVES
 from parity.program.edits import Expression, Fix, edited
 from parity.program.graph import Graph, Op
 from parity.program.nodes import Ref, leaves
@@ -100,6 +101,14 @@ class Wiring:
         return [self.plain(value) for value in op.inputs if self.graph.values[value].varies]
 
 
+def drops_weights(fix: Fix, graph: Graph) -> bool:
+    """Whether a fix leaves a weight unused. Its step may then agree, and the models still differ."""
+    before, after = (
+        {each.values[start].tensor for start in each.between(each.outputs)[1]} for each in (graph, edited(graph, [fix]))
+    )
+    return bool(before - after - {None})
+
+
 def changes(fix: Fix, wiring: Wiring) -> list[Change]:
     try:
         after = edited(wiring.graph, [fix])
@@ -134,7 +143,8 @@ class _Comparison:
             yield Result(value, self._expression(self._call(op)))
 
     def _arguments(self, index: int, path: Path, old: Any, new: Any) -> Iterator[Argument]:
-        if old is new or (type(old) is type(new) and old == new):
+        is_for_each_axis = type(new) is int and isinstance(old, tuple) and old and old == (new,) * len(old)
+        if old is new or (type(old) is type(new) and old == new) or is_for_each_axis:
             return
         if not any(leaves(new, Ref)):
             yield Argument(index, path, old, new)
@@ -204,7 +214,9 @@ def _simplified(change: Change, wiring: Wiring) -> Iterator[Change]:
     if isinstance(change, Result):
         index, plain = graph.values[change.value].op, wiring.plain(change.value)
         assert index is not None
-        if plain == change.value:
+        if plain == change.value and (later := _past_moves(change, wiring)):
+            yield later
+        elif plain == change.value:
             yield from _without_bypassed(change, wiring)
         else:
             expression = _with_operand(change.expression, change.value, plain)
@@ -222,10 +234,23 @@ def _simplified(change: Change, wiring: Wiring) -> Iterator[Change]:
         old = wiring.plain(change.old.value)
         producer, used = graph.producer(old), set(change.new.operands.values())
         is_bypassed = producer and used and used <= set(wiring.data(producer)) and len(wiring.users(old)) == 1
-        is_output = op.kind == "tap" and producer
-        yield from _simplified(Result(old, change.new), wiring) if is_bypassed or is_output else [change]
+        is_at_end = producer and (op.kind == "tap" or _past_moves(Result(old, change.new), wiring))
+        yield from _simplified(Result(old, change.new), wiring) if is_bypassed or is_at_end else [change]
     else:
         yield change
+
+
+def _past_moves(change: Result, wiring: Wiring) -> Result | None:
+    """A stock module may end by rearranging a value. Code can only be put around what it returns."""
+    value, made = change.value, wiring.graph.producer(change.value)
+    if not (made and made.in_module) or set(change.expression.operands.values()) != {value}:
+        return None
+    while len(users := wiring.users(value)) == 1:
+        op = wiring.graph.ops[users[0]]
+        if op.kind == "tap" or op.kind not in MOVES or not op.in_module or op.scope != made.scope:
+            break
+        value = op.outputs[0]
+    return None if value == change.value else Result(value, _with_operand(change.expression, change.value, value))
 
 
 def _without_bypassed(change: Result, wiring: Wiring) -> list[Change]:

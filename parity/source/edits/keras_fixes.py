@@ -10,11 +10,13 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+from parity.layers.code import RawCode
 from parity.layers.moves import ZeroPadding
 from parity.layers.norms import Norm
 from parity.layers.step import Step
 from parity.layers.window import Windowed
 from parity.measure.plan import Plan
+from parity.program.nodes import leaves
 from parity.rules.draft import Draft
 from parity.rules.places import step_before
 from parity.source.edits import templates
@@ -30,6 +32,7 @@ class KerasFix:
     before: str = ""  # the code of a layer to add
     after: str = ""
     numbers: tuple[float, float] | None = None  # a constant in raw code, and the one to write there
+    functions: tuple[str, str] | None = None  # the same for a function
 
     def __str__(self) -> str:
         settings = ", ".join(f"{name}={literal(value)}" for name, value in self.settings.items())
@@ -40,6 +43,7 @@ class KerasFix:
             self.after and f'add {self.after} after "{self.step.layer}"',
             self.instead is not None and (f"use {self.instead}" if self.instead else "remove it"),
             self.numbers and f"use {self.numbers[1]!r} in place of {self.numbers[0]!r}",
+            self.functions and f"use {self.functions[1]} in place of {self.functions[0]}",
         ]
         return ", and ".join(part for part in parts if part)
 
@@ -151,9 +155,32 @@ def _heads(case: _Case) -> KerasFix:
     return KerasFix(case.step, {"num_heads": case.torch, "key_dim": total // case.torch})
 
 
+def _constant(case: _Case) -> KerasFix | None:
+    """Keras has the very number that PyTorch would need, so it gets PyTorch's."""
+    old, step = case.draft.keras, case.step
+    if type(old) not in (int, float) or type(case.torch) not in (int, float):
+        return None
+    if not isinstance(step, RawCode):
+        names = [name for name, value in step.settings.items() if type(value) is float and value == old]
+        return KerasFix(step, {names[0]: case.torch}) if len(names) == 1 else None
+    numbers = (number for node in step.all_nodes() for number in leaves((node.args, node.kwargs), (int, float)))
+    return KerasFix(step, numbers=(old, case.torch)) if old in numbers else None
+
+
+def _function(case: _Case, name: str | None = None) -> KerasFix | None:
+    """Raw code calls another function of the same arguments."""
+    old, new = (_FUNCTIONS.get(str(each), str(each)) for each in (case.draft.keras, name or case.torch))
+    is_called = isinstance(case.step, RawCode) and any(node.kind == old for node in case.step.all_nodes())
+    return KerasFix(case.step, functions=(old, new)) if is_called and new.isidentifier() else None
+
+
 def _factor(case: _Case) -> KerasFix | None:
     """Scale the factor that Keras has here, or else add one."""
+    if (fix := _constant(case)) or not (case.draft.keras and case.torch):
+        return fix
     factor = float(case.torch) / float(str(case.draft.keras))
+    if isinstance(case.torch, int | float) and case.draft.op and "div" in case.draft.op.kind:
+        factor = 1 / factor  # the two values are divisors
     if isinstance(scale := case.step.settings.get("scale"), float) and case.step.kind == "Rescaling":
         return case.setting(scale=_rounded(scale * factor))
     for node in case.step.all_nodes():
@@ -172,7 +199,8 @@ def _rounded(number: float) -> float:
 
 
 def _activation(case: _Case) -> KerasFix | None:
-    if (code := getattr(case.torch, "code", None)) is None or (found := _in_keras(code)) is None:
+    code = getattr(case.torch, "code", f"F.{case.torch}(x)" if str(case.torch) in _ACTIVATIONS else None)
+    if code is None or (found := _in_keras(code)) is None:
         return None
     (name, layer), step = found, case.step
     if case.draft.rule == "extra-activation":
@@ -180,6 +208,8 @@ def _activation(case: _Case) -> KerasFix | None:
             return None
         is_free = before.settings.get("activation") == "linear" and before.kind != "Activation"
         return KerasFix(before, {"activation": name}) if name and is_free else KerasFix(before, after=layer)
+    if isinstance(step, RawCode):
+        return _function(case, name) if name not in ("", "linear") else None
     is_own_layer = not any(other.layer == step.layer and other is not step for other in case.plan.steps)
     if "activation" in step.settings and (not is_own_layer or (name and name != "linear")):
         return KerasFix(step, {"activation": None if name == "linear" else name or Verbatim(layer)})
@@ -222,6 +252,7 @@ _ACTIVATIONS = {
     **{"hardswish": "hard_silu", "hardsigmoid": "hard_sigmoid", "hardtanh": "hard_tanh"},
     **{"tanhshrink": "tanh_shrink", "softshrink": "soft_shrink", "hardshrink": "hard_shrink"},
 }
+_FUNCTIONS = {"amax": "max", "amin": "min"}
 _FIXES: dict[str, Callable[[_Case], KerasFix | None]] = {
     "norm-epsilon": _epsilon,
     "norm-momentum": lambda case: case.setting(momentum=float(f"{1 - case.torch:.6g}")),
@@ -249,6 +280,8 @@ _FIXES: dict[str, Callable[[_Case], KerasFix | None]] = {
     "layer-width": _width,
     "missing-layer": lambda case: KerasFix(case.step, instead="") if case.torch == "nothing" else None,
     "constant-factor": _factor,
+    "different-constant": _constant,
+    "different-operation": _function,
     **dict.fromkeys(("missing-bias", "extra-bias", "missing-scale", "extra-scale"), _bias_or_scale),
     **dict.fromkeys(("missing-activation", "extra-activation", "different-activation"), _activation),
     **dict.fromkeys(("activation-slope", "activation-cap", "activation-approximation"), _activation),

@@ -9,7 +9,7 @@ from pathlib import PurePath
 
 from parity.layers.step import Step
 from parity.measure.plan import Plan
-from parity.program.nodes import Node
+from parity.program.nodes import Node, leaves
 from parity.program.origins import Made
 from parity.report.data import Side
 from parity.rules.draft import Draft
@@ -18,7 +18,7 @@ from parity.source.edits.keras_fixes import KerasFix, advice, keras_fix
 from parity.source.edits.proposals import Lead, Proposal
 from parity.source.edits.settings import Option, Setting, Users, options, turns
 from parity.source.edits.templates import Verbatim
-from parity.source.edits.text import Files, NoEdit, Patch, Piece, Source
+from parity.source.edits.text import Files, NoEdit, Patch, Piece, Replacement, Source
 
 _WRAPPERS = ("TimeDistributed", "Bidirectional")
 
@@ -119,6 +119,8 @@ class KerasPort:
             yield self._added(fix.step, fix.before or fix.after, after=bool(fix.after))
         if fix.numbers:
             yield self._renumbered(fix.step, *fix.numbers)
+        if fix.functions:
+            yield self._other_function(fix.step, *fix.functions)
 
     def _option(self, path: str) -> Option:
         """An edit of a constructor changes every layer that it builds."""
@@ -185,14 +187,19 @@ class KerasPort:
     def _renumbered(self, step: Step, old: float, new: float) -> Iterator[Option]:
         """Change a constant in raw code. It may come from the constructor of the layer that the code is in."""
         owner = self._constructors.get(step.layer)
-        nodes = (node for node in step.all_nodes() if any(type(n) in (int, float) and n == old for n in node.args))
+        nodes = (node for node in step.all_nodes() if old in leaves((node.args, node.kwargs), (int, float)))
         for piece in filter(None, map(self._code, nodes)):
             piece = replace(piece, calls=(piece.span, *self._made[step.layer].calls)) if owner else piece
-            for given in (piece.at(child) for child in ast.iter_child_nodes(piece.node)):
-                literal = flow.trail(given)[-1]
-                if isinstance(literal.node, ast.Constant) and literal.node.value == old:
+            for child in ast.iter_child_nodes(piece.node):
+                if settings.holds(given := piece.at(child.value if isinstance(child, ast.keyword) else child), old):
                     like = Option(Patch(), piece, frozenset([step.layer]))
                     yield from settings.at_argument(given, Setting("", new, old), self._users, like)
+
+    def _other_function(self, step: Step, old: str, new: str) -> Iterator[Option]:
+        for call in filter(None, (self._code(node) for node in step.all_nodes() if node.kind == old)):
+            if isinstance(call.node, ast.Call) and isinstance(call.node.func, ast.Attribute):
+                end = call.at(call.node.func).end
+                yield Option(Patch([Replacement(call.source, end - len(call.node.func.attr), end, new)]), call)
 
 
 def _name_in(call: Piece) -> str | None:

@@ -112,6 +112,8 @@ def _replaced(places: Places, value: int, expression: Expression) -> list[Option
     if op.kind.startswith("adaptive_") and name in _GLOBAL_POOLS and places.in_module(index):
         other = _GLOBAL_POOLS[name] + re.findall(r"\dd", op.kind)[0]
         small.append(lambda: torch_modules.use_class(places, index, other))
+    elif name in ("relu", "gelu") and not constants and places.in_module(index):  # as in a Transformer layer
+        small.append(lambda: torch_modules.set_argument(places, Argument(index, ("activation",), UNKNOWN, name)))
     elif name and name != op.kind and not constants and not places.in_module(index):
         small.append(lambda: _other_alias(places, index, expression.code.partition("(")[0]))
 

@@ -119,12 +119,12 @@ def add_beside(places: Places, index: int, value: int, expression: Expression, *
 
 
 def freeze(places: Places, tensor: str) -> Iterator[Option]:
-    """Stop training a parameter, on the line after its module is built."""
+    """Stop training a parameter, just after its module is built. A name that ends in a dot means all of them."""
     name, _, own = tensor.rpartition(".")
     call = places.constructors.call(name)
     if call is None or not (isinstance(call.parent, ast.Assign) and templates.is_name(call.parent.targets[0])):
         raise NoEdit
-    code = f"{ast.unparse(call.parent.targets[0])}.{own}.requires_grad_(False)"
+    code = ".".join(filter(None, [ast.unparse(call.parent.targets[0]), own, "requires_grad_(False)"]))
     patch = Patch([layout.add_statement(call.statement, code, after=True)])
     yield Option(patch, call, frozenset([name]), frozenset(places.constructors.alike(name)))
 

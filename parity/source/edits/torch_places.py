@@ -15,7 +15,7 @@ from parity.program.graph import Op
 from parity.program.nodes import Ref
 from parity.source.edits import flow, layout, names, templates
 from parity.source.edits.changes import Path, Wiring, arguments, paths
-from parity.source.edits.settings import Option, Users
+from parity.source.edits.settings import Option, Users, holds
 from parity.source.edits.text import NoEdit, Patch, Piece
 from parity.source.edits.torch_constructors import Constructors, below
 from parity.torch_side import signatures
@@ -114,6 +114,8 @@ class Places:
         op = self.ops[index]
         if op.kind in ("rsub", "rdiv", "rpow") or len(op.args) < 2 or isinstance(op.args[1], Ref):
             return op.kind.startswith("r") and op.kind != "remainder"
+        if holds(left, op.args[1]) != holds(right, op.args[1]):
+            return holds(left, op.args[1])
         return _looks_like_tensor(right) > _looks_like_tensor(left)
 
     # Values.

@@ -59,9 +59,11 @@ class TorchPort:
         fix = _fix_of(draft)
         if isinstance(fix, UseOptimizer) and (factory := self._written("torch_optimizer")):
             return next(iter(torch_training.optimizer_calls(factory)), factory)
-        is_setting = index is not None and draft.op is not None and draft.op.kind == places.ops[index].kind
-        if index is not None and is_setting and not _in_loss(places.graph, index) and places.in_module(index):
-            return self.constructors.call(self.constructors.builder(places.ops[index].scope))
+        if draft.op and index is not None and not _in_loss(places.graph, index) and places.in_module(index):
+            op = places.ops[index]
+            is_called_here = bool(op.calls) and op.calls[0].module == op.scope
+            if draft.op.kind == op.kind or not is_called_here:  # a draft at a tap is about the call, if there is one
+                return self.constructors.call(self.constructors.builder(op.scope))
         return self._written("torch_loss") if draft.op is None and draft.rule.startswith("loss-") else None
 
     def _proposals(self, places: Places, draft: Draft, plan: Plan, index: int | None) -> Iterator[Proposal]:
@@ -73,7 +75,8 @@ class TorchPort:
                 way = torch_training.set_loss_arguments(loss, self._options.torch_loss, dict(fix.arguments))
                 yield Proposal([[way]], draft.is_tried)
         elif isinstance(fix, Fix):
-            yield Proposal([ways(places, change) for change in changes.changes(fix, places.wiring)], draft.is_tried)
+            needed = [ways(places, change) for change in changes.changes(fix, places.wiring)]
+            yield Proposal(needed, draft.is_tried and not changes.drops_weights(fix, places.graph))
         elif isinstance(fix, Freeze):
             frozen = [list(torch_modules.freeze(places, name)) for name in fix.names]
             yield Proposal(frozen, draft.is_tried)

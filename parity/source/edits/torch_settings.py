@@ -70,6 +70,11 @@ def likely(places: Places, draft: Draft, step: Step | None, index: int) -> list[
         return [_removals(places, index)]
     if draft.rule == "attention-scale" and op.kind == "scaled_dot_product_attention":
         return [ways(places, Argument(index, ("scale",), UNKNOWN, None))]
+    if draft.rule == "frozen" and draft.keras == "frozen" and places.in_module(index):
+        return [options(lambda: torch_modules.freeze(places, f"{op.scope}."))]
+    builder = places.constructors.modules[places.constructors.builder(op.scope)]
+    if draft.rule == "layer-order" and hasattr(builder, "norm_first"):
+        return [ways(places, Argument(index, ("norm_first",), builder.norm_first, not builder.norm_first))]
     if draft.rule == "layer-type" and step and step.kind in _CLASSES and places.in_module(index):
         name = _CLASSES[step.kind].format(max(len(places.graph.values[op.outputs[0]].shape) - 2, 1))
         return [options(lambda: torch_modules.use_class(places, index, name))]
