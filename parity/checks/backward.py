@@ -25,9 +25,7 @@ from parity.torch_side.untraced import Backward, BackwardError
 def step_by_step(replay: Replay, seeds: Seeds, faulty: set[int]) -> list[Draft]:
     """`faulty` are the steps with findings. No gradient that passes through one of them can agree."""
     plan = replay.plan
-    # A fault may lie just after the step that it is named for, and so reach that step's users.
-    users = (user for index in faulty for tensor in plan.steps[index].outputs for user in plan.flow.users[tensor])
-    spoiled = rules.with_upstream(plan, [*faulty, *users])
+    spoiled = rules.spoiled_by(plan, faulty)
     if faulty and all(index in spoiled for index, step in enumerate(plan.steps) if step.weights):
         return []
 

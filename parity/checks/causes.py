@@ -3,19 +3,24 @@
 Without that, "remove the clamp" would pass for a wrong bound, since one pass need not reach the right one.
 """
 
+from collections.abc import Callable
+
 from parity.measure.passes import Seen, refutes
 from parity.program.edits import Fix
 from parity.rules import diagnosis, variations
 from parity.rules.difference import StepDifference, tried_fixes
 from parity.rules.draft import Draft
 
+Diagnose = Callable[[StepDifference], list[Draft]]
+
 
 class Cause:
     """`witness` is the first pass on which the anchor differed."""
 
-    def __init__(self, witness: StepDifference) -> None:
+    def __init__(self, witness: StepDifference, diagnose: Diagnose = diagnosis.diagnose) -> None:
+        self._diagnose = diagnose
         self.witness, self._kinds = witness, {witness.replay.run.kind}
-        self._settle(diagnosis.diagnose(witness))
+        self._settle(self._diagnose(witness))
 
     def _settle(self, drafts: list[Draft]) -> None:
         self.drafts, fixes = drafts, tried_fixes(drafts)
@@ -29,7 +34,7 @@ class Cause:
         if kind in self._kinds or not any(draft.rule == "unexplained" for draft in self.drafts):
             return
         self._kinds.add(kind)
-        drafts = diagnosis.diagnose(difference)
+        drafts = self._diagnose(difference)
         # Near zero all formulas look alike, so on the small probe only a fix that works everywhere counts.
         if self._mends(drafts) or (kind != "small" and any(draft.is_shown for draft in drafts)):
             self._settle(drafts)
@@ -43,11 +48,11 @@ class Cause:
         witness.passes.keep(seen)
         later = on_that_pass or witness
         for difference in dict.fromkeys([witness, later]):
-            if self._mends(drafts := diagnosis.diagnose(difference)):
+            if self._mends(drafts := self._diagnose(difference)):
                 self._settle(drafts)
                 return
         rest = later.after(self.fixes) if on_that_pass else None
-        if rest and self._mends(both := [*self.drafts, *diagnosis.diagnose(rest)]):
+        if rest and self._mends(both := [*self.drafts, *self._diagnose(rest)]):
             self._settle(both)
         elif replay.run.varies in ("rows", "sizes"):
             self.holds_at_one_size(replay.run.varies)

@@ -63,12 +63,14 @@ class Inference:
 
     @property
     def drafts(self) -> list[Draft]:
+        # Gradients are compared on the first probe, where a fault that a later one shows may have moved them.
+        spoiled = gradients.spoiled_by(self.plan, self.steps.faulty_steps)
         is_explained = self.steps.open_drafts or self._real_call_drafts
         return [
             *self.steps.drafts,
             *(() if is_explained else self._end_to_end_drafts),
             *self._real_call_drafts,
-            *self.further_drafts,
+            *(draft for draft in self.further_drafts if draft.rule != "gradient" or draft.step not in spoiled),
         ]
 
     @property

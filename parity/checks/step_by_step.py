@@ -5,7 +5,7 @@ is compared again. All later stages then work on the mended graph.
 """
 
 from collections import Counter
-from collections.abc import Container
+from collections.abc import Container, Mapping
 from dataclasses import replace
 
 from parity.checks.causes import Cause
@@ -90,6 +90,14 @@ class StepByStep:
             found.setdefault((draft.rule, layer, place, str(draft.fix)), draft)
         return list(found.values())
 
+    def all_fixes(self) -> list[Fix]:
+        """The fixes that make every step agree, or nothing if some finding has none."""
+        causes = self.causes.values()
+        is_complete = all(cause.fixes and not cause.witness.made for cause in causes) and self.structure.is_whole
+        return (
+            [fix for cause in causes for fix in cause.fixes] if is_complete and not any(self._unjudged.values()) else []
+        )
+
     def unproven(self) -> str | None:
         """A layer that no pass could judge, because its rounding floor was too high or its values were not numbers."""
         known = self._judged | self._excused | self._found.keys() | (self._first.copies if self._first else set())
@@ -117,11 +125,10 @@ class StepByStep:
             graph = self.plan.pairing.graph if trace is None else edited(trace, self.plan.pairing.edits)
             replay = Replay(self.plan, graph, run, weights)
             measured = self._measure(replay, only)
-            earlier, differences = dict(self.causes), self._diagnose(replay, measured, keras)
             judged = (measured.distances.keys() | (self._first or measured).copies) - measured.passed_over
+            judged |= set(graph.outputs) - self.plan.anchors.keys() if only is None else set()
             seen = Seen(replay, judged, trace, self.plan)
-            for value in judged.intersection(earlier):
-                earlier[value].hold_to(seen, None if earlier[value].witness.made else differences.get(value))
+            self._diagnose(seen, measured, keras)
             if not self._mend(replay):
                 break
         self.passes.add(seen)
@@ -141,30 +148,42 @@ class StepByStep:
         self._judged |= measured.passed_over | {v for v, distance in measured.distances.items() if distance.conclusive}
         return measured
 
-    def _diagnose(self, replay: Replay, measured: Measured, keras: KerasWeights) -> dict[int, StepDifference]:
-        """Returns the differences of this pass, by anchor."""
-        anchors, differences = self.plan.anchors, {}
-        wrong = {anchors[value].tensor for value, distance in measured.distances.items() if not distance.agrees}
+    def _diagnose(self, seen: Seen, measured: Measured, keras: KerasWeights) -> None:
+        anchors, replay = self.plan.anchors, seen.replay
+        differences = {
+            value: StepDifference(replay, value, anchors[value].tensor, distance, keras, self.passes)
+            for value, distance in measured.distances.items()
+            if not distance.agrees
+        }
+        self._hold_to(seen, differences)
+        wrong = {difference.tensor for difference in differences.values()}
         for value, distance in measured.distances.items():
             step = self.plan.flow.producer.get(anchors[value].tensor)
-            if not distance.agrees:
-                difference = StepDifference(replay, value, anchors[value].tensor, distance, keras, self.passes)
-                if not self._explain(difference, wrong):
+            if value in differences:
+                if not self._explain(differences[value], wrong):
                     continue
-                differences[value], step = difference, self.causes[value].drafts[0].step
+                step = self.causes[value].drafts[0].step
             if step is not None:
                 self.worst[step] = max(distance, self.worst.get(step, distance), key=lambda each: each.multiple)
-        return differences
+
+    def _hold_to(self, seen: Seen, differences: Mapping[int, StepDifference]) -> None:
+        for value, cause in self.causes.items():
+            if value in seen.anchors:
+                cause.hold_to(seen, None if cause.witness.made else differences.get(value))
+        # What was found behind a fix goes with that fix.
+        standing = [fix for cause in self.causes.values() for fix in cause.fixes]
+        self.causes = {v: c for v, c in self.causes.items() if all(fix in standing for fix in c.witness.made)}
 
     def _explain(self, difference: StepDifference, wrong: set[int]) -> bool:
         """Look for the cause at an anchor. Returns False if it differs only because of another finding."""
-        value = difference.value
+        value, own = difference.value, None
         if cause := self.causes.get(value):
             if not cause.witness.made:
                 cause.look_again(difference)
             return True
-        is_repeat = value not in self._excused and self._is_repeat(difference, wrong)
-        own = self._behind_others(difference) if is_repeat else None if value in self._excused else difference
+        if value not in self._excused:
+            fixes = self._fixes_within(difference)
+            own = difference.after(fixes) if fixes else None if self._is_repeat(difference, wrong) else difference
         if own is not None:
             self._unjudged.pop(value, None)
             self.causes[value] = Cause(own)
@@ -172,23 +191,21 @@ class StepByStep:
             self._unjudged[value] = diagnosis.geometry(difference)
         return own is not None
 
-    def _behind_others(self, difference: StepDifference) -> StepDifference | None:
-        """What still differs once the faults are mended whose code this anchor is computed with too."""
-        shared = [
-            v for v in self._found if v in self.plan.segments and difference.ops.keys() & self.plan.segments[v].ops
-        ]
-        causes = [self.causes[value] for value in shared if value in self.causes]
+    def _fixes_within(self, difference: StepDifference) -> list[Fix]:
+        """The fixes of the known faults in code that this anchor is computed with too, if each has one there."""
+        segments, ops = self.plan.segments, difference.ops
+        causes = [cause for v, cause in self.causes.items() if v in segments and ops.keys() & segments[v].ops]
         for cause in causes:
-            fixed = edited(difference.graph, cause.fixes)
-            if cause.witness.made or all(fixed.ops[index] is op for index, op in difference.ops.items()):
-                return None
-        return difference.after([fix for cause in causes for fix in cause.fixes]) if causes else None
+            fixed = difference.graph if cause.witness.made else edited(difference.graph, cause.fixes)
+            if all(fixed.ops[index] is op for index, op in ops.items()):
+                return []
+        return [fix for cause in causes for fix in cause.fixes]
 
     def hold_fixes_to(self, run: SteppedPass, weights: TorchWeights, trace: Graph | None = None) -> None:
         """Try the fixes on a pass that is not compared itself. A `trace` took the same path as the paired call."""
-        seen = Seen(Replay(self.plan, self.plan.pairing.graph, run, weights), self.plan.segments, trace)
-        for cause in self.causes.values():
-            cause.hold_to(seen)
+        graph = self.plan.pairing.graph
+        seen = Seen(Replay(self.plan, graph, run, weights), {*self.plan.segments, *graph.outputs}, trace)
+        self._hold_to(seen, {})
         self.passes.add(seen)
 
     def _is_repeat(self, difference: StepDifference, wrong: set[int]) -> bool:
@@ -255,6 +272,6 @@ class StepByStep:
             elif (value := replay.graph.outputs[index]) not in self.plan.anchors and value not in self._found:
                 difference = StepDifference(replay, value, tensor, None, keras, self.passes)
                 is_reported = self.structure.steps.intersection(difference.region)
-                self._unjudged[value] = diagnosis.geometry(difference) or (
-                    [] if is_reported else [outputs.other_shape(difference)]
-                )
+                self._unjudged[value] = diagnosis.geometry(difference)
+                if not (self._unjudged[value] or is_reported):
+                    self.causes[value] = Cause(outputs.as_if_anchored(difference), outputs.other_shape)

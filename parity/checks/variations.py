@@ -5,7 +5,9 @@ again and compared step by step, to find where.
 """
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,9 +20,12 @@ from parity.matching.connect import paired_again, weights_of
 from parity.measure import whole_call
 from parity.measure.floor import Distance
 from parity.measure.replay import Replay
+from parity.program.edits import edited
+from parity.program.graph import Graph
 from parity.recording.data import Array
 from parity.rules import notes, variations
 from parity.rules.draft import Draft
+from parity.torch_side.evaluate import CannotRun
 
 Result = list[Array] | CannotCheck  # the outputs of a real call, or why there are none
 Verdict = Distance | CannotCheck
@@ -39,7 +44,7 @@ class Variations:
         self._runs.append(run)
 
     def compare(self) -> None:
-        """While a finding stands, every whole call differs, so nothing more can be learned from one."""
+        """While a finding stands, every whole call differs, and only `hold_fixes` can learn more."""
         inference = self._inference
         if inference.steps.waivers.standing(inference.drafts) or not inference.plan.pairing.has_every_output:
             return
@@ -61,12 +66,27 @@ class Variations:
                 continue
             try:
                 trace = self._referee(run).traced.graph
-            except CannotCheck:
+            except CannotCheck as error:
+                if steps.all_fixes() and not any(map(variations.may_change_sizes, steps.drafts)):
+                    self._report(self._explain(run, error))
                 continue
-            if not (inference.plan.fits(run) and trace.path() == self._connection.path):
+            if inference.plan.fits(run) and trace.path() == self._connection.path:
+                steps.hold_fixes_to(run, self._weights, trace)
+                self._look_behind_fixes(run, trace)
+            else:
                 self._hold_to_new_diagnosis(run)
-                continue
-            steps.hold_fixes_to(run, self._weights, trace)
+
+    def _look_behind_fixes(self, run: SteppedPass, trace: Graph) -> None:
+        """If a whole call still differs with every fix made, this probe shows a further fault."""
+        plan, steps, feed = self._inference.plan, self._inference.steps, self._connection.feed
+        if not (fixes := steps.all_fixes()) or plan.pairing.borrowed or not plan.pairing.has_every_output:
+            return
+        replay = Replay(plan, edited(trace, [*plan.pairing.edits, *fixes]), run, self._weights)
+        mended = partial(whole_call.replayed, replay, feed)
+        with suppress(CannotRun):
+            if not whole_call.against_keras(plan, run.output_arrays, mended(), mended, may_overflow=True).agrees:
+                known = steps.faulty_steps
+                self._report([draft for draft in self._explain(run, self._first_call(run)) if draft.step not in known])
 
     def _hold_to_new_diagnosis(self, run: SteppedPass) -> None:
         """A loop of another length has other operations. A fix with a number must then be found there again."""

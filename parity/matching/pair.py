@@ -9,7 +9,7 @@ from parity.layers.dropout import Dropout
 from parity.layers.embedding import Embedding
 from parity.layers.kernel import Kernel
 from parity.layers.stepped import SteppedPass
-from parity.matching import channel_orders, constants, fused, scores
+from parity.matching import channel_orders, constants, fused, loose_ends, scores
 from parity.matching.align import Aligner
 from parity.matching.binding import Binding, Choice, Pairing
 from parity.matching.board import Board
@@ -35,6 +35,7 @@ class _Freedom:
     constants: frozenset[str] = frozenset()  # untrained tensors that are constants of the code, not weights
     in_pieces: bool = False  # see `binders/pieces.py`
     orders: Mapping[int, list[Array]] | None = None  # see `channel_orders.py`
+    loose_ends: tuple[int, ...] = ()  # see `loose_ends.py`
 
 
 def pair(
@@ -47,6 +48,10 @@ def pair(
     """
     attempt = partial(_attempt, graph, feed, model, run, outline, keras, pins, preferred)
     best = attempt(freedom := _Freedom())
+    if best.trouble and Leftovers.of(best, run, model).keras and (ends := loose_ends.of(graph)):
+        other = attempt(wider := replace(freedom, loose_ends=ends))
+        if other.trouble < best.trouble:
+            best, freedom = other, wider
     if best.trouble and (spare := constants.possible(best.sites, model.tensors, outline)):
         other = attempt(wider := replace(freedom, constants=spare))
         if (other.trouble, len(Leftovers.of(other, run, model))) < (best.trouble, len(Leftovers.of(best, run, model))):
@@ -70,6 +75,8 @@ def _attempt(
     graph: Graph, feed: Feed, model: TorchModel, run: SteppedPass, outline: Outline, keras: KerasWeights,
     pins: Mapping[str, str], preferred: Preference | None, freedom: _Freedom,
 ) -> Pairing:  # fmt: skip
+    keeping = [loose_ends.KeepLooseEnds(freedom.loose_ends)] if freedom.loose_ends else []
+    graph = edited(graph, keeping)
     sites, tensors = Sites(graph.copy(), model.tensors), model.tensors
     if fixed := freedom.constants | constants.likely(sites, tensors, outline):
         tensors = {name: info for name, info in tensors.items() if name not in fixed}
@@ -106,7 +113,7 @@ def _attempt(
     pairing = Pairing(
         graph=board.graph,
         sites=sites,
-        edits=[*splits, *board.edits.values()],
+        edits=[*keeping, *splits, *board.edits.values()],
         map=board.map,
         anchors={**board.anchors, **output_anchors},
         bindings={step: choice.binding for step, choice in by_step.items() if choice.binding},

@@ -46,7 +46,7 @@ class Sites:
 
     def __init__(self, graph: Graph, tensors: Mapping[str, TensorInfo]) -> None:
         self.graph, self._tensors = graph, tensors
-        self.order = graph.between(graph.outputs)[0]
+        self.order = list(graph.live_ops())
         self.users = graph.consumers()
         self.dynamic = set(graph.inputs)  # the values that depend on data, or on a site
         self.operands: dict[int, list[int]] = {}  # for each operation with a site, its values that are made of weights

@@ -150,6 +150,16 @@ def judge(keras: Array, rounded: Sequence[Array], exact: Array, rounding: Roundi
     return Distance(float(gaps.max()), multiple, conclusive, where, *values, bool(magnified))
 
 
+def loses_precision(keras: Array, rounded: Array, exact: Array, distance: Distance, rounding: Rounding) -> bool:
+    """Whether the port is right only in float64, as with `x + 1e9 - 1e9`. Its floor then excuses nothing."""
+    if distance.conclusive or not distance.agrees or rounding.epsilon > EPSILON or keras.dtype.kind != "f":
+        return False
+    return (
+        rms(rounded - keras) > LIMIT * _HIGHEST_FLOOR * rms(keras)
+        and judge(keras, [], exact, rounding).multiple < LIMIT**2
+    )
+
+
 def _ideal(size: "float | Array", rounding: Rounding) -> "float | Array":
     """The error that even the best computation of values of this size has."""
     # A running sum of n equal terms can be off by n/4 epsilons, which has to stay within the limit.

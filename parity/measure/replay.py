@@ -13,7 +13,7 @@ import numpy as np
 from parity.layers.moves import MOVES
 from parity.layers.stepped import SteppedPass
 from parity.matching.arrangement import Anchor
-from parity.measure.floor import Distance, jitters, judge
+from parity.measure.floor import Distance, jitters, judge, loses_precision
 from parity.measure.plan import Plan
 from parity.program.edits import Edit, edited
 from parity.program.graph import Graph
@@ -98,6 +98,8 @@ class Replay:
         if (distance := judge(keras, runs, back(exact), rounding)).is_close_call:
             runs += [back(forward(jitter=jitter)) for jitter in jitters()]
             distance = judge(keras, runs, back(exact), rounding)
+        if self.run.kind == "middle" and loses_precision(keras, back(rounded), back(exact), distance, rounding):
+            distance = judge(keras, [], back(rounded), rounding)
         return Attempt(distance, rounded, exact)
 
     def agrees(self, value: int) -> bool:

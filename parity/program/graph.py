@@ -62,6 +62,7 @@ class Graph:
     inputs: list[int] = field(default_factory=list)
     outputs: list[int] = field(default_factory=list)
     output_names: list[str] | None = None  # when the model returns a dict
+    loose_ends: tuple[int, ...] = ()  # results that lead to no output, and are compared all the same
     loss: int | None = None  # only a call in training mode has one
     tensors: dict[str, int] = field(default_factory=dict)  # the value of each parameter and buffer
     buffers: dict[str, int] = field(default_factory=dict)  # their values when the call ends
@@ -103,12 +104,12 @@ class Graph:
 
     def live_ops(self) -> dict[int, Op]:
         """The operations that lead to an output, by position, depth first in argument order."""
-        return {index: self.ops[index] for index in self.between(self.outputs)[0]}
+        return {index: self.ops[index] for index in self.between([*self.outputs, *self.loose_ends])[0]}
 
     def consumers(self) -> dict[int, list[int]]:
         """For each value, the operations that use it on the way to an output or to the loss."""
         found = defaultdict(list)
-        for index in self.between(self.outputs if self.loss is None else [*self.outputs, self.loss])[0]:
+        for index in self.between([*self.outputs, *self.loose_ends, *([] if self.loss is None else [self.loss])])[0]:
             for value in self.ops[index].inputs:
                 found[value].append(index)
         return found

@@ -75,6 +75,12 @@ def with_upstream(plan: Plan, steps: list[int]) -> set[int]:
     return {*steps, *plan.flow.upstream(tensor for index in steps for tensor in plan.steps[index].inputs)}
 
 
+def spoiled_by(plan: Plan, faulty: set[int]) -> set[int]:
+    """The steps whose gradients pass through a fault, which may lie just after the step that it is named for."""
+    users = (user for index in faulty for tensor in plan.steps[index].outputs for user in plan.flow.users[tensor])
+    return with_upstream(plan, [*faulty, *users])
+
+
 def passes_through(plan: Plan, difference: GradientDifference, steps: set[int]) -> bool:
     """Whether one of these steps uses the weight or the input."""
     if difference.weight is None:

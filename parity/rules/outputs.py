@@ -1,8 +1,17 @@
 """An output that PyTorch lacks, or has in another shape."""
 
+from dataclasses import replace
+
+from parity.matching.arrangement import Anchor, Arrangement, channels_at
+from parity.matching.layouts import is_convolutional
+from parity.measure.passes import Passes
+from parity.measure.plan import Plan
 from parity.measure.replay import Replay
+from parity.measure.whole_call import OTHER_SHAPES
 from parity.rules.difference import StepDifference
 from parity.rules.draft import Draft
+from parity.rules.guard import attempted
+from parity.rules.parting import search
 
 
 def missing(replay: Replay, tensor: int) -> Draft:
@@ -11,7 +20,19 @@ def missing(replay: Replay, tensor: int) -> Draft:
     return Draft("output-count", message, "return every output", *counts, step=replay.plan.flow.producer.get(tensor))
 
 
-def other_shape(difference: StepDifference) -> Draft:
+def as_if_anchored(difference: StepDifference) -> StepDifference:
+    """The difference at an output of another shape, under a plan in which fixes can be tried on it."""
+    plan, shape, value = difference.plan, difference.expected.shape, difference.value
+    axes = channels_at(1, len(shape)) if is_convolutional(difference.graph) else tuple(range(len(shape)))
+    anchor = Anchor(difference.tensor, Arrangement(shape, axes, difference.graph.values[value].shape))
+    plan = Plan(replace(plan.pairing, anchors={**plan.anchors, value: anchor}), plan.run, plan.outline, plan.epsilon)
+    replay = replace(difference.replay, plan=plan)
+    return StepDifference(replay, value, difference.tensor, OTHER_SHAPES, difference.keras_weight, Passes(plan))
+
+
+def other_shape(difference: StepDifference) -> list[Draft]:
     keras, torch = difference.expected.shape, difference.graph.values[difference.value].shape
     message = f"the output has the shape {keras} in Keras, and {torch} in PyTorch"
-    return difference.draft("output-shape", message, "return the same shape", keras, torch)
+    draft = replace(difference.draft("output-shape", message, "return the same shape", keras, torch), measured=None)
+    mends = attempted(search.mend, difference)
+    return [replace(draft, message=f"{message}: {mend.message}", fix=mend.fix, op=mend.op) for mend in mends] or [draft]

@@ -53,6 +53,14 @@ def may_hold_size(draft: Draft) -> bool:
     return not isinstance(draft.fix, str) and ".shape[" not in str(draft.fix) and bool(re.search(r"\d", str(draft.fix)))
 
 
+def may_change_sizes(draft: Draft) -> bool:
+    """Whether a fault could be why the port raises at another size."""
+    return any(
+        word in draft.rule
+        for word in ("padding", "stride", "dilation", "pooling", "interpolation", "different", "shape")
+    )
+
+
 def at_one_size(draft: Draft, varies: str) -> Draft:
     """A finding whose numbers belong to the size of its input."""
     return replace(draft, message=f"at this size, {draft.message}", fix=_FOR_ANY_SIZE[varies])

@@ -105,11 +105,16 @@ class Segment:
             is_table = not described.varies and described.size > 1 and described.tensor is None
             return jitter.move(tensor, value, jitter.table_units if is_table else 1)
 
+        def begun(value: int) -> Tensor:
+            if value not in starts:  # as when a changed `split` gives fewer parts
+                raise CannotRun("an operation gave fewer results than before")
+            return start(value)
+
         with _default_dtype(dtype):
             for turn, op in enumerate(ops):
                 for value in op.inputs:
                     if value not in held:
-                        held[value] = moved(start(value), value)
+                        held[value] = moved(begun(value), value)
                 for value, tensor in zip(op.outputs, _apply(op, held, dtype), strict=False):
                     if value in targets:
                         results[value] = tensor
@@ -118,7 +123,7 @@ class Segment:
                 for value in op.inputs:
                     if last_use[value] == turn:  # so that a whole model runs in the memory of one layer
                         del held[value]
-        return [results[value] if value in results else start(value) for value in self.targets]
+        return [results[value] if value in results else begun(value) for value in self.targets]
 
 
 @dataclass

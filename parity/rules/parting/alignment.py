@@ -109,6 +109,14 @@ class Alignment:
             alike[op.span or index, op.scope, op.kind, repr(constants)].append(index)
         return {index: group for group in alike.values() for index in group}
 
+    @cached_property
+    def users(self) -> dict[int, list[int]]:
+        return dict(self.graph.consumers())
+
+    def keeps_values(self, op: Op) -> bool:
+        before = {twin for value in op.inputs for twin in self.twins.get(value, ())}
+        return op.kind in MOVES or not before.isdisjoint(self.twins.get(op.outputs[0], ()))
+
     def is_users(self, op: Op) -> bool:
         """Whether the user wrote this operation, or a stock module that is only this. The rest cannot be edited."""
         return op.call is not None and op.kind not in ("join", "masked") and len(self._kinds[op.span, op.scope]) == 1

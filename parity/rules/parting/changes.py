@@ -15,6 +15,7 @@ from parity.program.edits import (
     Remove,
     ReplaceFunction,
     ReplaceOperand,
+    Rewire,
     SetArguments,
     SetConstant,
     SwapOperands,
@@ -25,7 +26,7 @@ from parity.rules.parting.alignment import Alignment
 from parity.rules.places import name_of_value
 from parity.torch_side import stock
 
-Kind = Literal["constant", "function", "order", "operand", "extra", "missing", "code"]
+Kind = Literal["constant", "function", "order", "operand", "extra", "missing", "code", "layout"]
 
 _SYMBOLS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "pow": "**"}
 _NEUTRAL = {"add": 0, "sub": 0, "mul": 1, "div": 1, "pow": 1}  # with these the operation is better removed
@@ -78,6 +79,7 @@ _WITHOUT_EFFECT = ("_stacklevel", "inplace", "dtype", "device", "out", "training
 _MOST_NUMBERS = 12
 _MOST_OPERANDS = 6  # other values that are tried in the place of one
 _LOOK_BACK = 60  # operations, for those values
+_MOST_ORDERS = 24
 _MOST_ITEMS = 8  # that are exchanged with each other
 
 
@@ -133,6 +135,7 @@ def of_operation(alignment: Alignment, index: int) -> Iterator[Change]:
     yield from _other_functions(alignment, index, op)
     yield from _swaps(alignment, index, op)
     yield from _other_operands(alignment, index, op)
+    yield from _transpositions(alignment, index, op)
 
 
 def _other_constants(alignment: Alignment, index: int, op: Op, numbers: list[float]) -> Iterator[Change]:
@@ -152,7 +155,12 @@ def _other_constants(alignment: Alignment, index: int, op: Op, numbers: list[flo
             options = []
         else:  # an axis, a size or an index
             axes = range(-1, -rank - 1, -1) if old is None or old < 0 else range(rank)
-            options = [*axes, *(n for n in numbers if type(n) is int), *(() if old is None else (old - 1, old + 1, -1))]
+            options = [
+                *(n for n in numbers if n in axes and type(n) is int),
+                *axes,
+                *(n for n in numbers if type(n) is int),
+                *(() if old is None else (old - 1, old + 1, -1)),
+            ]
         yield from (with_constant(index, op, path, old, new) for new in dict.fromkeys(options) if new != old)
 
 
@@ -169,7 +177,9 @@ def _forms(numbers: list[float], old: float | None) -> Iterator[float]:
 def _removals(alignment: Alignment, index: int, op: Op) -> Iterator[Change]:
     values = alignment.graph.values
     made = values[op.outputs[0]]
-    if any(op.operand(name) is not None for name in family_of_operation(op.kind).operands.values()):
+    if len(op.outputs) > 1 or any(
+        op.operand(name) is not None for name in family_of_operation(op.kind).operands.values()
+    ):
         return
     for kept, value in enumerate(op.inputs):
         # To drop a weight is to drop a layer, which the pairing would have seen.
@@ -216,26 +226,33 @@ def _other_operands(alignment: Alignment, index: int, op: Op) -> Iterator[Change
     earlier = [*(value for each in recent for value in each.outputs), *graph.inputs]
     read = {plan.anchors[v].tensor for v in earlier if v in plan.anchors}
     wanted = read & {alignment.keras.tensor_of.get(v) for node in alignment.parted_nodes for v in node.inputs}
-    used = graph.consumers()
+    used = alignment.users
     earlier.sort(
         key=lambda v: (v in used) + (v in used and (v not in plan.anchors or plan.anchors[v].tensor not in wanted))
     )
     for path, old in op.items():
-        if not isinstance(old, Ref) or not graph.values[old.value].varies:
+        if not isinstance(old, Ref) or not (graph.values[old.value].varies or graph.producer(old.value)):
             continue
         was, source = graph.values[old.value], graph.producer(old.value)
         # To go round an operation that nothing else reads is to remove it.
-        around = source.inputs if source and used[old.value] == [index] else []
-        fitting = [
-            v
-            for v in earlier
-            if v not in (old.value, *around)
-            and graph.values[v].dtype == was.dtype
-            and _broadcasts(graph.values[v].shape, was.shape)
-        ]
+        around = source.inputs if source and used.get(old.value) == [index] else []
+        others = (v for v in earlier if v not in (old.value, *around) and graph.values[v].dtype == was.dtype)
+        fitting = [v for v in others if v not in used or _broadcasts(graph.values[v].shape, was.shape)]
         for value in fitting[:_MOST_OPERANDS]:
             keras, torch = (name_of_value(plan, graph, v) for v in (value, old.value))
             yield Change("operand", ReplaceOperand(index, path, value, keras), index, op.outputs[0], keras, torch)
+
+
+def _transpositions(alignment: Alignment, index: int, op: Op) -> Iterator[Change]:
+    """A reshape takes its values in any order of axes, and a product takes them in any that has the same shape."""
+    is_reshape = op.kind in ("reshape", "view", "flatten")
+    for value in op.inputs if is_reshape or op.kind in ("matmul", "bmm") else ():
+        shape = alignment.graph.values[value].shape
+        for rest in itertools.islice(itertools.permutations(range(1, len(shape))), 1, _MOST_ORDERS):
+            if is_reshape or shape[1:] == tuple(shape[axis] for axis in rest):
+                code = f"x.permute{(0, *rest)}" + ".contiguous()" * (op.kind == "view")
+                fix = Rewire(value, (index,), Expression(code, {"x": value}), f"give the {op.kind} {{}}")
+                yield Change("layout", fix, index, op.outputs[0])
 
 
 def _broadcasts(first: tuple[int, ...], second: tuple[int, ...]) -> bool:

@@ -40,6 +40,8 @@ def _errors(alignment: Alignment, fixes: list[Fix]) -> Array:
     difference = alignment.difference
     replay = difference.replay.after(fixes)
     (result,) = replay.segment(difference.value).forward(replay.given, precise=True)
+    if result.size != difference.expected.size:
+        raise CannotRun(f"the result has the shape {result.shape}")
     return (difference.anchor.arrangement.to_keras(result) - difference.expected).ravel()
 
 

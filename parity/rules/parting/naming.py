@@ -36,7 +36,9 @@ def draft(alignment: Alignment, change: Change) -> Draft:
     if change.kind in ("missing", "code") and _reads_mask(alignment, change):
         is_attention = any("softmax" in node.kind for node in alignment.parted_nodes)
         rule, message = "attention-mask" if is_attention else "mask", f"{message}; Keras applies a mask with that"
-    if change.kind in ("missing", "operand") and op.in_module:  # it is the call that is wrong, and not the module
+    if (
+        change.kind in ("missing", "operand", "layout") and op.in_module
+    ):  # it is the call that is wrong, and not the module
         op = op.as_tap(op.outputs[0])
     message += side_by_side(alignment, None if change.kind == "missing" else change.op)
     return difference.draft(rule, message, change.fix, change.keras, change.torch, step=step, op=op)
@@ -95,6 +97,10 @@ def _order(alignment: Alignment, change: Change, op: Op) -> Words:
     return rule, f"two arguments of PyTorch's {op.kind} are in the wrong order"
 
 
+def _layout(alignment: Alignment, change: Change, op: Op) -> Words:
+    return "value-order", f"the values that go into the {op.kind} are right, but Keras has their axes in another order"
+
+
 def _operand(alignment: Alignment, change: Change, op: Op) -> Words:
     return "wrong-input", f"Keras takes {change.keras} here, and PyTorch takes {change.torch}"
 
@@ -112,6 +118,7 @@ _WORDS = {
     "constant": _constant,
     "function": _function,
     "code": _code,
+    "layout": _layout,
     "order": _order,
     "operand": _operand,
     "missing": _missing,

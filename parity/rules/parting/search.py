@@ -29,7 +29,8 @@ def _search(alignment: Alignment, faults: int) -> list[Draft]:
     work = sum(_OVERHEAD + alignment.graph.values[op.outputs[0]].size for op in difference.ops.values())
     budget = int(min(max(_WORK / work, _TRIALS[0]), _TRIALS[1]))
     suspects = _suspects(alignment)
-    near = [each for index in suspects[:_LOOKED_AT_CLOSELY] for each in changes.of_operation(alignment, index)]
+    closest = [index for index in suspects if index in alignment.parted_ops][:_LOOKED_AT_CLOSELY]
+    near = [each for index in closest for each in changes.of_operation(alignment, index)]
     is_promising = [bool(alignment.parted_nodes) and alignment.gives_keras_value(each.fix, each.value) for each in near]
     written = sorted(transcriptions(alignment), key=lambda pair: pair[0])
     likely = [
@@ -37,10 +38,8 @@ def _search(alignment: Alignment, faults: int) -> list[Draft]:
         *(each for each in near if each.kind == "extra" and each.op in alignment.parted_ops),
         *(each for size, each in written if size == 1 and each.kind != "code"),
     ]
-    others = chain(
-        near, (each for index in suspects[_LOOKED_AT_CLOSELY:] for each in changes.of_operation(alignment, index))
-    )
-    rest = (each for each in others if not any(each is other for other in likely))
+    likely.sort(key=lambda each: each.value)  # a later change may only make up for the fault, as / does for a root
+    rest = (each for index in suspects for each in changes.of_operation(alignment, index) if each not in likely)
     whole = (each for size, each in written if size > 1 or each.kind == "code")
     is_first = faults == _MOST_FAULTS  # behind another fault, only what the alignment points to is tried
     groups = (likely, rest, fitting.constants(alignment, suspects)) if is_first else (likely,)
@@ -57,10 +56,18 @@ def _search(alignment: Alignment, faults: int) -> list[Draft]:
 
 
 def _suspects(alignment: Alignment) -> list[int]:
-    """The parted operations in order, then the rest from the last back, since a wrong order leaves values alike."""
-    others = sorted(alignment.difference.ops.keys() - set(alignment.parted_ops), reverse=True)
-    first_runs = {alignment.runs[index][0]: index for index in reversed([*alignment.parted_ops, *others])}
-    return [index for index in (*alignment.parted_ops, *others) if first_runs[alignment.runs[index][0]] == index]
+    """The first parted operation, the moves that lead to it, the other parted ones, and the rest from the last back.
+
+    A move is a suspect although its values are alike: it may have put them in the wrong order, or done nothing.
+    """
+    graph, parted, ops = alignment.graph, alignment.parted_ops, alignment.difference.ops
+    moved = {value for op in ops.values() if not alignment.keeps_values(op) for value in op.outputs}
+    given = [value for index in parted[:1] for value in graph.ops[index].inputs if value not in moved]
+    moves = sorted(ops.keys() & graph.between(given, moved)[0], reverse=True)
+    by_code: dict[int, int] = {}
+    for index in (*parted[:1], *moves, *parted[1:], *sorted(ops, reverse=True)):
+        by_code.setdefault(alignment.runs[index][0], index)
+    return list(by_code.values())
 
 
 def _with_repeats(alignment: Alignment, candidates: Iterator[Change]) -> Iterator[Change]:

@@ -5,6 +5,7 @@ a parted value is another operation. Several are a new piece of code.
 """
 
 import ast
+import itertools
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -14,10 +15,11 @@ import numpy as np
 from parity.layers.moves import MOVES
 from parity.matching import scores
 from parity.matching.align import distance
-from parity.matching.arrangement import permutations
+from parity.matching.arrangement import channels_at
 from parity.program.edits import Expression, Redefine, Rewire
 from parity.program.nodes import Node, Ref
 from parity.program.spelling import spell
+from parity.recording.data import Array
 from parity.rules.parting.alignment import Alignment
 from parity.rules.parting.changes import Change
 from parity.rules.places import name_of_value
@@ -25,6 +27,7 @@ from parity.rules.places import name_of_value
 _NAMES = "xyzuvw"
 _MOST_NODES = 12  # longer code is no fix that anyone would paste
 _MOST_PLACES = 6
+_MOST_AXES = 5
 
 
 @dataclass
@@ -45,7 +48,7 @@ def transcriptions(alignment: Alignment) -> Iterator[tuple[int, Change]]:
     holders = _holders(alignment)
     for node in alignment.parted_nodes[:_MOST_NODES]:
         seen = set()
-        for choice in (0, -1):  # a value may be there in several layouts: as it was made, and as it was last moved
+        for choice in (-1, 0):  # a value may be there in several layouts: as it was last moved, and as it was made
             code = _Code()
             text = _written(alignment, node, {value: found[choice] for value, found in holders.items()}, code)
             if text and code.operands and (key := (text, *code.operands)) not in seen:
@@ -69,17 +72,22 @@ def _holders(alignment: Alignment) -> dict[int, list[tuple[int, tuple[int, ...]]
         if keras not in read or ((op := graph.producer(value)) and op.kind == "tap"):
             continue
         wanted, held = alignment.keras.values[keras], difference.replay.given(value) if array is None else array
-        for axes in (
-            permutations(wanted.shape, held.shape, exact=True)
-            if wanted.ndim == held.ndim and held.dtype.kind in "biuf"
-            else ()
-        ):
-            if (moved := wanted.transpose(axes)).shape == held.shape and distance(
-                *np.nan_to_num([moved, held])
-            ) < scores.SAME:
-                found.setdefault(keras, []).append((value, axes))
-                break
+        if (axes := _axes(wanted, held)) is not None:
+            found.setdefault(keras, []).append((value, axes))
     return found
+
+
+def _axes(keras: Array, torch: Array) -> tuple[int, ...] | None:
+    """The order of Keras's axes in which the two are equal. Where some have length one, the usual orders come first."""
+    if keras.ndim != torch.ndim or keras.ndim > _MOST_AXES or torch.dtype.kind not in "biuf":
+        return None
+    rank = keras.ndim
+    for axes in (tuple(range(rank)), channels_at(1, rank), *itertools.permutations(range(rank))):
+        if (moved := keras.transpose(axes)).shape == torch.shape and distance(
+            *np.nan_to_num([moved, torch])
+        ) < scores.SAME:
+            return axes
+    return None
 
 
 def _written(
@@ -125,11 +133,16 @@ def _placed(alignment: Alignment, expression: Expression, node: Node, code: _Cod
             not is_plain
         )
 
-    for value in filter(fits, operands.values()):
-        users = [index for index, op in difference.ops.items() if value in op.inputs]
-        # Code that follows from the value is changed for all that read it, and otherwise for one at a time.
+    for value in operands.values() if len(operands) == 1 else filter(fits, operands.values()):
+        readers = [index for index, op in difference.ops.items() if value in op.inputs]
+        users = [index for index in readers if max(operands.values()) < graph.ops[index].outputs[0]]
+        # First for all that read the value, and then for one at a time.
         for group in dict.fromkeys([tuple(users), *((user,) for user in users)]) if users else ():
-            is_whole = len(group) == len(users) and value not in difference.segment.starts
+            is_whole = (
+                len(group) == len(readers)
+                and value == max(operands.values())
+                and value not in difference.segment.starts
+            )
             text = wording("add", [value] * (len(operands) == 1))
             fix = Redefine(value, expression, text) if is_whole else Rewire(value, group, expression, text)
             at = _line_for(alignment, node, value, group[0])
