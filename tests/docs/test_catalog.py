@@ -14,7 +14,19 @@ FINDINGS = [rule for rule in RULES.values() if rule.keras and not rule.is_note]
 NOTES = [rule for rule in RULES.values() if rule.keras and rule.is_note]
 # PyTorch's norms cannot lose their scale and keep their shift.
 ALSO = {"missing-scale": {"missing-bias"}}
-EDITED = "".split()
+# The rules whose example must have an edit. Every edit is applied, whether or not its rule is listed.
+EDITED = """
+    missing-activation extra-activation different-activation activation-slope activation-cap activation-axis
+    activation-approximation norm-epsilon norm-variance norm-formula norm-groups norm-mode layer-order missing-bias
+    extra-bias missing-scale extra-scale missing-shortcut extra-shortcut wrong-input concatenation-order
+    merge-operation constant-factor value-order extra-operation missing-operation different-operation output-shape
+    kernel-size convolution-groups stride dilation padding pooling-window pooling-type pooling-padding interpolation
+    pixel-shuffle response-norm stft-frames recurrent-batch-first recurrent-activation attention-batch-first
+    attention-heads attention-scale gradient-stopped padding-index dropout-in-evaluation dropout-rate dropout-shape
+    norm-momentum loss-function loss-logits loss-reduction loss-broadcast loss-setting optimizer-type learning-rate
+    learning-rate-schedule momentum-schedule optimizer-setting optimizer-epsilon weight-decay gradient-clipping
+    gradient-accumulation weight-averaging double-bias lookup different-constant different-argument
+""".split()
 
 
 def names(findings):

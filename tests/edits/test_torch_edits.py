@@ -110,7 +110,8 @@ def planted(source, right, wrong):
 # The right code, the wrong code, and what the edit makes of that if it is not the right code again.
 IN_DENSE = {
     "a global behind a default": ("EPS = 1e-3", "EPS = 1e-5", "EPS = 0.001"),
-    "a keyword left out": ("4, eps=eps)", "4)", "4, eps=0.001)"),
+    "a keyword left out": ("4, eps=eps)", "4)", None),
+    "a module that is never called": ("self.linear(self.norm(x))", "self.linear(x)", None),
     "an item of a loop's list": ("(0.1, 0.2)", "(0.1, 0.3)", None),
     "another function": ("torch.tanh(x)", "torch.sigmoid(x)", None),
     "a missing factor": ("0.5 * x)", "x)", "x * 0.5)"),
@@ -144,7 +145,7 @@ def test_a_planted_fault_is_mended_where_it_is(tmp_path, recording, source, righ
 
 
 def test_a_line_that_builds_two_layers_stays_if_they_want_different_things(tmp_path):
-    source = planted(IMAGE, "(4, eps)", "(4)")
+    source = planted(IMAGE, "(4, eps)", "(4)").replace(", eps):", ", **unused):").replace("0, 0.001", "0")
     report, text = mended(tmp_path, image(), source)
 
     assert text.decode() == source

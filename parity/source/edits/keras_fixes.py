@@ -157,7 +157,8 @@ def _heads(case: _Case) -> KerasFix:
 
 def _constant(case: _Case) -> KerasFix | None:
     """Keras has the very number that PyTorch would need, so it gets PyTorch's."""
-    old, step = case.draft.keras, case.step
+    old: Any = case.draft.keras
+    step = case.step
     if type(old) not in (int, float) or type(case.torch) not in (int, float):
         return None
     if not isinstance(step, RawCode):

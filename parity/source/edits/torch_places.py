@@ -49,7 +49,7 @@ class Places:
     def in_module(self, index: int) -> bool:
         """Whether a stock module ran it, so that its settings are that module's arguments."""
         op, piece = self.ops[index], self.piece(index)
-        is_inherited = bool(piece and piece.text.startswith("super().forward("))
+        is_inherited = bool(piece and ast.unparse(getattr(piece.node, "func", piece.node)) == "super().forward")
         return (op.in_module or is_inherited) and bool(signatures.stock_class(self.constructors.modules[op.scope]))
 
     def argument(self, index: int, path: Path) -> Piece | None:
