@@ -10,7 +10,17 @@ class Resizing(Step):
     operations = ("interpolate",)
     channels_first = True
 
+    @staticmethod
+    def torch_modes(rank: int) -> list[str]:
+        """The modes of `interpolate` for data with this many axes."""
+        return [
+            "nearest",
+            "nearest-exact",
+            *{3: ["linear"], 4: ["bilinear", "bicubic"]}.get(rank, ["trilinear"]),
+            "area",
+        ]
+
     @property
     def mode(self) -> str:
-        """Keras's `interpolation`, which is PyTorch's `mode`. Keras never aligns the corners."""
+        """Keras's `interpolation`."""
         return str(self.settings.get("interpolation", "nearest"))

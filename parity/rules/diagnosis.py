@@ -54,6 +54,7 @@ TRIALS: tuple[Rule, ...] = (
 )
 # These come after the search of `parting/`, whose fixes are smaller.
 LAST_TRIALS: tuple[Rule, ...] = (constants.factor, merges.rearranged, masks.only_in_torch, structure.absent)
+_SURE_OF_THE_PLACE = ("lookup", "recurrent-output", "wrong-axis")  # though these cannot show their cause
 
 
 def diagnose(difference: StepDifference) -> list[Draft]:
@@ -63,7 +64,8 @@ def diagnose(difference: StepDifference) -> list[Draft]:
     if any(draft.is_tried for draft in named) and not _replaces_much(difference, named):
         return named
     if mends := attempted(search.mend, difference):
-        if is_certain and len(named) == len(mends) == 1:  # the rule knows the cause, and the search the smallest fix
+        # The rule may know the cause, and the search the smallest fix.
+        if len(named) == len(mends) == 1 and (is_certain or named[0].rule in _SURE_OF_THE_PLACE):
             return [replace(named[0], fix=mends[0].fix, op=mends[0].op)]
         return mends
     last = [] if is_certain else _first_certain(difference, [(rule,) for rule in LAST_TRIALS])

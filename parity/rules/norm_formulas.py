@@ -92,7 +92,8 @@ def hand_written(difference: StepDifference) -> Iterator[Draft]:
         }
         torch = min(errors, key=errors.__getitem__)
         if torch != keras and difference.equal(torch.apply(rows, weights), result):
-            yield from difference.trying(*_drafts(difference, index, keras, torch))
+            drafts = _drafts(difference, index, keras, torch)
+            yield from difference.trying(*(replace(draft, is_shown=True) for draft in drafts))
 
 
 def _variants(difference: StepDifference, keras: _Formula) -> Iterator[_Formula]:

@@ -8,7 +8,6 @@ from parity.program.graph import Op
 from parity.rules.difference import StepDifference
 from parity.rules.draft import Draft
 
-_LINEAR = {3: "linear", 4: "bilinear", 5: "trilinear"}  # by rank
 # TensorFlow 1 starts its grid at the first pixel's corner. That is an aligned grid with one more row and column.
 _LEGACY = (
     'F.interpolate(F.pad(x, (0, 1, 0, 1), mode="replicate"), ({}, {}), mode="bilinear", align_corners=True)'
@@ -44,10 +43,10 @@ def _settings(mode: str, align_corners: bool | None = None, antialias: bool = Fa
 
 
 def _every_setting(rank: int) -> Iterator[dict[str, object]]:
-    yield from map(_settings, ("nearest", "nearest-exact"))
-    for mode in (_LINEAR.get(rank, "linear"), "bicubic"):
-        yield from (_settings(mode), _settings(mode, align_corners=True), _settings(mode, antialias=True))
-    yield _settings("area")
+    for mode in Resizing.torch_modes(rank):
+        yield _settings(mode)
+        if mode.endswith(("linear", "cubic")):
+            yield from (_settings(mode, align_corners=True), _settings(mode, antialias=True))
 
 
 def _words(settings: dict[str, object]) -> str:

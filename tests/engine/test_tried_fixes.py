@@ -28,7 +28,7 @@ CASES = {
     "activation": (dense(activation="gelu"), AFTER_LINEAR, "F.relu(x)", "use (.*)"),
     "slope": (dense(activation="leaky_relu"), AFTER_LINEAR, "F.leaky_relu(x)", "use (.*)"),
     "no activation": (dense(activation="tanh"), AFTER_LINEAR, "x", "add (.*)"),
-    "factor": (dense(L.Rescaling(2.5, 1)), AFTER_LINEAR, "x", "use (.*), where x is the result"),
+    "factor": (dense(L.Rescaling(2.5, 1)), AFTER_LINEAR, "x", "add (.*)"),
     "axis": (lambda: chain((5, 4), L.Dense(4, "softmax")), AFTER_LINEAR, "x.softmax(1)", "use (.*)"),
     "epsilon": (lambda: chain((4,), L.LayerNormalization()), "nn.LayerNorm(4, {})", "eps=1e-5", "use (.*)"),
     "shortcut": (
@@ -78,15 +78,22 @@ def test_a_function_is_not_told_to_pass_a_modules_argument():
 
 
 @pytest.mark.parametrize(
-    ("keras_side", "torch_side"),
+    ("keras_side", "torch_side", "expected"),
     [
-        (lambda y: ops.clip(y, -5, 5), lambda y: y.clamp(-1, 1)),
-        (lambda y: ops.log(y * y + 1e-6), lambda y: (y * y + 1e-3).log()),
-        (lambda y: ops.softmax(y @ ops.swapaxes(y, 1, 2) / 8**0.5) @ y, lambda y: (y @ y.mT / 8).softmax(-1) @ y),
+        (lambda y: ops.clip(y, -5, 5), lambda y: y.clamp(-1, 1), "use torch.clamp(x, -5, 5)"),
+        (lambda y: ops.log(y * y + 1e-6), lambda y: (y * y + 1e-3).log(), "use 1e-06 in place of 0.001"),
+        (
+            lambda y: ops.softmax(y @ ops.swapaxes(y, 1, 2) / 8**0.5) @ y,
+            lambda y: (y @ y.mT / 8).softmax(-1) @ y,
+            "use 2.828427 in place of 8",
+        ),
+        # Where the floor acts on every value, a line fits too. Only the other probes tell the two apart.
+        (lambda y: ops.sqrt(ops.maximum(y * y, 1e-7)), lambda y: (y * y).sqrt(), "add torch.clamp(x, min=1e-07)"),
     ],
 )
-def test_a_fix_that_works_on_one_probe_only_is_not_offered(keras_side, torch_side):
+def test_a_fix_that_works_on_one_probe_only_is_not_offered(keras_side, torch_side, expected):
     model = graph(lambda x: L.Dense(3)(keras_side(L.Dense(8)(x))), (6, 5))
     port = Net(lambda m, x: m.b(torch_side(m.a(x))), a=nn.Linear(5, 8), b=nn.Linear(8, 3))
     (finding,) = parity.check(model, port).findings
-    assert not finding.fix.startswith("remove")
+    assert finding.verified
+    assert finding.fix == expected

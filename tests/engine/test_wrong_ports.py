@@ -58,7 +58,7 @@ def softmax_over_the_batch():
     return two_layers(lambda h: h.softmax(0), "softmax")
 
 
-@case(("unexplained", "a"))
+@case(("different-operation", "a"))
 def something_unknown():
     return two_layers(lambda h: h * h.cos(), "relu")
 

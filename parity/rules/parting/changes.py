@@ -29,7 +29,9 @@ from parity.torch_side import stock
 Kind = Literal["constant", "function", "order", "operand", "extra", "missing", "code", "layout"]
 
 _SYMBOLS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "pow": "**"}
-_NEUTRAL = {"add": 0, "sub": 0, "mul": 1, "div": 1, "pow": 1}  # with these the operation is better removed
+_NEUTRAL = {"add": 0, "sub": 0, "mul": 1, "div": 1, "pow": 1}
+_TINY = 1e-5
+_NEED_A_GUARD = ("sqrt", "rsqrt", "log", "log2", "log10", "div", "reciprocal", "pow")
 _TAKE_FRACTIONS = (
     *_SYMBOLS,
     "clamp",
@@ -149,7 +151,7 @@ def _other_constants(alignment: Alignment, index: int, op: Op, numbers: list[flo
             equations = [node.args[0] for node in alignment.parted_nodes if node.kind == op.kind == "einsum"]
             options = next((list(words) for words in _WORDS if old in words), equations)
         elif takes_fractions(op, old) or path[0] in ("min", "max", "scale", "value"):
-            options = [n for n in _forms(numbers, old) if n != _NEUTRAL.get(plain_name(op))]
+            options = [n for n in _forms(numbers, old) if not _is_idle(alignment, op, n)]
             options += [-math.inf] * (path[0] == "value" or op.kind.startswith("masked_fill"))
         elif old is None and path[-1] not in ("dim", "start", "stop", "step"):
             options = []
@@ -162,6 +164,14 @@ def _other_constants(alignment: Alignment, index: int, op: Op, numbers: list[flo
                 *(() if old is None else (old - 1, old + 1, -1)),
             ]
         yield from (with_constant(index, op, path, old, new) for new in dict.fromkeys(options) if new != old)
+
+
+def _is_idle(alignment: Alignment, op: Op, number: float) -> bool:
+    """Whether an operation would do nothing with this constant, and is better removed. A guard against zero does."""
+    neutral = _NEUTRAL.get(plain_name(op), math.inf)
+    users = (alignment.graph.ops[index] for index in alignment.users.get(op.outputs[0], ()))
+    is_guard = neutral == 0 and any(plain_name(user) in _NEED_A_GUARD for user in users)
+    return number == neutral or (abs(number - neutral) < _TINY and not is_guard)
 
 
 def _forms(numbers: list[float], old: float | None) -> Iterator[float]:
