@@ -11,7 +11,7 @@ from parity.program.graph import Graph, Op
 from parity.program.nodes import Span
 from parity.report.data import Side
 from parity.rules.draft import Draft, Tried
-from parity.source.edits import changes, torch_modules, torch_settings, torch_training
+from parity.source.edits import changes, torch_idle, torch_modules, torch_settings, torch_training
 from parity.source.edits.proposals import Lead, Proposal
 from parity.source.edits.reading import given_as
 from parity.source.edits.settings import options
@@ -59,8 +59,11 @@ class TorchPort:
         fix = _fix_of(draft)
         if isinstance(fix, UseOptimizer) and (factory := self._written("torch_optimizer")):
             return next(iter(torch_training.optimizer_calls(factory)), factory)
-        if index is not None and not _in_loss(places.graph, index) and places.in_module(index):
-            return self.constructors.call(self.constructors.builder(places.ops[index].scope))
+        if draft.op and index is not None and not _in_loss(places.graph, index) and places.in_module(index):
+            op = places.ops[index]
+            is_called_here = bool(op.calls) and op.calls[0].module == op.scope
+            if draft.op.kind == op.kind or not is_called_here:  # a draft at a tap is about the call, if there is one
+                return self.constructors.call(self.constructors.builder(op.scope))
         return self._written("torch_loss") if draft.op is None and draft.rule.startswith("loss-") else None
 
     def _proposals(self, places: Places, draft: Draft, plan: Plan, index: int | None) -> Iterator[Proposal]:
@@ -72,7 +75,8 @@ class TorchPort:
                 way = torch_training.set_loss_arguments(loss, self._options.torch_loss, dict(fix.arguments))
                 yield Proposal([[way]], draft.is_tried)
         elif isinstance(fix, Fix):
-            yield Proposal([ways(places, change) for change in changes.changes(fix, places.wiring)], draft.is_tried)
+            needed = [ways(places, change) for change in changes.changes(fix, places.wiring)]
+            yield Proposal(needed, draft.is_tried and not changes.drops_weights(fix, places.graph))
         elif isinstance(fix, Freeze):
             frozen = [list(torch_modules.freeze(places, name)) for name in fix.names]
             yield Proposal(frozen, draft.is_tried)
@@ -83,6 +87,8 @@ class TorchPort:
             yield Proposal([options(lambda: torch_training.same_optimizer(factory, fix))], is_sure=False)
             way, is_whole = torch_training.use_optimizer(factory, fix)
             yield Proposal([[way]], draft.is_tried and is_whole)
+        if step and draft.rule in ("missing-layer", "missing-activation"):
+            yield from (Proposal([[way]], is_sure=False) for way in torch_idle.calls(places, plan, step))
         if index is not None:
             yield Proposal(torch_settings.likely(places, draft, step, index), is_sure=False)
 
