@@ -107,37 +107,36 @@ def _field(made: Piece, name: str) -> Piece | None:
 def passed(parameter: Piece) -> Piece | None:
     """The argument that a parameter got, or its default."""
     function = parameter.at(parameter.inside(*FUNCTIONS))
-    signature, name, call = function.node.args, parameter.node.arg, _caller(function)
-    if call is None or parameter.node in (signature.vararg, signature.kwarg):
-        return None
+    signature, call = function.node.args, _caller(function)
     ordered = [*signature.posonlyargs, *signature.args]
-    is_method = isinstance(function.parent, ast.ClassDef) and "staticmethod" not in map(
-        names.last_name, function.node.decorator_list
-    )
-    try:
-        given = layout.argument(call, name, [each.arg for each in ordered[is_method:]])
-    except NoEdit:
-        return None
-    if given or any(keyword.arg is None for keyword in call.node.keywords):
-        return given
     defaults = dict(zip(reversed(ordered), reversed(signature.defaults), strict=False))
     defaults |= dict(zip(signature.kwonlyargs, signature.kw_defaults, strict=True))
-    return function.at(default) if (default := defaults.get(parameter.node)) else None
+    default = function.at(node) if (node := defaults.get(parameter.node)) else None
+    if call is None:  # the function that a SPEC names is the outermost, and gets no arguments
+        return default if function.calls and _runs_in(function.calls[-1], function) else None
+    decorators = map(names.last_name, getattr(function.node, "decorator_list", ()))
+    is_method = isinstance(function.parent, ast.ClassDef) and "staticmethod" not in decorators
+    try:
+        given = layout.argument(call, parameter.node.arg, [each.arg for each in ordered[is_method:]])
+    except NoEdit:
+        return None
+    return given or (None if any(keyword.arg is None for keyword in call.node.keywords) else default)
 
 
 def _caller(function: Piece) -> Piece | None:
     """The call that was running a function. If nobody saw that, it is the only call in the file, if there is one."""
-    source, node = function.source, function.node
-    name = function.parent.name if getattr(node, "name", "") == "__init__" else getattr(node, "name", "")
-
-    def is_inside(span: Span) -> bool:
-        return source.files.get(span.file) is source and node.lineno <= span.line <= node.end_lineno
-
-    if seen := tuple(dropwhile(lambda span: not is_inside(span), function.calls)):
-        call = source.files.find(tuple(dropwhile(is_inside, seen)), name)
+    source, name = function.source, getattr(function.node, "name", "")
+    name = getattr(function.parent, "name", name) if name == "__init__" else name
+    if seen := tuple(dropwhile(lambda span: not _runs_in(span, function), function.calls)):
+        call = source.files.find(tuple(dropwhile(lambda span: _runs_in(span, function), seen)), name)
         return replace(call, turn=function.turn) if call and isinstance(call.node, ast.Call) else None
     calls = [each for each in source.parents if isinstance(each, ast.Call) and names.last_name(each.func) == name]
     return replace(function, node=calls[0], calls=()) if name and len(calls) == 1 else None
+
+
+def _runs_in(span: Span, function: Piece) -> bool:
+    source, node = function.source, function.node
+    return source.files.get(span.file) is source and node.lineno <= span.line <= node.end_lineno
 
 
 def uses(variable: Piece) -> Iterator[Piece]:
