@@ -6,7 +6,6 @@ import inspect
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from functools import wraps
 from types import FrameType
 from typing import Any
 
@@ -26,11 +25,11 @@ def noting_origins() -> Iterator[Seen]:
     seen: Seen = {}
 
     def noting(original: Any) -> Any:
-        @wraps(original)
         def init(layer: Any, *args: Any, **kwargs: Any) -> None:
             seen.setdefault(id(layer), (layer, open_calls(sys._getframe(), _is_library)))
             original(layer, *args, **kwargs)
 
+        init.__signature__ = inspect.signature(original)  # type: ignore[attr-defined]  # Keras reads it
         return init
 
     with ExitStack() as stack:

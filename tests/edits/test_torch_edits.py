@@ -3,6 +3,7 @@
 from functools import cache
 
 import keras
+import numpy as np
 import pytest
 from keras import layers
 
@@ -191,3 +192,30 @@ def test_every_other_byte_stays_as_it_was_saved(tmp_path, encoding, newline, ind
 
     assert text == saved(IMAGE)
     assert report.ok
+
+
+def test_a_width_changes_together_with_the_layers_that_take_it(tmp_path):
+    stack = [layers.Dense(8), layers.LayerNormalization(epsilon=1e-5), layers.Dense(2)]
+    recording = LiveRecording(keras.Sequential([keras.Input((4,)), *stack]))
+    source = "from torch import nn\nbuild = nn.Sequential(nn.Linear(4, 6), nn.LayerNorm(6), nn.Linear(6, 2))\n"
+    report, text = mended(tmp_path, recording, source)
+
+    assert text.decode() == source.replace("6", "8")
+    assert report.ok
+
+
+def test_an_optimizer_keeps_its_class_if_another_number_is_enough(tmp_path):
+    model = keras.Sequential([keras.Input((4,)), layers.Dense(3)])
+    model.compile(keras.optimizers.SGD(0.05), "mse")
+    source = (
+        "import torch\nbuild = torch.nn.Linear(4, 3)\n"
+        "def loss(scores, wanted):\n    return (scores - wanted).abs().mean()\n"
+        "def optimizer(parameters):\n    return torch.optim.SGD(parameters, 0.1)\n"
+    )
+    report, text = mended(tmp_path, LiveRecording(model, targets=np.ones((16, 3))), source, twin=True)
+
+    assert report.ok, str(report)
+    assert text.decode().splitlines()[3::2] == [
+        "    return torch.nn.functional.mse_loss(scores, wanted.view_as(scores))",
+        "    return torch.optim.SGD(parameters, 0.05)",
+    ]
