@@ -16,7 +16,7 @@ import tensorflow as tf
 from tensorflow.core.protobuf.trackable_object_graph_pb2 import TrackableObjectGraph
 
 from parity.errors import CannotCheck, some, summary
-from parity.file_kinds import CHECKPOINT_SUFFIX
+from parity.file_kinds import CHECKPOINT_SUFFIX, files_behind
 from parity.keras_side.layers import backing, weights_of
 from parity.keras_side.state import refresh
 
@@ -31,11 +31,11 @@ def load_checkpoint(model: Any, index: Path) -> None:
     """Every weight of the model must be in the checkpoint, and the other way round."""
     if index.suffix != CHECKPOINT_SUFFIX:
         raise CannotCheck(f"{index.name} is the index of a TensorFlow checkpoint, so its name must end in .index.")
+    if files_behind(index) == [index]:
+        raise CannotCheck(f"{index.name} needs its .data files beside it.")
     try:
         _fill(model, tf.train.load_checkpoint(str(index.absolute().with_suffix(""))), index.name)
-    except tf.errors.NotFoundError as error:
-        raise CannotCheck(f"{index.name} needs its .data files beside it: {summary(error)}") from error
-    except (tf.errors.OpError, IndexError, RuntimeError) as error:
+    except (tf.errors.OpError, IndexError, RuntimeError, ValueError) as error:
         raise CannotCheck(f"The checkpoint {index.name} is truncated or damaged: {summary(error)}") from error
     refresh(model)
 

@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from parity.file_kinds import Kind
-from parity.keras_side.libraries import HAS_KERAS_3, MAIN, has_safe_mode, package_of
+from parity.keras_side.libraries import HAS_KERAS_3, has_safe_mode, package_of
 
+_UNSAFE = "enable_unsafe_deserialization"
 _USE_IT = "If you trust the file, save this line as load.py, and give --keras load.py:model in place of the file:"
 
 
@@ -19,7 +20,8 @@ def for_lambda(library: Any, path: Path, kind: Kind, compiled: bool) -> str:
         options = _compile(compiled) + ", safe_mode=False" * has_safe_mode(library)
         code = f"model = {name}.models.load_model({_quoted(path)}{options})"
     else:
-        allow = "keras.config.enable_unsafe_deserialization(); " * (HAS_KERAS_3 and library is MAIN)
+        homes = [home for home in ("config", "__internal__") if hasattr(getattr(library, home, None), _UNSAFE)]
+        allow = "".join(f"{name}.{home}.{_UNSAFE}(); " for home in homes[:1])
         code = f"{allow}model = {name}.models.model_from_json(open({_quoted(path)}).read())"
     return (
         f"{_USE_IT}\n    import {name}; {code}\n"

@@ -15,7 +15,8 @@ import h5py
 
 from parity.errors import CannotCheck
 from parity.file_kinds import KERAS_MEMBERS, MODEL_LIMIT, Kind, files_behind, kind_of, shards_of, wrong_kind
-from parity.keras_side.libraries import HAS_KERAS_3
+from parity.frameworks import version_of
+from parity.keras_side.libraries import HAS_KERAS_3, MAIN
 from parity.keras_side.saved import WEIGHTS, Saved, describe, open_hdf5
 
 
@@ -33,10 +34,17 @@ def plain_file(path: Path, kind: Kind) -> Iterator[tuple[Path, Kind, Saved]]:
         if kind is Kind.JSON and "weight_map" in saved.config:
             path, kind = _merged([_checked(shard) for shard in shards_of(path)], Kind.HDF5, scratch()), Kind.HDF5
             saved = describe(path, kind)
-        elif saved.has_backslashes and (os.sep == "/" or HAS_KERAS_3):  # on Windows, Keras 2 expects them
+        elif any(_as_expected(place) != place for place in saved.places):
             weights = _merged([path], kind, scratch())
             path = weights if kind is Kind.HDF5 else _with_weights(path, weights, scratch())
         yield path, kind, saved
+
+
+def _as_expected(place: str) -> str:
+    """Keras 2 joins a path as the system does, with backslashes on Windows. Keras 2.13 had its own word for layers."""
+    if version_of(MAIN) >= (2, 14):
+        place = place.replace("_layer_checkpoint_dependencies", "layers")
+    return place.replace("\\", "/") if os.sep == "/" or HAS_KERAS_3 else place
 
 
 def _zipped(folder: Path, target: Path) -> Path:
@@ -57,10 +65,10 @@ def _checked(shard: Path) -> Path:
 
 
 def _merged(sources: Sequence[Path], kind: Kind, target: Path) -> Path:
-    """One file with the arrays of all, under paths that have forward slashes."""
+    """One file with the arrays of all, under the paths that Keras looks for."""
 
     def copy(name: str, item: Any) -> None:
-        name = name.replace("\\", "/")
+        name = _as_expected(name)
         if not isinstance(item, h5py.Dataset):
             merged.require_group(name).attrs.update(item.attrs)
         elif name in merged:

@@ -8,7 +8,7 @@ import shutil
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -28,23 +28,23 @@ class Saved:
     keras_2: bool
     config: Any  # None in a file of weights alone
     training_config: Any = None
-    has_backslashes: bool = False  # on Windows, older releases joined the paths of the arrays with them
+    places: Sequence[str] = ()  # the HDF5 paths of the layers' arrays, unless it is in the legacy layout
 
 
 def describe(path: Path, kind: Kind) -> Saved:
     """Raises `CannotCheck` if the file is damaged, or if its arrays lie in other files."""
     try:
         names = [] if kind is Kind.JSON else _own_names(path, kind)
-        has_backslashes = any("\\" in name and name.endswith("/vars") for name in names)
+        places = [name for name in names if name.endswith("/vars")]
         if kind is Kind.HDF5:
             with h5py.File(path, "r") as file:
                 version = _text(file.attrs.get("keras_version", "2"))
                 model, training = (json.loads(file.attrs.get(n, "null")) for n in ("model_config", "training_config"))
-                return Saved(_is_old(version), model, training, has_backslashes)
+                return Saved(_is_old(version), model, training, places)
         if kind is Kind.KERAS:
             with zipfile.ZipFile(path) as archive:
                 metadata, config = (_member(archive, name, path) for name in ("metadata.json", "config.json"))
-                return Saved(_is_old(metadata["keras_version"]), config, None, has_backslashes)
+                return Saved(_is_old(metadata["keras_version"]), config, None, places)
         _require_small(path.stat().st_size, path)
         config = json.loads(path.read_bytes())
         return Saved(_is_old(config.get("keras_version", "3" if "module" in config else "2")), config)

@@ -16,7 +16,7 @@ def read_for_worker(pair: Pair) -> dict[str, Any]:
     files = {setting: file_and_member(found) for setting, found in named.items() if not isinstance(found, Code)}
     data = {setting: content for setting in files if (content := _read(*files[setting])) is not None}
     inputs, targets = named.get("inputs"), named.get("targets")
-    if isinstance(targets, Member) and targets.source == inputs and hasattr(data.get("inputs"), "without"):
+    if isinstance(targets, Member) and targets.source == inputs and kind_of(targets.source, DATA_LIMIT) is Kind.TEXT:
         data["inputs"] = data["inputs"].without(data["targets"].names)  # one table has both
     return data
 
@@ -33,5 +33,5 @@ def _read(path: Path, member: str | None) -> Any:
         from parity.project.arrays import arranged
         from parity.torch_side.reading import read_tensors
 
-        return arranged(read_tensors(path), path, member)
+        return arranged(read_tensors(path, member), path, member)
     return None

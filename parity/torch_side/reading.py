@@ -74,15 +74,19 @@ def read_checkpoint(path: Path) -> object:
     return state
 
 
-def read_tensors(path: Path) -> dict[str, Array]:
-    """Data: one tensor, or a list or a dict of them. Those without names get NumPy's, such as "arr_0"."""
+def read_tensors(path: Path, member: str | None) -> dict[str, Array]:
+    """Data: one tensor, or a list or a dict of them. Those without names get NumPy's, such as "arr_0".
+
+    If the file has `member`, it may hold anything else as well.
+    """
     saved = _read(path)
     items = saved if isinstance(saved, list | tuple) else [saved]
     named = saved if isinstance(saved, Mapping) else {f"arr_{n}": item for n, item in enumerate(items)}
+    named = {member: named[member]} if member in named else named
     for item in named.values():
         if not isinstance(item, torch.Tensor):
             what = "NumPy array" if isinstance(item, Unread) else type(item).__name__
-            raise CannotCheck(f"{path.name} holds a {what}. Expected a tensor, or a list or a dict of tensors.")
+            raise CannotCheck(f"{path.name} holds a {what}, which is not a tensor. Name one as in {path.name}:x.")
     return {str(name): _array(tensor) for name, tensor in named.items()}
 
 

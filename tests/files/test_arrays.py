@@ -59,7 +59,7 @@ def test_a_truncated_file_says_so(tmp_path, name, save):
     ("content", "message"),
     [
         (b"", "is empty"),
-        (b"1,2,3\n", "Expected a .npy or .npz"),
+        (b"\1\2\3", "Expected a .npy, .npz, .csv"),
         (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
         (b"\n<!DOCTYPE html>", "a download that failed"),
     ],

@@ -34,7 +34,7 @@ def test_a_lambda_layer_is_not_run(tmp_path, library, name, marker):
     path = saved(net(library, library.layers.Lambda(lambda x: (open(target, "w").close(), x)[1])), tmp_path / name)
     marker.unlink()
 
-    with pytest.raises(CannotCheck, match=r"has a Lambda layer.*file.py:function"):
+    with pytest.raises(CannotCheck, match=r"has a Lambda layer.*load.py:model"):
         load(path)
 
 
