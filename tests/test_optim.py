@@ -112,7 +112,7 @@ def test_defaults_are_those_of_keras(name, weight):
     ours = getattr(optim, name)([weight]).defaults
     config = getattr(keras.optimizers, name)().get_config()
     theirs = config | {"lr": config["learning_rate"], "l1": 0, "l2": 0, "packed": 1, "constraint": None}
-    theirs |= {"clip_together": False, "ema_from_start": False}
+    theirs |= {"clip_together": False, "ema_from_start": False, "legacy": False}
     assert ours == pytest.approx({setting: theirs[setting] for setting in ours})
 
 

@@ -67,7 +67,7 @@ def _add_keras_side(command: argparse.ArgumentParser) -> None:
     add("--keras", type=_text, metavar="SPEC", help="the Keras model")
     add("--keras-weights", type=_text, metavar="FILE", help=".weights.h5, .h5 or .keras to load into it")
     add("--keras-python", type=_text, metavar="PATH", help="the interpreter to run the Keras side in")
-    add("--inputs", type=_text, metavar="FILE", help=".npy, .npz or a SPEC (default: made from the input shapes)")
+    add("--inputs", type=_text, metavar="FILE", help=".npy, .npz[:NAME], .csv, .pt or a SPEC (default: made up)")
     add("--targets", type=_text, metavar="FILE", help="the same, for the training check")
     add("--seed", type=_seed, metavar="N", help="for fresh weights, probes and made-up inputs (default: 0)")
 

@@ -109,6 +109,8 @@ def intercepted(optimizer: Any, change: Callable[[Pairs], Pairs]) -> Iterator[No
 
 def settings(optimizer: Any) -> dict[str, Any]:
     values: dict[str, Any] = {name: getattr(optimizer, name, None) for name in _SETTINGS.split()}
+    if "_initial_accumulator_value" in vars(optimizer):  # a legacy Adagrad's name for it
+        values["initial_accumulator_value"] = optimizer._initial_accumulator_value
     plain = {name: value.numpy() if hasattr(value, "numpy") else value for name, value in values.items()}
     plain = {name: float(str(value)) if isinstance(value, np.floating) else value for name, value in plain.items()}
     numbers = {name: value for name, value in plain.items() if isinstance(value, (bool, int, float))}
@@ -116,6 +118,8 @@ def settings(optimizer: Any) -> dict[str, Any]:
         numbers = {name: value for name, value in numbers.items() if "ema" not in name}
     elif not hasattr(optimizer, "apply"):  # Keras 2
         numbers["ema_from_start"] = True
+    if "_hyper" in vars(optimizer):  # the default up to Keras 2.10, with other formulas
+        numbers["legacy"] = True
     return {**numbers, "name": type(optimizer).__name__, "is_stock": is_stock(type(optimizer))}
 
 

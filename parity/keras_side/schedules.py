@@ -29,13 +29,13 @@ def rate(optimizer: Any, step: int | None = None) -> float:
     """The learning rate at a step, by default the next one."""
     optimizer = parts(optimizer)[0]
     state, source = vars(optimizer), _source(optimizer)
-    if _is_schedule(source) or state.get("_initial_decay"):
+    if _is_schedule(source) or _decay(optimizer):
         counter = backing(optimizer.iterations if state["_iterations"] is None else state["_iterations"])
         step = int(counter.read_value()) if step is None else step
         if _is_schedule(source):
             source = source(tf.constant(step, tf.float32 if "_hyper" in state else counter.dtype))
     value = float(np.asarray(source() if callable(source) else source))
-    return value / (1 + state.get("_initial_decay", 0) * (step or 0))
+    return value / (1 + _decay(optimizer) * (step or 0))
 
 
 def of_model(index: Index) -> list[Schedule]:
@@ -50,17 +50,23 @@ def _source(optimizer: Any) -> Any:
     return state["_hyper"]["learning_rate"] if "_hyper" in state else state["_learning_rate"]
 
 
+def _decay(optimizer: Any) -> float:
+    """A legacy optimizer's `decay`. Nadam keeps the decay of its momentum under the same name."""
+    is_nadam = any(cls.__name__ == "Nadam" for cls in type(optimizer).__mro__)
+    return 0 if is_nadam else vars(optimizer).get("_initial_decay", 0)
+
+
 def _is_schedule(source: Any) -> bool:
     return any(cls.__name__ == "LearningRateSchedule" for cls in type(source).__mro__)
 
 
 def _read(optimizer: Any, weights: list[int]) -> Schedule:
-    source, decay = _source(optimizer), vars(optimizer).get("_initial_decay")
+    source, decay = _source(optimizer), _decay(optimizer)
     if not (_is_schedule(source) or decay):
         return Schedule("constant", {}, weights, [0], [rate(optimizer, 0)], None)
     if not _is_schedule(source):  # a legacy optimizer's `decay`
         name, config = "InverseTimeDecay", {"initial_learning_rate": rate(optimizer, 0), "decay_steps": 1}
-        config["decay_rate"] = float(decay or 0)
+        config["decay_rate"] = float(decay)
     else:
         name, config = type(source).__name__, _numbers(source)
     named = _named_steps(config)

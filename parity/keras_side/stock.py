@@ -66,7 +66,10 @@ def _is_stock(item: Any) -> bool:
 def _member(library: Any, module: object, name: str) -> object:
     package, dot, rest = str(module).partition(".")
     if package in ("keras", package_of(library)):  # Keras 2's files call it "keras" as well
-        found = sys.modules.get(package_of(library) + dot + rest)
+        # In some releases of Keras 3, the public modules are known only by their names under `keras.api`.
+        found = sys.modules.get(package_of(library) + dot + rest) or sys.modules.get(
+            f"{package_of(library)}.api.{rest}"
+        )
     else:
         found = sys.modules.get(str(module)) if module in _INITIALIZER_MODULES else None
     return vars(found).get(name) if found else None

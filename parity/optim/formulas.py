@@ -95,15 +95,18 @@ class RMSprop(KerasOptimizer):
         momentum: float = 0.0,
         epsilon: float = 1e-7,
         centered: bool = False,
+        legacy: bool = False,
         **shared: Any,
     ) -> None:
-        super().__init__(params, shared, lr=lr, rho=rho, momentum=momentum, epsilon=epsilon, centered=centered)
+        super().__init__(
+            params, shared, lr=lr, rho=rho, momentum=momentum, epsilon=epsilon, centered=centered, legacy=legacy
+        )
 
     def _descent(self, weight: Tensor, gradient: Tensor, group: Group) -> Tensor:
         square = self._slot(weight, "square").lerp_(gradient.square(), 1 - group["rho"])
         if group["centered"]:
             square = square - self._slot(weight, "mean").lerp_(gradient, 1 - group["rho"]).square()
-        descent = gradient * group["lr"] / (square + group["epsilon"]).sqrt()
+        descent = gradient * group["lr"] / _root(square, group)
         if not group["momentum"]:
             return descent
         return self._slot(weight, "velocity").mul_(group["momentum"]).add_(descent)
@@ -118,13 +121,16 @@ class Adagrad(KerasOptimizer):
         lr: Rate = 0.001,
         initial_accumulator_value: float = 0.1,
         epsilon: float = 1e-7,
+        legacy: bool = False,
         **shared: Any,
     ) -> None:
-        super().__init__(params, shared, lr=lr, initial_accumulator_value=initial_accumulator_value, epsilon=epsilon)
+        super().__init__(
+            params, shared, lr=lr, initial_accumulator_value=initial_accumulator_value, epsilon=epsilon, legacy=legacy
+        )
 
     def _descent(self, weight: Tensor, gradient: Tensor, group: Group) -> Tensor:
         square = self._slot(weight, "square", group["initial_accumulator_value"]).add_(gradient.square())
-        return gradient * group["lr"] / (square + group["epsilon"]).sqrt()
+        return gradient * group["lr"] / _root(square, group)
 
 
 class Adadelta(KerasOptimizer):
@@ -153,13 +159,15 @@ class Nadam(KerasOptimizer):
         beta_1: float = 0.9,
         beta_2: float = 0.999,
         epsilon: float = 1e-7,
+        legacy: bool = False,
         **shared: Any,
     ) -> None:
-        super().__init__(params, shared, lr=lr, beta_1=beta_1, beta_2=beta_2, epsilon=epsilon)
+        super().__init__(params, shared, lr=lr, beta_1=beta_1, beta_2=beta_2, epsilon=epsilon, legacy=legacy)
 
     def _descent(self, weight: Tensor, gradient: Tensor, group: Group) -> Tensor:
         turn, state = updates_in(group), self.state[weight]
-        now, then = (group["beta_1"] * (1 - 0.5 * 0.96**t) for t in (turn, turn + 1))
+        decay = 0.004 if group.get("legacy") else 1  # up to Keras 2.10, as in PyTorch
+        now, then = (group["beta_1"] * (1 - 0.5 * 0.96 ** (decay * t)) for t in (turn, turn + 1))
         product = state["product"] = state.get("product", 1.0) * now
         mean = self._slot(weight, "mean").lerp_(gradient, 1 - group["beta_1"])
         # Unlike its Adam, Keras's Nadam rounds beta_2 before it takes it from one.
@@ -167,6 +175,12 @@ class Nadam(KerasOptimizer):
         ahead = mean * (then / (1 - product * then)) + gradient * ((1 - now) / (1 - product))
         root = (square / _bias_correction(group["beta_2"], turn, weight)).sqrt()
         return ahead * group["lr"] / (root + group["epsilon"])
+
+
+def _root(square: Tensor, group: Group) -> Tensor:
+    """`legacy` is the formula of Keras up to 2.10, which has epsilon outside the root unless there is momentum."""
+    is_outside = group.get("legacy") and not group.get("momentum")
+    return square.sqrt() + group["epsilon"] if is_outside else (square + group["epsilon"]).sqrt()
 
 
 def _bias_correction(beta: float, step: int, weight: Tensor) -> float:

@@ -33,7 +33,7 @@ class _Pickler(pickle.Pickler):
             return NotImplemented
         flat, shape = np.ravel(item), item.shape if isinstance(item, np.ndarray) else None
         return _array, (
-            pickle.PickleBuffer(flat) if flat.dtype.kind in "biufc" else flat.tolist(),
+            pickle.PickleBuffer(flat.data) if flat.dtype.kind in "biufc" else flat.tolist(),
             flat.dtype.str,
             shape,
         )

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import statistics
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -14,6 +15,7 @@ from parity.project.table import Table, number
 
 LIMIT = 256 * 2**20
 _SAMPLE_LINES = 100
+_ENCODINGS = ["ascii", "utf_8", "utf_16", "cp1252"]  # given any, digits alone can pass for Chinese
 
 Row = tuple[int, list[str]]  # its line in the file, and its cells
 
@@ -21,11 +23,10 @@ Row = tuple[int, list[str]]  # its line in the file, and its cells
 def read_table(path: Path) -> Table:
     require_within(path, path.stat().st_size, LIMIT)
     rows, delimiter = _rows(path)
+    usual = statistics.median_high([_filled(cells) for _, cells in rows] or [0])
+    while len(rows) > 1 and _is_title(rows[0][1], rows[1][1], usual):
+        del rows[0]
     width = max((_filled(cells) for _, cells in rows), default=0)
-    while len(rows) > 1 and _filled(rows[0][1]) < _filled(rows[-1][1]) and _is_header(rows[0][1]):
-        if not _is_header(rows[1][1]) and _filled(rows[0][1]) > 1:
-            break  # a header that leaves a column unnamed
-        del rows[0]  # a title
     header = rows.pop(0)[1] if rows and _is_header(rows[0][1]) else []
     if not rows:
         raise CannotCheck(f"{path.name} has no rows of data.")
@@ -42,9 +43,9 @@ def read_table(path: Path) -> Table:
 
 def _rows(path: Path) -> tuple[list[Row], str]:
     """The rows that are not blank, and the delimiter."""
-    decoded = charset_normalizer.from_path(path).best()
+    decoded = charset_normalizer.from_path(path, cp_isolation=_ENCODINGS).best()
     if decoded is None:
-        raise CannotCheck(f"{path.name} is not text in any known encoding. Save it as CSV in UTF-8.")
+        raise CannotCheck(f'{path.name} is not in UTF-8, UTF-16 or Windows-1252. Save it as "CSV UTF-8".')
     lines, delimiter = io.StringIO(str(decoded), newline=None).readlines(), ","
     with suppress(csv.Error):  # a single column has no delimiter
         delimiter = csv.Sniffer().sniff("".join(lines[:_SAMPLE_LINES]), ",;\t|").delimiter
@@ -64,11 +65,22 @@ def _padded(cells: list[str], width: int) -> list[str]:
     return cells[:width] + [""] * (width - len(cells))
 
 
+def _is_word(cell: str) -> bool:
+    return number(cell, ".") is None and number(cell, ",") is None
+
+
+def _is_title(cells: Sequence[str], below: Sequence[str], width: int) -> bool:
+    """A short line above the table. Directly above the data, one with several cells is a header that lacks a name."""
+    is_short = _filled(cells) < width and _is_word(cells[0])
+    is_above_data = not _is_header(below) and (_filled(below) >= width or not _is_word(below[0]))
+    return is_short and (_filled(cells) == 1 or not is_above_data)
+
+
 def _is_header(cells: Sequence[str]) -> bool:
-    """Columns may be named by numbers, as pandas names them, but then the rows' numbers have an empty name."""
-    filled = [cell.strip() for cell in cells if cell.strip()]
-    is_numbered = not cells[0].strip() and filled == [str(n) for n in range(len(filled))]
-    return is_numbered or any(number(cell, ".") is None and number(cell, ",") is None for cell in filled)
+    """A header has no numbers, or else one name and then numbers that count up, as in "label,0,1" or ",2020,2021"."""
+    numbers = [number(cell, ".") for cell in cells[1 : _filled(cells)]]
+    counts = bool(numbers) and all(n is not None and n - place == numbers[0] for place, n in enumerate(numbers))
+    return all(map(_is_word, cells)) or (_is_word(cells[0]) and counts and (len(numbers) > 1 or not cells[0].strip()))
 
 
 def _decimal_mark(cells: set[str], delimiter: str) -> str | None:

@@ -60,6 +60,7 @@ def _same(keras: Any, torch: Any) -> bool:
 def _plain(keras: Settings, groups: Mapping[str, Settings]) -> Iterator[Draft]:
     """The settings that only have to be equal."""
     wanted = {key: keras[key] for key in _ALIKE if key in keras} | _ONLY_IN_TORCH
+    wanted |= {"momentum_decay": 0.004} if keras.get("legacy") else {}
     for key, value in wanted.items():
         if other := next((group for group in groups.values() if key in group and not _same(value, group[key])), None):
             verb = "equals" if key in _ONLY_IN_TORCH else "has"
@@ -178,7 +179,11 @@ def _epsilon(keras: Settings, group: Settings, trial: Trial, *, is_explained: bo
     if epsilon is None or torch is None:
         return
     place = _EPSILON_PLACES.get(name.removesuffix("W")) if trial.optimizer.has_torch_formula else None
-    is_other = not _same(epsilon, torch) and name != "Adagrad"  # its exact form has an eps of zero
+    if keras.get("legacy") and name in ("RMSprop", "Adagrad") and not keras.get("momentum"):
+        place = None  # up to Keras 2.10, these have PyTorch's formula
+    is_other = not _same(epsilon, torch) and (
+        name != "Adagrad" or "legacy" in keras
+    )  # its exact form has an eps of zero
     if is_other or (place and not is_explained):
         message = f"Keras's {name} has epsilon={epsilon:g}, and PyTorch's has eps={torch:g}"
         message += f". {place}, so no eps is exact" if place else ""

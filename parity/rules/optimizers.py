@@ -25,7 +25,7 @@ def findings(updates: Updates, trial: Trial, factory: Factory) -> tuple[list[Dra
     found = _explain(updates, trial if later else _followed_up(updates, trial, factory), factory)
     if epsilon := [draft for draft in found if draft.rule == "optimizer-epsilon"]:
         # An epsilon must hide nothing else, so the user's optimizer is tried again with Keras's.
-        factory = with_keras_epsilon(factory, updates.recorded.settings["optimizer"]["epsilon"])
+        factory = with_keras_epsilon(factory, updates.recorded.settings["optimizer"])
         again = updates.run(factory)
         rest = _explain(updates, again if later else _followed_up(updates, again, factory), factory)
         others = [draft for draft in rest if draft.rule != "optimizer-epsilon"]

@@ -19,10 +19,10 @@ _FORMULAS = {  # the optimizers that `parity.optim` has, and the settings of eac
     "Adam": ("beta_1", "beta_2", "epsilon", "amsgrad"),
     "AdamW": ("beta_1", "beta_2", "epsilon", "amsgrad"),
     "Adamax": ("beta_1", "beta_2", "epsilon"),
-    "RMSprop": ("rho", "momentum", "epsilon", "centered"),
-    "Adagrad": ("initial_accumulator_value", "epsilon"),
+    "RMSprop": ("rho", "momentum", "epsilon", "centered", "legacy"),
+    "Adagrad": ("initial_accumulator_value", "epsilon", "legacy"),
     "Adadelta": ("rho", "epsilon"),
-    "Nadam": ("beta_1", "beta_2", "epsilon"),
+    "Nadam": ("beta_1", "beta_2", "epsilon", "legacy"),
 }
 _OFF_BY_DEFAULT = ("weight_decay", *CLIPPING, "gradient_accumulation_steps", "use_ema", "ema_overwrite_frequency")
 _PENALTIES = {"l1": "p.abs().sum()", "l2": "p.square().sum()"}
@@ -120,15 +120,16 @@ def _grouped(settings: Mapping[str, Mapping[str, float]]) -> Iterator[tuple[Mapp
         yield distinct, ", ".join(name for name, each in settings.items() if each == distinct)
 
 
-def with_keras_epsilon(factory: Factory, epsilon: float) -> Factory:
+def with_keras_epsilon(factory: Factory, keras: Mapping[str, Any]) -> Factory:
     """The user's optimizer with nothing changed but its epsilon, which enters the update as Keras's does."""
+    epsilon, is_under_the_root = keras["epsilon"], not keras.get("legacy") or keras.get("momentum")
 
     def set_epsilon(optimizer: torch.optim.Optimizer) -> None:
         for group in optimizer.param_groups:
             group["turn"] = group.get("turn", 0) + 1
             if isinstance(optimizer, torch.optim.Adam):
                 group["eps"] = epsilon / math.sqrt(1 - group["betas"][1] ** group["turn"])
-            elif isinstance(optimizer, torch.optim.RMSprop | torch.optim.Adagrad):
+            elif isinstance(optimizer, torch.optim.RMSprop | torch.optim.Adagrad) and is_under_the_root:
                 group["eps"] = 0.0
                 for weight in group["params"]:
                     _add_under_the_root(optimizer.state[weight], weight, group, epsilon)

@@ -83,11 +83,13 @@ def read_tensors(path: Path, member: str | None) -> dict[str, Array]:
     items = saved if isinstance(saved, list | tuple) else [saved]
     named = saved if isinstance(saved, Mapping) else {f"arr_{n}": item for n, item in enumerate(items)}
     named = {member: named[member]} if member in named else named
-    for item in named.values():
+    arrays = {}
+    for name, item in named.items():
         if not isinstance(item, torch.Tensor):
             what = "NumPy array" if isinstance(item, Unread) else type(item).__name__
             raise CannotCheck(f"{path.name} holds a {what}, which is not a tensor. Name one as in {path.name}:x.")
-    return {str(name): _array(tensor) for name, tensor in named.items()}
+        arrays[str(name)] = _array(item)
+    return arrays
 
 
 def _array(tensor: torch.Tensor) -> Array:

@@ -1,5 +1,6 @@
 """A live `tf_keras` model is judged by Keras 2."""
 
+import pytest
 import tf_keras
 import torch.nn.functional as F
 from tf_keras import layers as L
@@ -40,3 +41,16 @@ def test_training_with_a_regulariser():
 
     assert check(0.01).ok
     assert found(check(0)) == [("penalty", None)]
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"), [("RMSprop", {}), ("Adagrad", {"initial_accumulator_value": 0.0}), ("Nadam", {})]
+)
+def test_a_legacy_optimizer_has_its_own_formula(name, settings):
+    model = tf_keras.Sequential([L.Input((4,)), L.Dense(2)])
+    model.compile(getattr(tf_keras.optimizers.legacy, name)(**settings), "mse")
+    training = {"targets": data(8, 2), "torch_loss": F.mse_loss, "torch_optimizer": getattr(optim, name)}
+
+    report = parity.check(model, nn.Linear(4, 2), data(8, 4), **training)
+
+    assert report.findings and all(each.verified and "legacy=True" in each.fix for each in report.findings)

@@ -87,6 +87,11 @@ def scheduled():
     return classifier(keras.optimizers.experimental.SGD(rate))
 
 
+def with_nadam():
+    """In TensorFlow 2.10 every optimizer is one of these."""
+    return classifier(keras.optimizers.legacy.Nadam())
+
+
 def features():
     return np.random.normal(size=(8, 5))
 

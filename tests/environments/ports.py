@@ -99,6 +99,7 @@ def scheduled(parameters):
 
 
 adam = optim.Adam
+nadam = partial(torch.optim.NAdam, lr=0.001, eps=1e-7)
 faster_adam = partial(optim.Adam, lr=0.002)
 default_epsilon = partial(Convnet, eps=1e-5)
 other_length = partial(WithLambda, length=2)

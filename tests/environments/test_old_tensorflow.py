@@ -66,6 +66,7 @@ def pair(request, tmp_path_factory):
         ("text", "Text", {}),
         ("classifier", "classifier", ADAM),
         ("scheduled", "classifier", TRAINING | {"torch_optimizer": "ports.py:scheduled"}),
+        ("with_nadam", "classifier", TRAINING | {"torch_optimizer": "ports.py:nadam"}),
         ("classifier.h5", "classifier", ADAM),
         ("residual.h5", "Residual", {}),
         ("convnet.keras", "Convnet", {}),

@@ -27,6 +27,7 @@ SAVED = {
     "German": "Größe;Neigung;Kosten\r\n1,5;-2;1.234,5\r\n0,25;0;6\r\n".encode("cp1252"),
     "formatted": b'size,tilt,cost\n150%,-2,"1,234.5"\n25%,FALSE, 6 \n',
     "title and blanks": b"Sample,,,\n,,,\nsize,tilt,cost,\n1.5,-2,1234.5,\n,,,\n0.25,0,6,\n\n",
+    "exponents": b"a,b,c\n15E-01,-2E+00,12345E-01\n25E-02,0E+00,6E+00\n",
     "pandas": b",0,1,2\n0,1.5,-2,1234.5\n1,0.25,0,6\n",
 }
 
@@ -79,7 +80,7 @@ def test_one_table_holds_inputs_and_labels(read, inputs):
         ("a,b\n1,2\n3,4,5\n", "line 3, has 3 cells under 2 names"),
         ("a,B,b,b\n1,2,3,4\n", "2 columns named 'b'"),
         ("a,c\n1,2\n", "needs columns named b, as in the Keras model. Its columns are a, c"),
-        ("1,2\n", "It has no header"),
+        ("n/a,2.5\n3,4\n", "It has no header"),
         ("a,b\n", "no rows of data"),
     ],
 )
