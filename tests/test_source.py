@@ -39,7 +39,11 @@ def test_the_worker_parses_on_python_3_8(in_worker):
     names = in_worker & SOURCES.keys()
     assert {"parity", "parity.program.calls", "parity.project.keras_job"} <= names
     for name in names:
-        ast.parse(SOURCES[name].read_text(), name, feature_version=(3, 8))
+        source = SOURCES[name].read_text()
+        nodes = list(ast.walk(ast.parse(source, name, feature_version=(3, 8))))
+        annotations = (getattr(node, field, None) for node in nodes for field in ("annotation", "returns"))
+        if any(isinstance(each, ast.Subscript | ast.BinOp) for each in annotations):  # 3.8 cannot evaluate these
+            assert "from __future__ import annotations" in source, name
 
 
 @pytest.mark.parametrize("name", [name for name, path in SOURCES.items() if ">>> " in path.read_text()])

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from parity import frameworks
+from parity.blame import blaming
 from parity.file_kinds import DATA_LIMIT, Kind, kind_of
 from parity.project.pair import Pair
 from parity.project.specs import Code, Member, file_and_member, resolve
@@ -14,7 +15,8 @@ def read_for_worker(pair: Pair) -> dict[str, Any]:
     specs = {"inputs": pair.inputs, "targets": pair.targets}
     named = {setting: resolve(spec, pair.root) for setting, spec in specs.items() if spec}
     files = {setting: file_and_member(found) for setting, found in named.items() if not isinstance(found, Code)}
-    data = {setting: content for setting in files if (content := _read(*files[setting])) is not None}
+    with blaming("Reading the data"):
+        data = {setting: content for setting in files if (content := _read(*files[setting])) is not None}
     inputs, targets = named.get("inputs"), named.get("targets")
     if isinstance(targets, Member) and targets.source == inputs and kind_of(targets.source, DATA_LIMIT) is Kind.TEXT:
         data["inputs"] = data["inputs"].without(data["targets"].names)  # one table has both

@@ -21,7 +21,7 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 from importlib.machinery import PathFinder
 from importlib.util import find_spec
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 from parity.errors import CannotCheck, shown
 from parity.file_kinds import CHECKPOINT_SUFFIX
@@ -80,7 +80,8 @@ def resolve(spec: str, root: Path) -> Code | Member | Path:
 def path_of(text: str, root: Path) -> Path:
     """A project's settings may have been written on Windows, with backslashes."""
     path = root / os.path.expanduser(text)
-    return path if os.path.lexists(path) else root / os.path.expanduser(text.replace("\\", "/"))
+    is_literal = os.path.lexists(path) or PureWindowsPath(text).drive
+    return path if is_literal else root / os.path.expanduser(text.replace("\\", "/"))
 
 
 def file_and_member(found: Member | Path) -> tuple[Path, str | None]:

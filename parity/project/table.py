@@ -41,7 +41,7 @@ def number(cell: str, decimal_mark: str) -> float | None:
 class Wanted(NamedTuple):
     """One input or target, as far as the model declares it."""
 
-    shape: tuple[int | None, ...] | None = None  # of one row
+    row: tuple[int | None, ...] = (None,)  # its shape without the batch axis
     dtype: str = "float"
 
 
@@ -69,7 +69,7 @@ class Table:
         found = {name: self._columns_for(name) for name in wanted}
         if len(wanted) == 1:
             ((name, only),) = wanted.items()
-            if not found[name] or only.shape is None or not _fits(len(found[name]), only.shape):
+            if not found[name] or not _fits(len(found[name]), only.row):
                 found[name] = list(range(len(self.names)))
         elif missing := [name for name in wanted if not found[name]]:
             raise CannotCheck(
@@ -105,7 +105,7 @@ class Table:
         return self._named(name) or [n for _, n in sorted((int(m[1]), n) for n, m in enumerate(numbered) if m)]
 
     def _array(self, name: str, wanted: Wanted) -> Array:
-        shape = (None,) if wanted.shape is None else wanted.shape
+        shape = wanted.row
         if not _fits(len(self.names), shape):
             raise CannotCheck(
                 f"{self.file} gives {len(self.names)} columns for {name!r}, whose rows have the shape {shape}. "

@@ -89,6 +89,15 @@ def test_a_table_that_is_wrong_or_ambiguous_says_where(read, content, message):
         as_inputs(read(content)["inputs"], taking(a=((1,), "float32"), b=((1,), "int32")))
 
 
+def test_columns_go_to_the_outputs_of_their_names(read):
+    x = keras.Input((1,), name="age")
+    model = keras.Model(x, [keras.layers.Dense(1, name="price")(x), keras.layers.Dense(3, name="kind")(x)])
+    tables = read("Kind,Age,Price\n2,30,1.5\n", targets="x.csv")
+
+    assert as_inputs(tables["inputs"], model).tolist() == [[30]]
+    assert [target.tolist() for target in as_targets(tables["targets"], model)] == [[[1.5]], [2]]
+
+
 def test_too_many_columns_are_not_cut_down(read):
     with pytest.raises(CannotCheck, match=r"gives 3 columns .* size, tilt, cost.*x.csv:-id"):
         as_inputs(read(PLAIN)["inputs"], chain((2,), keras.layers.Dense(1)))

@@ -8,7 +8,8 @@ import tensorflow as tf
 import tf_keras
 
 from parity.keras_side.capture import Capture, tensors_in
-from parity.keras_side.layers import Index, library_of
+from parity.keras_side.layers import Index
+from parity.keras_side.libraries import library_of
 from parity.recording.programs import decode_program, encode_program
 from tests.program.interpreter import Interpreter
 
