@@ -80,7 +80,12 @@ def _operand(places: Places, change: Argument, value: int, expression: Expressio
     here = options(
         *in_code[:1], lambda: torch_modules.add_beside(places, index, value, expression, after=False), *in_code[1:]
     )
-    at_source = _around_result(places, value, expression) if is_wrapped else []
+    # Where the value is made, the change reaches all that take it.
+    takers = frozenset((value, user) for user in places.wiring.users(value))
+    at_source = [
+        replace(option, wanted_by=option.wanted_by | {(value, index)}, reaches=option.reaches | takers)
+        for option in (_around_result(places, value, expression) if is_wrapped else [])
+    ]
     # Padding belongs to the layer that takes it, and an activation or a factor to the one that it follows.
     return here + at_source if expression.code.startswith("F.pad") or not is_only_user else at_source + here
 
