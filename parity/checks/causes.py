@@ -4,6 +4,7 @@ Without that, "remove the clamp" would pass for a wrong bound, since one pass ne
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from parity.measure.passes import Seen, refutes
 from parity.program.edits import Fix
@@ -60,7 +61,15 @@ class Cause:
             self._settle([diagnosis.unexplained(witness)])
 
     def holds_at_one_size(self, varies: str) -> None:
-        self._settle([variations.at_one_size(draft, varies) for draft in self.drafts])
+        """A fix without a number is still good advice, though it is no longer tried."""
+        self._settle(
+            [
+                variations.at_one_size(draft, varies)
+                if variations.may_hold_size(draft)
+                else replace(draft, fix=str(draft.fix))
+                for draft in self.drafts
+            ]
+        )
 
     def _mends(self, drafts: list[Draft]) -> bool:
         fixes = tried_fixes(drafts)

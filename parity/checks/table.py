@@ -52,8 +52,8 @@ def layers(connection: Connection, steps: StepByStep, failing: Mapping[str | Non
             keras_parameters=_count(_sized(weights[index]) for index in owned[layer]),
             torch_parameters=_in_torch(connection, links, sites),
             mapping=tuple(Copy(weights[link.weight].name, link.slot.tensor, link.how) for link in links),
-            error=worst and worst.error,
-            multiple=worst and worst.multiple,
+            error=worst.error if worst else None,
+            multiple=worst.multiple if worst else None,
             ok=layer not in failing,
         )
     for extra in pairing.differences:

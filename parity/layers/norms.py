@@ -93,6 +93,10 @@ class BatchNorm(Norm):
         """A frozen Keras batch norm uses its moving statistics in training too."""
         return not self.settings.get("trainable")
 
+    @property
+    def is_told_to_train(self) -> bool:
+        return any(node.kwargs.get("training") is True for node in self.nodes)
+
     def took_batch_statistics(self, given: Array, made: Array, weights: dict[str, Array]) -> bool:
         """Whether a result is nearer to what the batch's statistics give than to what the moving ones do."""
         others = tuple(axis for axis in range(given.ndim) if axis not in np.mod(self.axes, given.ndim))

@@ -31,6 +31,8 @@ def activation(difference: StepDifference) -> Iterator[Draft]:
         (step, keras), (value, torch) = _in_keras(difference, start), _in_torch(difference, start)
         if keras is None or torch is None or keras.code == torch.code:
             continue
+        if keras is IDENTITY and torch.family == "clip":  # the values may not show whether it has both bounds
+            continue
         is_logits = _returns_logits(difference, keras, torch)
         wording = _LOGITS_WORDING if is_logits else "add {}" if torch is IDENTITY else "use {}"
         wording = f"remove {torch.code}, and use {{}} as it is" if keras is IDENTITY else wording

@@ -122,6 +122,10 @@ def _other_type(difference: kinds.OtherType, sides: Sides) -> Draft:
     step, op = sides.step(difference), sides.op(difference)
     if isinstance(step, BatchNorm) and op.kind in BatchNorm.operations:
         message, advice = "PyTorch's batch norm keeps no running statistics", "pass track_running_stats=True"
+        if step.is_told_to_train and not sides.pairing.graph.is_training:
+            message += ", so it cannot hold those of Keras's, which is called with training=True"
+            advice = "let it keep them, and override train() so that the module stays in training mode"
+            return Draft("norm-mode", message, advice, "kept", "not kept")
         return Draft("norm-mode", message, advice, "moving statistics", "batch statistics")
     return sizes.other_type(step, op)
 

@@ -14,6 +14,7 @@ from parity.matching.connect import Connection
 from parity.measure.floor import Distance
 from parity.measure.plan import Plan
 from parity.program.graph import Op
+from parity.program.origins import span_of
 from parity.rules.draft import Draft, some
 from parity.rules.places import step_before
 from parity.torch_side.feeding import are_crossed, parameter_names
@@ -141,6 +142,8 @@ def _raising_op(plan: Plan, model: TorchModel, error: CannotCheck) -> Op | None:
     frames = list(traceback.walk_tb(error.__cause__.__traceback__)) if error.__cause__ else []
     names = {id(module): name for name, module in model.module.named_modules()}
     scopes = [names[id(frame.f_locals["self"])] for frame, _ in frames if id(frame.f_locals.get("self")) in names]
-    lines = {(frame.f_code.co_filename, line) for frame, line in frames}
-    ops = (op for op in plan.pairing.graph.ops if op.kind != "tap" and [op.scope] == scopes[-1:])
-    return next((op for op in ops if op.span is None or (op.span.file, op.span.line) in lines), None)
+    ops = [op for op in plan.pairing.graph.ops if op.kind != "tap" and [op.scope] == scopes[-1:]]
+    for frame, line in reversed(frames):  # the innermost line that has an operation
+        if found := [op for op in ops if op.span and (op.span.file, op.span.line) == (frame.f_code.co_filename, line)]:
+            return next((op for op in found if op.span == span_of(frame)), found[0])
+    return next((op for op in ops if op.span is None), None)

@@ -85,11 +85,14 @@ class AlwaysTraining(nn.BatchNorm1d):
 
 
 def test_a_batch_norm_that_keras_always_trains_is_not_told_to_follow_the_mode():
-    x = tf_keras.Input((3,))
-    model = tf_keras.Model(x, tf_keras.layers.BatchNormalization()(tf_keras.layers.Dense(4)(x), training=True))
+    x = tf_keras.Input((5, 3))
+    model = tf_keras.Model(x, tf_keras.layers.BatchNormalization()(tf_keras.layers.Conv1D(4, 1)(x), training=True))
 
     def findings(norm):
-        return [(f.rule, f.fix, f.verified) for f in parity.check(model, S(nn.Linear(3, 4), norm), data(6, 3)).findings]
+        return [
+            (f.rule, f.fix, f.verified)
+            for f in parity.check(model, S(nn.Conv1d(3, 4, 1), norm), data(6, 5, 3)).findings
+        ]
 
     ((rule, fix, is_tried),) = findings(nn.BatchNorm1d(4, 1e-3, 0.01))
     assert (rule, is_tried) == ("norm-mode", True)

@@ -17,6 +17,7 @@ SAMPLE += [("varied", seed) for seed in range(16)]
 HARD = [("layers", seed) for seed in (50048, 50191, 50281)]
 HARD += [("layers", 80137)]  # a group norm on channels-last data with a large mean
 HARD += [("varied", 70272)]  # a pooling hides the wrong padding at every other odd size
+HARD += [("varied", 129), ("varied", 131)]  # a cap before a ReLU, and a batch size behind other code of its module
 
 
 @pytest.fixture(autouse=True, scope="module")

@@ -77,6 +77,8 @@ class Alignment:
 
     def gives_keras_value(self, fix: Fix, value: int) -> bool:
         """Whether a fix turns this value into one that so far only Keras has. That costs only one operation."""
+        if not self.parted_nodes:
+            return False
         known = self.values.keys() | self.difference.plan.anchors.keys()
         segment = Segment.of(edited(self.graph, [fix]), [value], known)
         try:
@@ -119,15 +121,17 @@ class Alignment:
 
     def is_users(self, op: Op) -> bool:
         """Whether the user wrote this operation, or a stock module that is only this. The rest cannot be edited."""
-        return op.call is not None and op.kind not in ("join", "masked") and len(self._kinds[op.span, op.scope]) == 1
+        is_alone = len(self._kinds.get((op.span, op.scope), ())) < 2
+        return op.call is not None and op.kind not in ("join", "masked") and is_alone
 
     @cached_property
     def _kinds(self) -> dict[object, set[str]]:
-        kinds = defaultdict(set)
+        """The operations that each call in the user's code has led to."""
+        kinds: dict[object, set[str]] = defaultdict(set)
         for op in self.graph.ops:
-            if op.call is not None and not op.kind.endswith("_through") and (op.in_module or op.kind not in MOVES):
+            if op.call is not None and not op.kind.endswith("_through"):
                 kinds[op.span, op.scope].add(op.kind)
-        return defaultdict(lambda: {""}, kinds)
+        return kinds
 
 
 def _summary(array: Array) -> Array | None:

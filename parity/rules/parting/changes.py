@@ -96,6 +96,11 @@ class Change:
     keras: object = None
     torch: object = None
 
+    @property
+    def reads(self) -> set[int]:
+        """The values that new code is computed from."""
+        return set(self.fix.expression.operands.values()) if isinstance(self.fix, Redefine | Rewire) else set()
+
 
 def plain_name(op: Op) -> str:
     """The name of an operation, whether it is written as an operator, in place or with its operands reversed."""
@@ -138,6 +143,13 @@ def of_operation(alignment: Alignment, index: int) -> Iterator[Change]:
     yield from _swaps(alignment, index, op)
     yield from _other_operands(alignment, index, op)
     yield from _transpositions(alignment, index, op)
+
+
+def unread_operands(alignment: Alignment, index: int) -> Iterator[Change]:
+    op = alignment.graph.ops[index]
+    for change in _other_operands(alignment, index, op) if op.kind == "tap" or alignment.is_users(op) else ():
+        if isinstance(change.fix, ReplaceOperand) and change.fix.value not in alignment.users:
+            yield change
 
 
 def _other_constants(alignment: Alignment, index: int, op: Op, numbers: list[float]) -> Iterator[Change]:

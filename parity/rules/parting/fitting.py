@@ -1,10 +1,10 @@
 """Solve for a constant of PyTorch's code, where Keras does not show its own, as inside a stock layer."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 
-from parity.program.edits import Fix
 from parity.recording.data import Array
 from parity.rules.parting import changes
 from parity.rules.parting.alignment import Alignment
@@ -27,18 +27,16 @@ def constants(alignment: Alignment, suspects: list[int]) -> Iterator[Change]:
         if changes.takes_fractions(op, old)
     ]
     for index, op, path, old in found[:_MOST_CONSTANTS]:
-
-        def fixes(new: float, place: tuple = (index, op, path, old)) -> list[Fix]:
-            return changes.each_time(alignment, changes.with_constant(*place, new))
-
-        if (best := _solved(lambda new: _errors(alignment, fixes(new)), float(old))) is not None:
+        if (
+            best := _solved(partial(_errors, alignment, partial(changes.with_constant, index, op, path, old)), old)
+        ) is not None:
             for new in dict.fromkeys(float(f"{best:.{digits}g}") for digits in range(1, 9)):
                 yield changes.with_constant(index, op, path, old, new)
 
 
-def _errors(alignment: Alignment, fixes: list[Fix]) -> Array:
+def _errors(alignment: Alignment, change: Callable[[float], Change], number: float) -> Array:
     difference = alignment.difference
-    replay = difference.replay.after(fixes)
+    replay = difference.replay.after(changes.each_time(alignment, change(number)))
     (result,) = replay.segment(difference.value).forward(replay.given, precise=True)
     if result.size != difference.expected.size:
         raise CannotRun(f"the result has the shape {result.shape}")

@@ -18,16 +18,17 @@ def side_by_side(alignment: Alignment, marked: int | None) -> str:
     graph, keras = alignment.graph, alignment.keras
     ops = sorted(index for index, op in alignment.difference.ops.items() if op.kind != "tap" or index == marked)
     names: dict[tuple[str, int], str] = {}
+    namesakes = _namesakes(alignment)
     letters = (chr(ord("a") + n % 26) * (1 + n // 26) for n in count())
 
     def in_keras(value: int) -> str:
         return names.get(("keras", value)) or names.setdefault(("keras", value), next(letters))
 
     def in_torch(value: int) -> str:
-        if twins := alignment.twins.get(value):
-            return in_keras(twins[0])
-        if (op := graph.producer(value)) and op.kind == "tap":
+        if (op := graph.producer(value)) and op.kind == "tap" and value not in alignment.difference.segment.starts:
             return in_torch(op.inputs[0])
+        if value in namesakes:
+            return in_keras(namesakes[value])
         if tensor := graph.values[value].tensor:
             return tensor.rpartition(".")[2]
         return names.get(("torch", value)) or names.setdefault(("torch", value), next(letters))
@@ -41,6 +42,15 @@ def side_by_side(alignment: Alignment, marked: int | None) -> str:
     width = max(map(len, ["  Keras", *left]))
     rows = zip_longest(["  Keras", *left], ["  PyTorch", *right], fillvalue="")
     return "".join(f"\n{first:{width}}   {second}".rstrip() for first, second in rows)
+
+
+def _namesakes(alignment: Alignment) -> dict[int, int]:
+    """For each PyTorch value, a Keras value that is like it and that no earlier one has taken."""
+    found: dict[int, int] = {}
+    for value in sorted(alignment.twins):
+        if free := set(alignment.twins[value]) - set(found.values()):
+            found[value] = min(free)
+    return found
 
 
 def _column(nodes: list[Any], at: int, before: int, name: Callable[[int], str], *, is_marked: bool) -> list[str]:

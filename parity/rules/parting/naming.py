@@ -6,8 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from parity.layers.moves import MOVES
-from parity.program.edits import EachTime, Fix, Redefine, Remove, Rewire, SetArguments
+from parity.program.edits import EachTime, Fix, Remove, SetArguments
 from parity.program.graph import Op
+from parity.program.nodes import leaves
 from parity.program.thresholds import COMPARISONS
 from parity.recording.data import Array
 from parity.rules.difference import StepDifference
@@ -17,7 +18,7 @@ from parity.rules.parting.alignment import Alignment
 from parity.rules.parting.changes import Change, plain_name, takes_fractions
 from parity.rules.parting.listing import side_by_side
 from parity.rules.places import step_before
-from parity.torch_side.activations import identify
+from parity.torch_side.activations import IDENTITY, identify
 
 _LARGEST_EPSILON = 0.2
 _ACTIVATIONS = "relu leaky_relu elu celu selu gelu silu mish tanh sigmoid softplus softsign softmax log_softmax".split()
@@ -29,7 +30,7 @@ def draft(alignment: Alignment, change: Change) -> Draft:
     difference, op, step = alignment.difference, alignment.graph.ops[change.op], alignment.step
     if change.kind == "extra":
         change, (rule, message) = _extra(alignment, change, op)
-        if rule != "extra-shortcut":
+        if rule != "extra-shortcut" and alignment.graph.values[op.outputs[0]].varies:
             step = step_before(difference.plan.pairing, difference.replay.run, op.outputs[0])
     else:
         rule, message = _WORDS[change.kind](alignment, change, op)
@@ -59,10 +60,9 @@ def _first(fix: Fix) -> Fix:
 
 def _reads_mask(alignment: Alignment, change: Change) -> bool:
     """Whether new code brings in a mask that PyTorch did not use here."""
-    fix, difference = _first(change.fix), alignment.difference
-    assert isinstance(fix, Redefine | Rewire)
-    unused = (value for value in fix.expression.operands.values() if value not in alignment.values)
-    return any(is_mask(difference.value_of(value)) for value in unused)
+    unused = replace(change, fix=_first(change.fix)).reads - alignment.values.keys()
+    masks = (alignment.difference.value_of(value) for value in unused)
+    return any(map(is_mask, masks))
 
 
 def _constant(alignment: Alignment, change: Change, op: Op) -> Words:
@@ -157,7 +157,9 @@ def _extra(alignment: Alignment, change: Change, op: Op) -> tuple[Change, Words]
         if name in ("mul", "div", "neg") and (factor := _factor(given, result)):
             message = f"PyTorch multiplies by a constant factor of {factor} here, and Keras does not"
             return called("the factor", 1, factor), ("constant-factor", message)
-        if function := identify(given, result, difference.numbers):
+        is_one_bound = len(list(leaves((op.args, op.kwargs), (int, float)))) == 1
+        function = identify(given, result, difference.numbers)
+        if function and function is not IDENTITY and not (function.family == "clip" and is_one_bound):
             message = f"PyTorch applies {function} here, and Keras applies nothing"
             return called(function.code, "linear", function), ("extra-activation", message)
     message = f"PyTorch applies {op.kind} here, and Keras does not"

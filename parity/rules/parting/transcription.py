@@ -21,7 +21,7 @@ from parity.program.nodes import Node, Ref
 from parity.program.spelling import spell
 from parity.recording.data import Array
 from parity.rules.parting.alignment import Alignment
-from parity.rules.parting.changes import Change
+from parity.rules.parting.changes import Change, Kind
 from parity.rules.places import name_of_value
 
 _NAMES = "xyzuvw"
@@ -62,6 +62,7 @@ def _holders(alignment: Alignment) -> dict[int, list[tuple[int, tuple[int, ...]]
     difference, graph, found = alignment.difference, alignment.graph, dict[int, list[tuple[int, tuple[int, ...]]]]()
     read = {value for node in alignment.parted_nodes for value in node.inputs}
     stored = difference.replay.run.stored
+    pairs: list[tuple[int, int, Array | None]]
     pairs = [(keras, value, alignment.values[value]) for value, twins in alignment.twins.items() for keras in twins]
     pairs += [
         (stored[a.tensor], v, None)
@@ -99,7 +100,7 @@ def _written(
             code.axes = code.axes or axes
             return code.operands.setdefault(value, _NAMES[len(code.operands)])
         source = next((each for each in alignment.parted_nodes if each.outputs == [ref.value]), None)
-        return source and _written(alignment, source, holders, code)
+        return _written(alignment, source, holders, code) if source else None
 
     code.nodes.append(node)
     if len(code.nodes) > _MOST_NODES:
@@ -154,7 +155,7 @@ def _placed(alignment: Alignment, expression: Expression, node: Node, code: _Cod
         replaced = [kind for kind in replaced if kind not in MOVES] or [op.kind]
         if max(operands.values()) < op.outputs[0]:
             fix = Redefine(op.outputs[0], expression, wording("use", op.inputs))
-            kind = "function" if len(replaced) == len(code.nodes) == 1 else "code"
+            kind: Kind = "function" if len(replaced) == len(code.nodes) == 1 else "code"
             yield Change(kind, fix, index, op.outputs[0], expression.code, ", ".join(replaced))
 
 
