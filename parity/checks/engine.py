@@ -1,6 +1,6 @@
 """One check, from a recording and a PyTorch model to a report."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any
@@ -32,6 +32,7 @@ class Outcome:
 
     report: Report
     paired: tuple[Connection, SteppedPass] | CannotPair  # with the probe that was paired, without its values
+    drafted: Sequence[findings.Drafted] = ()  # what its findings and notes were made from
 
     def torch_state(self) -> dict[str, Any]:
         """PyTorch's whole state dict, holding Keras's weights."""
@@ -82,6 +83,8 @@ def _check(recording: Recording, model: TorchModel, options: Options, progress: 
     converted = connection.in_keras() if options.weights == "torch" else None
     keras = recording.weight if converted is None else converted.__getitem__
     inference.own_data(options.weights, keras, converted)
+    inference.hold_late_fixes()
+    varied.hold_fixes()
 
     if options.torch_loss is None and options.torch_optimizer is None:
         trained = Trained(inference.plan.steps, notes=list(notes.training_settings(inference.plan)))
@@ -90,7 +93,11 @@ def _check(recording: Recording, model: TorchModel, options: Options, progress: 
     else:
         progress("training")
         trained = training.compare(inference, recording.training(converted), keras, options)
-    return Outcome(_report(inference, trained, options), (connection, inference.plan.run))
+    drafted = [
+        findings.Drafted([*inference.drafts, *inference.notes], inference.plan),
+        findings.Drafted([*trained.drafts, *trained.notes], trained.plan or inference.plan),
+    ]
+    return Outcome(_report(inference, trained, options), (connection, inference.plan.run), drafted)
 
 
 def _report(inference: Inference, trained: Trained, options: Options) -> Report:
@@ -124,7 +131,7 @@ def _report(inference: Inference, trained: Trained, options: Options) -> Report:
         waived=tuple(waived),
         layers=tuple(table.layers(connection, inference.steps, failing)),
         error=inference.error,
-        multiple=max(inference.steps.multiples.values(), default=None),
+        multiple=max((distance.multiple for distance in inference.steps.worst.values()), default=None),
         limit=LIMIT,
         training=trained.curves,
     )

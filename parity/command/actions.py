@@ -3,6 +3,7 @@
 import sys
 from argparse import Namespace
 from collections.abc import Sequence
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 from typing import TextIO
@@ -14,6 +15,7 @@ from parity.command.selection import select
 from parity.errors import CannotCheck, shown
 from parity.project.outputs import converted_from, require_expendable, require_writable
 from parity.project.pair import Pair
+from parity.project.porting import port_request
 from parity.project.projects import SETTINGS_FILE
 from parity.project.runner import Runner
 from parity.report.report import Report
@@ -26,15 +28,50 @@ def perform(arguments: Namespace, out: TextIO) -> int:
     if arguments.command == "explain":
         print(explain(arguments.rule), file=out)
         return 0
-    return {"check": _check, "convert": _convert, "record": _record}[arguments.command](arguments, out)
+    actions = {"check": _check, "port": _port, "convert": _convert, "record": _record}
+    return actions[arguments.command](arguments, out)
 
 
 def _check(arguments: Namespace, out: TextIO) -> int:
     pairs = select(arguments)
     _require_outputs(arguments, pairs)
+    if "diff" in arguments or "fix" in arguments:
+        return _mend(pairs, arguments, out)
     with progress() as show, Runner(show) as runner:
         reports = runner.check_all(pairs)
     return _publish(reports, arguments, out)
+
+
+def _mend(pairs: Sequence[Pair], arguments: Namespace, out: TextIO) -> int:
+    if "bundled" in arguments:
+        raise CannotCheck("The bundled twins are part of the package, and are never edited.")
+    if "diff" in arguments and "-" in _destinations(arguments).values():
+        raise CannotCheck("The diff goes to standard output, so give the report a file.")
+    with progress() as show, Runner(show) as runner:
+        mended = runner.mend(pairs)
+    from parity.source.edits import diffs, saving
+
+    if "fix" in arguments:
+        saving.save(mended.files)
+    status = _publish(mended.after if "fix" in arguments else mended.before, arguments, out)
+    if "diff" in arguments:
+        out.buffer.writelines(line for file, texts in mended.files.items() for line in diffs.unified(file, *texts))
+        out.flush()
+    if summary := diffs.summary(mended, is_saved="fix" in arguments):
+        print(f"\n{summary}", file=_for_people(arguments, out))
+    return status
+
+
+def _port(arguments: Namespace, out: TextIO) -> int:
+    (pair,) = select(arguments)
+    request = port_request(pair, vars(arguments).get("output"), force="force" in arguments)
+    _require_outputs(arguments, [replace(pair, torch=None, torch_weights=None)])
+    with progress() as show, Runner(show) as runner:
+        ported = runner.port(pair, request)
+    status = _publish([ported.report], arguments, out)
+    names = ", ".join(map(shown, ported.files))
+    print(f"\nWrote {names}. To check again:\n  {ported.command}", file=_for_people(arguments, out))
+    return status
 
 
 def _convert(arguments: Namespace, out: TextIO) -> int:
@@ -80,7 +117,7 @@ def _destinations(arguments: Namespace) -> dict[str, Path | str]:
 
 
 def _for_people(arguments: Namespace, out: TextIO) -> TextIO:
-    return sys.stderr if "-" in _destinations(arguments).values() else out
+    return sys.stderr if "diff" in arguments or "-" in _destinations(arguments).values() else out
 
 
 def _require_outputs(arguments: Namespace, pairs: Sequence[Pair]) -> None:

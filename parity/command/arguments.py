@@ -31,25 +31,31 @@ def parser() -> argparse.ArgumentParser:
         )
 
     check = command("check", "compare Keras models with their PyTorch ports", f"{_SPEC}\n\n{_STATUS}")
+    port = command("port", "write a Keras model in PyTorch, with its weights, and check it", f"{_SPEC}\n\n{_STATUS}")
     convert = command("convert", "check, and after a match write the other side's weights", f"{_SPEC}\n\n{_STATUS}")
     record = command("record", "save the Keras side, so that later checks need no TensorFlow", _SPEC)
     explain = command("explain", "describe a rule, or list the rules")
 
     _add_names(check, "twins, or pairs under [tool.parity] (default: all, with those of nested projects)")
     check.add_argument("--bundled", action="store_true", help="check the twins that ship with the package")
-    for writer in (convert, record):
+    for writer in (port, convert, record):
         _add_names(writer, "one twin or listed pair, in place of the SPECs")
     _add_output(
         convert, "FILE", ".safetensors, .pt or .pth for PyTorch; .keras or .weights.h5 for Keras", required=True
     )
     convert.add_argument("--force", action="store_true", help="let weights that may be untrained replace a file")
     _add_output(record, "FILE.parity", "it will hold the model's weights and inputs (default: the pair's recording)")
-    for each in (check, convert, record):
+    _add_output(port, "FILE.py", "FILE.safetensors is written beside it (default: the pair's PyTorch file)")
+    port.add_argument("--force", action="store_true", help="replace existing files")
+    port.add_argument("--torch-logits", action="store_true", help="leave Keras's final softmax or sigmoid out")
+    _add_reports(port)
+    for each in (check, port, convert, record):
         _add_keras_side(each)
     for each in (check, convert):
         _add_torch_side(each)
         _add_judging(each)
         _add_reports(each)
+    _add_editing(check)
     explain.add_argument("rule", nargs="?", default=None, metavar="RULE")
     return top
 
@@ -67,9 +73,14 @@ def _add_keras_side(command: argparse.ArgumentParser) -> None:
     add("--keras", type=_text, metavar="SPEC", help="the Keras model")
     add("--keras-weights", type=_text, metavar="FILE", help=".weights.h5, .h5 or .keras to load into it")
     add("--keras-python", type=_text, metavar="PATH", help="the interpreter to run the Keras side in")
-    add("--inputs", type=_text, metavar="FILE", help=".npy, .npz or a SPEC (default: made from the input shapes)")
+    add("--inputs", type=_text, metavar="FILE", help=".npy, .npz[:NAME], .csv, .pt or a SPEC (default: made up)")
     add("--targets", type=_text, metavar="FILE", help="the same, for the training check")
     add("--seed", type=_seed, metavar="N", help="for fresh weights, probes and made-up inputs (default: 0)")
+    add(
+        "--reference",
+        choices=("keras", "torch"),
+        help="the side that is right; fixes are for the other (default: the one whose weights are used, else keras)",
+    )
 
 
 def _add_torch_side(command: argparse.ArgumentParser) -> None:
@@ -91,6 +102,12 @@ def _add_judging(command: argparse.ArgumentParser) -> None:
     )
     add("--mapping", type=_pinned, action="append", metavar="LAYER=MODULE", help="pin a pairing; may be repeated")
     add("--ignore", type=_text, action="append", metavar="RULE[:LAYER]", help="waive a rule; may be repeated")
+
+
+def _add_editing(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument_group("edits to the port's source").add_mutually_exclusive_group().add_argument
+    add("--diff", action="store_true", help="print the edits that were tried and work, and change no file")
+    add("--fix", action="store_true", help="make those edits")
 
 
 def _add_reports(command: argparse.ArgumentParser) -> None:

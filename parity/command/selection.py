@@ -11,6 +11,7 @@ from parity.project.discover import bundled, discover
 from parity.project.pair import Pair
 from parity.project.specs import file_of, resolve
 
+_FROM_KERAS = ("port", "record")  # the commands that need no PyTorch model
 _SPECS = ("inputs", "targets", "keras_weights", "torch_weights", "torch_loss", "torch_optimizer", "torch_inputs")
 
 
@@ -21,11 +22,11 @@ def select(arguments: Namespace) -> list[Pair]:
             raise CannotCheck(
                 f"Give either {'NAMEs' if arguments.names else '--bundled'} or --keras and --torch, not both."
             )
-        if "keras" not in given or ("torch" not in given and arguments.command != "record"):
+        if "keras" not in given or ("torch" not in given and arguments.command not in _FROM_KERAS):
             raise CannotCheck(f"--{'torch' if 'keras' in given else 'keras'} is missing. A pair needs both models.")
         return [_with_flags(Pair(_name(given.get("torch") or given["keras"]), Path.cwd()), given)]
     if arguments.command != "check" and len(arguments.names) != 1:
-        models = "--keras" if arguments.command == "record" else "--keras and --torch"
+        models = "--keras" if arguments.command in _FROM_KERAS else "--keras and --torch"
         raise CannotCheck(f"`parity {arguments.command}` needs {models}, or the NAME of one pair.")
 
     pairs = bundled(arguments.names) if "bundled" in arguments else discover(Path.cwd(), arguments.names)
@@ -37,7 +38,7 @@ def _with_flags(pair: Pair, given: dict[str, Any]) -> Pair:
     if pair.recording and given.keys() & {"inputs", "targets", "keras_weights"}:
         pair = replace(pair, recording=None)  # the recording was made without them, so only the model can answer
     if pair.root != Path.cwd():
-        given = given | {key: _from_here(given[key]) for key in _SPECS if key in given}
+        given = given | {key: _from_here(given[key]) for key in (*_SPECS, "keras_python") if key in given}
     added: dict[str, Any] = {key: (*getattr(pair, key), *given.get(key, ())) for key in ("ignore", "mapping")}
     return replace(pair, **given | added)
 

@@ -16,7 +16,8 @@ from parity.keras_side.calling import Caller
 from parity.keras_side.capture import tensors_in
 from parity.keras_side.capture.drawing import Drawing
 from parity.keras_side.inputs import Inputs
-from parity.keras_side.layers import Index, library_of, to_numpy
+from parity.keras_side.layers import Index, to_numpy
+from parity.keras_side.libraries import library_of
 from parity.keras_side.state import running
 from parity.program.calls import Call, Program, Scope
 from parity.recording.blueprint import Blueprint, Calls, Loss
@@ -56,7 +57,7 @@ def draw(caller: Caller, arrays: list[Array], resized: Iterable[list[Array]], ta
             inference,
             in_training,
             names.of_model(index, layers),
-            is_keras_2=library_of(model).__name__ == "tf_keras" or not hasattr(library_of(model), "ops"),
+            is_keras_2=not hasattr(library_of(model), "ops"),
             initial=initializers.of_model(index),
             vocabularies={scope: _vocabulary(layer) for scope, layer in layers.items() if _has_vocabulary(layer)},
             settings=training.settings_of(index),

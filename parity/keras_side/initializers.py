@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from parity.keras_side.layers import Index, library_of
+from parity.keras_side.layers import Index
+from parity.keras_side.libraries import library_of
 from parity.keras_side.names import initializers_in_source
 from parity.keras_side.optimizer import is_stock
 from parity.recording.data import TRUNCATED, Initial

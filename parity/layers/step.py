@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, Sequence
 
 from parity.program.division import Part
 from parity.program.nodes import Node
@@ -86,6 +85,10 @@ class Step(Part):
     def table_rows(self) -> int | None:
         """If the step looks its input up in a table, the number of rows in that table."""
         return None
+
+    def as_operations(self) -> list[Node]:
+        """A simple layer as raw operations, in which `Ref(0)` is the result so far and `Ref(n)` another input."""
+        return []
 
     def takes(self, shape: Shape) -> bool:
         """Whether its result is defined on an input of this shape. TensorFlow does not always raise where it is not."""

@@ -10,9 +10,9 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
-from parity.program.nodes import Node, Ref, Value
+from parity.program.nodes import Node, Ref, Span, Value
 from parity.program.walks import walk
 
 
@@ -24,6 +24,14 @@ class TracedValue(Value):
     varies: bool = False  # whether it depends on the inputs
 
 
+class OpenCall(NamedTuple):
+    """An expression of the user's that was being evaluated."""
+
+    span: Span
+    module: str | None  # the one that it called, if any
+    owner: str  # the module that it is part of
+
+
 @dataclass
 class Op(Node):
     """A node of the graph. A stock layer's operation has every argument in `kwargs`, by name."""
@@ -32,6 +40,7 @@ class Op(Node):
     in_module: bool = False  # a stock module called it, so its settings are that module's arguments
     tracks_gradient: bool = True
     mutates: tuple[int, ...] = ()
+    calls: tuple[OpenCall, ...] = ()  # those that it ran in, from `span` outwards
 
     def with_arguments(self, **changes: Any) -> Op:
         return replace(self, kwargs={**self.kwargs, **changes})
@@ -54,6 +63,7 @@ class Graph:
     inputs: list[int] = field(default_factory=list)
     outputs: list[int] = field(default_factory=list)
     output_names: list[str] | None = None  # when the model returns a dict
+    loose_ends: tuple[int, ...] = ()  # results that lead to no output, and are compared all the same
     loss: int | None = None  # only a call in training mode has one
     tensors: dict[str, int] = field(default_factory=dict)  # the value of each parameter and buffer
     buffers: dict[str, int] = field(default_factory=dict)  # their values when the call ends
@@ -95,12 +105,12 @@ class Graph:
 
     def live_ops(self) -> dict[int, Op]:
         """The operations that lead to an output, by position, depth first in argument order."""
-        return {index: self.ops[index] for index in self.between(self.outputs)[0]}
+        return {index: self.ops[index] for index in self.between([*self.outputs, *self.loose_ends])[0]}
 
     def consumers(self) -> dict[int, list[int]]:
         """For each value, the operations that use it on the way to an output or to the loss."""
         found = defaultdict(list)
-        for index in self.between(self.outputs if self.loss is None else [*self.outputs, self.loss])[0]:
+        for index in self.between([*self.outputs, *self.loose_ends, *([] if self.loss is None else [self.loss])])[0]:
             for value in self.ops[index].inputs:
                 found[value].append(index)
         return found

@@ -1,10 +1,15 @@
 """Two models and the settings to check them with. Nothing is opened until the pair is run."""
 
-from dataclasses import dataclass
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from parity.project.specs import file_of
-from parity.report.data import Weights
+from parity.file_kinds import files_behind
+from parity.project.specs import file_of, path_of
+from parity.report.data import Side, Weights, reference_side
 
 KERAS_SETTINGS = ("keras", "keras_weights", "inputs", "targets")
 
@@ -33,6 +38,7 @@ class Pair:
     ignore: tuple[str, ...] = ()
     seed: int = 0
     twin: bool = False  # its two files may also give PARAMETERS, inputs(), targets(), loss() and optimizer()
+    unsaved: tuple[tuple[str, bytes], ...] = ()  # texts to run in the place of the files with these real paths
 
     @property
     def own_name(self) -> str:
@@ -51,10 +57,14 @@ class Pair:
         return self.weights or ("own" if self.torch_weights else "keras")
 
     @property
+    def reference_side(self) -> Side:
+        return reference_side(self.reference, self.whose_weights)
+
+    @property
     def recorded(self) -> Path | None:
         """The file that stands in for the Keras model, if there is one."""
         if self.recording is None and self.keras and self.keras.lower().endswith(".parity"):
-            return self.root / Path(self.keras).expanduser()
+            return path_of(self.keras, self.root)
         return self.recording
 
     @property
@@ -70,5 +80,13 @@ class Pair:
         ]
 
     def files(self) -> list[Path]:
-        """The files that it names, whether or not they exist."""
-        return [file for spec in self.keras_specs + self.torch_specs if (file := file_of(spec, self.root))]
+        """The files that it names, whether or not they exist, with their shards."""
+        named = (file for spec in self.keras_specs + self.torch_specs if (file := file_of(spec, self.root)))
+        return [each for file in named for each in files_behind(file) or [file]]
+
+
+def as_saved(pairs: Sequence[Pair]) -> list[Pair]:
+    """The pairs with their source files as these are now, so that a later change to one can be noticed."""
+    files = (file for pair in pairs for file in pair.files() if file.suffix == ".py" and file.is_file())
+    texts = {os.path.realpath(file): file.read_bytes() for file in files}
+    return [replace(pair, unsaved=tuple(texts.items())) for pair in pairs]

@@ -3,13 +3,14 @@
 from shlex import quote
 
 from parity.errors import CannotCheck, shown
+from parity.project.interpreter import require_interpreter
 from parity.project.pair import Pair
 from parity.project.specs import locate, locate_code
 
 
 def require_ready(pair: Pair) -> None:
     if pair.recorded:
-        _require_recording(pair)
+        require_recording(pair)
     else:
         require_keras(pair)
     if pair.torch is None:
@@ -26,13 +27,14 @@ def require_keras(pair: Pair) -> None:
         raise CannotCheck(f"{pair.keras} is already a recording. Give the Keras model itself.")
     for spec in pair.keras_specs:
         locate(spec, pair.root)
+    require_interpreter(pair)
 
 
 def recording_commands(pair: Pair) -> str:
     return f"`parity record {quote(pair.name)}` or `pytest --parity-update`"
 
 
-def _require_recording(pair: Pair) -> None:
+def require_recording(pair: Pair) -> None:
     if pair.recording is None:
         locate(pair.keras or "", pair.root)
         if len(pair.keras_specs) > 1:

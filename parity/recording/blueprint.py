@@ -7,7 +7,8 @@ and a layer that runs another over time holds one step of it.
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from parity.program.calls import Program
@@ -62,6 +63,16 @@ class Blueprint:
     has_targets: bool = False
     has_own_step: bool = False
     lines: dict[str, str] = field(default_factory=dict)  # the user's source, by "file:line"; a file never holds it
+
+
+def each_program(blueprint: Blueprint, change: Callable[[Program], Any]) -> Blueprint:
+    """A copy in which every program has gone through `change`."""
+
+    def changed(calls: Any) -> Any:
+        return calls and Calls(change(calls.given), calls.resized and change(calls.resized))
+
+    losses = [loss and replace(loss, code=changed(loss.code)) for loss in blueprint.losses]
+    return replace(blueprint, inference=changed(blueprint.inference), training=changed(blueprint.training), losses=losses)
 
 
 def place(span: Span) -> str:

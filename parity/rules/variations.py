@@ -14,6 +14,7 @@ from parity.matching.connect import Connection
 from parity.measure.floor import Distance
 from parity.measure.plan import Plan
 from parity.program.graph import Op
+from parity.program.origins import span_of
 from parity.rules.draft import Draft, some
 from parity.rules.places import step_before
 from parity.torch_side.feeding import are_crossed, parameter_names
@@ -46,9 +47,24 @@ def refused(plan: Plan, model: TorchModel, run: SteppedPass, error: CannotCheck)
 
 def for_any_size(draft: Draft, run: SteppedPass) -> Draft:
     """A change that was worked out at one other size would break the port at the first, unless it reads the size."""
-    if isinstance(draft.fix, str) or ".shape[" in str(draft.fix) or not re.search(r"\d", str(draft.fix)):
-        return draft
-    return replace(draft, message=f"at this size, {draft.message}", fix=_FOR_ANY_SIZE[str(run.varies)])
+    return at_one_size(draft, str(run.varies)) if may_hold_size(draft) else draft
+
+
+def may_hold_size(draft: Draft) -> bool:
+    return not isinstance(draft.fix, str) and ".shape[" not in str(draft.fix) and bool(re.search(r"\d", str(draft.fix)))
+
+
+def may_change_sizes(draft: Draft) -> bool:
+    """Whether a fault could be why the port raises at another size."""
+    return any(
+        word in draft.rule
+        for word in ("padding", "stride", "dilation", "pooling", "interpolation", "different", "shape")
+    )
+
+
+def at_one_size(draft: Draft, varies: str) -> Draft:
+    """A finding whose numbers belong to the size of its input."""
+    return replace(draft, message=f"at this size, {draft.message}", fix=_FOR_ANY_SIZE[varies])
 
 
 def is_guard(error: CannotCheck) -> bool:
@@ -126,6 +142,8 @@ def _raising_op(plan: Plan, model: TorchModel, error: CannotCheck) -> Op | None:
     frames = list(traceback.walk_tb(error.__cause__.__traceback__)) if error.__cause__ else []
     names = {id(module): name for name, module in model.module.named_modules()}
     scopes = [names[id(frame.f_locals["self"])] for frame, _ in frames if id(frame.f_locals.get("self")) in names]
-    lines = {(frame.f_code.co_filename, line) for frame, line in frames}
-    ops = (op for op in plan.pairing.graph.ops if op.kind != "tap" and [op.scope] == scopes[-1:])
-    return next((op for op in ops if op.span is None or (op.span.file, op.span.line) in lines), None)
+    ops = [op for op in plan.pairing.graph.ops if op.kind != "tap" and [op.scope] == scopes[-1:]]
+    for frame, line in reversed(frames):  # the innermost line that has an operation
+        if found := [op for op in ops if op.span and (op.span.file, op.span.line) == (frame.f_code.co_filename, line)]:
+            return next((op for op in found if op.span == span_of(frame)), found[0])
+    return next((op for op in ops if op.span is None), None)

@@ -41,6 +41,12 @@ class Symbol:
 class Text(str):
     """A string from the model. It formats as a literal, so that it can never become code."""
 
+    def __new__(cls, text: str) -> "Text":
+        return super().__new__(cls, str.__str__(text))
+
+    def __str__(self) -> str:
+        return repr(self)
+
     def __format__(self, spec: str) -> str:
         return repr(self)
 

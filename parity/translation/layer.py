@@ -33,7 +33,7 @@ class Layer:
     def function(self, setting: str) -> str:
         """The name of an activation among the settings."""
         value = self[setting]
-        return str((value.get("config", {}).get("name") if isinstance(value, dict) else value) or "linear")
+        return Text((value.get("config", {}).get("name") if isinstance(value, dict) else value) or "linear")
 
     def shape(self, role: str) -> list[int]:
         return self.weights[self.positions[role]].shape
@@ -89,4 +89,4 @@ class Layer:
         held = self[setting]
         is_other = (lambda role: not role.startswith(prefix)) if prefix else (lambda role: role.startswith("backward_"))
         positions = {role.removeprefix(prefix): n for role, n in self.positions.items() if not is_other(role)}
-        return replace(self, kind=Text(held["class_name"]), config=dict(held["config"]), positions=positions)
+        return replace(self, kind=held["class_name"], config=dict(held["config"]), positions=positions)

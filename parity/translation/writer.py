@@ -1,6 +1,7 @@
 """What a translator writes with: it adds lines, and turns operands into tensors in the layout that it needs."""
 
 import math
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -232,7 +233,7 @@ class Writer:
 
     def filed(self, file: str, hint: str, content: Any) -> str:
         """Code that reads this from a file beside the port."""
-        held = self.data[file]
+        held, hint = self.data[file], re.sub(r"\W", "_", hint)
         names = (name for n in range(len(held) + 1) for name in [f"{hint}_{n + 1}" if n else hint])
         name = next(name for name in names if held.get(name, content) == content)
         held[name] = content

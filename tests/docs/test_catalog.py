@@ -1,4 +1,4 @@
-"""One test for each rule: its wrong port gives that rule, and its right port matches."""
+"""One test for each rule: its wrong port gives that rule, and both its right port and its edited one match."""
 
 import ast
 import re
@@ -7,12 +7,26 @@ import pytest
 
 from parity.rules.catalog import RULES, SECTIONS, reference
 from tests.docs.pages import ROOT
-from tests.docs.snippets import check
+from tests.docs.snippets import check, check_file
+from tests.edits.applying import apply
 
 FINDINGS = [rule for rule in RULES.values() if rule.keras and not rule.is_note]
 NOTES = [rule for rule in RULES.values() if rule.keras and rule.is_note]
 # PyTorch's norms cannot lose their scale and keep their shift.
 ALSO = {"missing-scale": {"missing-bias"}}
+# The rules whose example must have an edit. Every edit is applied, whether or not its rule is listed.
+EDITED = """
+    missing-activation extra-activation different-activation activation-slope activation-cap activation-axis
+    activation-approximation norm-epsilon norm-variance norm-formula norm-groups norm-mode layer-order missing-bias
+    extra-bias missing-scale extra-scale missing-shortcut extra-shortcut wrong-input concatenation-order
+    merge-operation constant-factor value-order extra-operation missing-operation different-operation output-shape
+    kernel-size convolution-groups stride dilation padding pooling-window pooling-type pooling-padding interpolation
+    pixel-shuffle response-norm stft-frames recurrent-batch-first recurrent-activation attention-batch-first
+    attention-heads attention-scale gradient-stopped padding-index dropout-in-evaluation dropout-rate dropout-shape
+    norm-momentum loss-function loss-logits loss-reduction loss-broadcast loss-setting optimizer-type learning-rate
+    learning-rate-schedule momentum-schedule optimizer-setting optimizer-epsilon weight-decay gradient-clipping
+    gradient-accumulation weight-averaging double-bias lookup different-constant different-argument
+""".split()
 
 
 def names(findings):
@@ -20,12 +34,18 @@ def names(findings):
 
 
 @pytest.mark.parametrize("rule", FINDINGS, ids=lambda rule: rule.name)
-def test_the_wrong_port_breaks_the_rule_and_the_right_one_matches(rule):
-    wrong, right = check(rule.keras, rule.wrong), check(rule.keras, rule.right)
+def test_the_wrong_port_breaks_the_rule_and_the_right_one_matches(rule, tmp_path):
+    wrong, right = check_file(tmp_path / "example.py", rule.keras, rule.wrong), check(rule.keras, rule.right)
 
     assert names(wrong.findings) == {rule.name, *ALSO.get(rule.name, ())}, str(wrong)
     assert right.ok, str(right)
     assert names([*wrong.notes, *right.notes]) <= RULES.keys()
+    edit = wrong.findings[0].edit
+    assert edit or rule.name not in EDITED, str(wrong)
+    if edit:
+        apply(edit)
+        mended = check_file(tmp_path / "example.py")
+        assert mended.ok, f"{edit.diff}\n{mended}"
 
 
 @pytest.mark.parametrize("rule", NOTES, ids=lambda rule: rule.name)

@@ -3,8 +3,7 @@
 import json
 import shlex
 import subprocess
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
 from pathlib import Path
 
 from ruff.__main__ import find_ruff_bin
@@ -14,35 +13,10 @@ from parity.checks.engine import compare
 from parity.checks.options import Options
 from parity.errors import CannotCheck, shown
 from parity.recording.data import Recording
-from parity.report.report import Report
 from parity.source.port.module import Module, module
+from parity.source.port.request import Ported, Request, require_room
 from parity.torch_side import written
 from parity.torch_side.files import save_weights
-
-
-@dataclass(frozen=True)
-class Request:
-    path: Path
-    torch_logits: bool = False
-    force: bool = False
-    name: str | None = None
-    keras_side: Sequence[str] = ("--keras", "MODEL")  # the arguments that name the Keras model to `parity check`
-    is_twin: bool = False  # a twin's `loss` asks for the training check, so it has one only if there are targets
-
-
-@dataclass(frozen=True)
-class Ported:
-    report: Report
-    files: list[Path]
-    command: str  # it checks the files again
-
-
-def require_room(path: Path, *, force: bool, others: Sequence[Path] = ()) -> None:
-    if path.suffix != ".py":
-        raise CannotCheck(f"A port is a Python file, so name it {path.stem}.py.")
-    for file in () if force else (path, path.with_suffix(".safetensors"), *others):
-        if file.exists() or file.is_symlink():
-            raise CannotCheck(f"{shown(file)} exists. Choose another name, or replace it with --force (force=True).")
 
 
 def port(recording: Recording, request: Request, progress: Callable[[str], None] = lambda _: None) -> Ported:

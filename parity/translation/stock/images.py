@@ -6,7 +6,7 @@ import numpy as np
 
 from parity.layers.step import each_rank
 from parity.translation.broadcasting import aligned
-from parity.translation.code import Setting, Text, Unwritable, filled
+from parity.translation.code import Setting, Unwritable, filled
 from parity.translation.layer import Layer
 from parity.translation.lines import Var
 from parity.translation.registry import writes
@@ -39,7 +39,7 @@ def up_sampling(w: Writer, layer: Layer) -> Var:
         return resized(
             w, x, [f"{w.size(x, axis)} * {int(n)}" for axis, n in zip(x.layout[2:], layer["size"], strict=True)], mode
         )
-    arguments = filled("f(scale_factor=None, mode='nearest')", layer["size"], str(mode))[2:]
+    arguments = filled("f(scale_factor=None, mode='nearest')", layer["size"], mode)[2:]
     return w.keeping(f"F.interpolate({x}, {arguments}", x, f"nn.Upsample({arguments}")
 
 
@@ -110,10 +110,10 @@ def random_affine(w: Writer, layer: Layer) -> Var:
     factors = [layer["factor"]] if layer.kind == "RandomRotation" else [layer["height_factor"], layer["width_factor"]]
     ranges = [str(Setting("factor", _range(factor))) for factor in factors if factor is not None]
     options = filled(
-        "f(mode='bilinear', padding_mode='reflection')", Text(layer["interpolation"]), _FILLS[layer["fill_mode"]]
+        "f(mode='bilinear', padding_mode='reflection')", layer["interpolation"], _FILLS[layer["fill_mode"]]
     )
     return _augmented(
-        w, layer, layer.kind.removeprefix("Random").lower(), f"{layer.kind!s}({', '.join(ranges)}, {options[2:]}"
+        w, layer, layer.kind.removeprefix("Random").lower(), f"{layer.kind}({', '.join(ranges)}, {options[2:]}"
     )
 
 
@@ -124,4 +124,4 @@ def random_colour(w: Writer, layer: Layer) -> Var:
         low, high = factor if isinstance(factor, list | tuple) else (factor, factor)
         factor = (round(1 - low, 12), round(1 + high, 12))
     arguments = f"{Setting('factor', _range(factor))}, limits={Setting('limits', limits, (0, 255))}"
-    return _augmented(w, layer, layer.kind.removeprefix("Random").lower(), f"{layer.kind!s}({arguments})")
+    return _augmented(w, layer, layer.kind.removeprefix("Random").lower(), f"{layer.kind}({arguments})")

@@ -31,7 +31,7 @@ def _table(w: Writer, layer: Layer, mask: Any, unknown: int) -> tuple[str, int, 
     has_mask_id = mask is not None and layer["output_mode"] == "int"
     tokens = layer.vocabulary["tokens"][has_mask_id + unknown :]
     return (
-        w.filed("vocabulary", str(layer.name).replace(".", "_") or "tokens", tokens),
+        w.filed("vocabulary", layer.name or "tokens", tokens),
         has_mask_id + unknown,
         has_mask_id,
     )
@@ -80,7 +80,7 @@ def text_vectorization(w: Writer, layer: Layer) -> Var:
     tokens, first, _ = _table(w, layer, "", 1)
     sizes = layer["ngrams"]
     ngrams = (1,) if sizes is None else tuple(range(1, sizes + 1)) if isinstance(sizes, int) else tuple(sizes)
-    flags = "lower" in (cleaning or ""), "strip" in (cleaning or ""), split and Text(split)
+    flags = "lower" in (cleaning or ""), "strip" in (cleaning or ""), split
     options = f"{filled('f(lower=True, strip=True, split=' + repr('whitespace') + ')', *flags)[2:-1]}, ngrams={Setting('ngrams', ngrams, (1,))}"
     length = f", length={Setting('length', layer['output_sequence_length'], None)}" if is_int else ", padding=-1"
     with w.preparing():

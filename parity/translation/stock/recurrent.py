@@ -40,7 +40,7 @@ def _family(layer: Layer) -> str:
 
 
 def _stored(layer: Layer, suffix: str = "") -> dict[str, Stored | None]:
-    order = family_of_kind(str(layer.kind)).gate_orders[0]  # type: ignore[attr-defined]
+    order = family_of_kind(layer.kind).gate_orders[0]  # type: ignore[attr-defined]
 
     def gates(weight: Array) -> Array:
         parts = np.split(weight, len(order), axis=-1)
