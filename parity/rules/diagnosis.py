@@ -64,7 +64,7 @@ def diagnose(difference: StepDifference) -> list[Draft]:
     if any(draft.is_tried for draft in named) and not _replaces_much(difference, named):
         return named
     if mends := attempted(search.mend, difference):
-        # The rule may know the cause, and the search the smallest fix. What comes before an activation is no part of it.
+        # The rule may know the cause, and the search the smallest fix. A cap before an activation is no part of it.
         is_apart = mends[0].rule == "extra-operation" and mends[0].op is difference.op
         if len(named) == len(mends) == 1 and not is_apart and (is_certain or named[0].rule in _SURE_OF_THE_PLACE):
             return [replace(named[0], fix=mends[0].fix, op=mends[0].op)]

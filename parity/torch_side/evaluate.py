@@ -195,7 +195,8 @@ def _expression(code: str, shape: tuple[int, ...], **operands: Tensor) -> Tensor
 
 def run_code(code: str, **operands: Tensor) -> Tensor:
     """The value of an expression that a fix prints. It is our own text, and never a model's or a file's."""
-    return eval(_compiled(code), {"__builtins__": {"max": max}, "torch": torch, "F": torch.nn.functional}, operands)
+    builtins = {"max": max, "__import__": __import__}  # PyTorch's C++ code imports through its caller's builtins
+    return eval(_compiled(code), {"__builtins__": builtins, "torch": torch, "F": torch.nn.functional}, operands)
 
 
 @lru_cache(maxsize=1024)

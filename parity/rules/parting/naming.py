@@ -157,9 +157,9 @@ def _extra(alignment: Alignment, change: Change, op: Op) -> tuple[Change, Words]
         if name in ("mul", "div", "neg") and (factor := _factor(given, result)):
             message = f"PyTorch multiplies by a constant factor of {factor} here, and Keras does not"
             return called("the factor", 1, factor), ("constant-factor", message)
-        is_one_bound = len(list(leaves((op.args, op.kwargs), (int, float)))) == 1
+        bounds = list(leaves((op.args, op.kwargs), (int, float))) if name.startswith(("clamp", "clip")) else []
         function = identify(given, result, difference.numbers)
-        if function and function is not IDENTITY and not (function.family == "clip" and is_one_bound):
+        if function and function is not IDENTITY and not (len(bounds) == 1 and bounds[0]):  # one bound is a cap
             message = f"PyTorch applies {function} here, and Keras applies nothing"
             return called(function.code, "linear", function), ("extra-activation", message)
     message = f"PyTorch applies {op.kind} here, and Keras does not"
