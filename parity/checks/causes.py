@@ -7,10 +7,10 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from parity.measure.passes import Seen, refutes
-from parity.program.edits import Fix
+from parity.program.edits import Fix, Rewire
 from parity.rules import diagnosis, variations
 from parity.rules.difference import StepDifference, tried_fixes
-from parity.rules.draft import Draft
+from parity.rules.draft import Draft, Tried
 
 Diagnose = Callable[[StepDifference], list[Draft]]
 
@@ -59,6 +59,17 @@ class Cause:
             self.holds_at_one_size(replay.run.varies)
         else:
             self._settle([diagnosis.unexplained(witness)])
+
+    def takes_in(self, other: StepDifference) -> bool:
+        """If the fix gives some operations another value, let it do so at this anchor too, provided that mends it."""
+        if len(self.fixes) != 1 or self.witness.made or not isinstance(fix := self.fixes[0], Rewire):
+            return False
+        users = [index for index, op in other.ops.items() if fix.value in op.inputs]
+        wider = replace(fix, users=tuple(sorted({*fix.users, *users})))
+        if not (users and other.is_mended_by([wider])):
+            return False
+        self.fixes, self.drafts = [wider], [replace(self.drafts[0], fix=Tried(wider))]
+        return True
 
     def holds_at_one_size(self, varies: str) -> None:
         """A fix without a number is still good advice, though it is no longer tried."""

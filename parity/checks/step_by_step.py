@@ -181,7 +181,7 @@ class StepByStep:
             if not cause.witness.made:
                 cause.look_again(difference)
             return True
-        if value not in self._excused:
+        if value not in self._excused and not any(cause.takes_in(difference) for cause in self.causes.values()):
             fixes = self._fixes_within(difference)
             own = difference.after(fixes) if fixes else None if self._is_repeat(difference, wrong) else difference
         if own is not None:

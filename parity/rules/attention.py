@@ -52,7 +52,7 @@ def attention(difference: StepDifference) -> Iterator[Draft]:
         )
         op = next((op for _, op in difference.ops_named("scaled_dot", "softmax")), None)
         has_mask = difference.ops_named("masked_fill", "where", "baddbmm", "tri") or (op and len(op.inputs) > 3)
-        if keras and not keras.causal and not torch and not has_mask:
+        if keras and not torch and not has_mask:
             continue
         for rule, what, values, fix in _differences(keras, torch, heads):
             message = f"Keras's attention {what.format(values[0])}, and PyTorch's {what.format(values[1])}"

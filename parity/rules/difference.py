@@ -1,5 +1,6 @@
 """One anchor at which the two sides differ, with what a rule needs to look at it and to try a fix."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -183,14 +184,12 @@ class StepDifference:
             (result,) = replay.segment(self.value).forward(replay.given)
         except CannotRun:
             return False
-        if result.size != self.expected.size:
+        layout = self.anchor.arrangement
+        is_in_shape = math.prod(layout.torch_shape) == self.expected.size
+        if result.shape != (layout.torch_shape if is_in_shape else tuple(np.take(layout.keras_shape, layout.axes))):
             return False
         known = np.isfinite(self.expected)
-        gap = (
-            relative_distance(self.anchor.arrangement.to_keras(result)[known], self.expected[known])
-            if known.any()
-            else 0
-        )
+        gap = relative_distance(layout.to_keras(result)[known], self.expected[known]) if known.any() else 0
         return gap < scores.SAME_IN_HALF_PRECISION and replay.agrees(self.value)
 
     def _is_refuted(self, fixes: Sequence[Fix]) -> bool:

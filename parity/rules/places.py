@@ -41,6 +41,7 @@ def name_of_value(plan: Plan, graph: Graph, value: int) -> str:
         )
     if op.kind == "tap":
         return name_of_value(plan, graph, op.inputs[0])
+    result = f"result {op.outputs.index(value) + 1}" if len(op.outputs) > 1 else "the result"
     if op.in_module:
-        return f"the result of {op.scope or 'the module'}"
-    return f"the result of {op.kind}" + (f" in line {op.span.line}" if op.span else "")
+        return f"{result} of {op.scope or 'the module'}"
+    return f"{result} of {op.kind}" + (f" in line {op.span.line}" if op.span else "")

@@ -135,5 +135,6 @@ def _repooled(difference: StepDifference, step: GlobalPooling, value: int) -> ob
         if anchor.tensor == step.inputs[0] and len(axes) == len(shape):
             channels = 1 if step.has_channels_first else len(axes) - 1
             dims = tuple(place for place, axis in enumerate(axes) if axis not in (0, channels))
-            return difference.replacing(value, Expression(f"x.{step.method}(dim={dims})", {"x": start}))
+            kept = ", keepdim=True" * (len(difference.graph.values[value].shape) == len(shape))
+            return difference.replacing(value, Expression(f"x.{step.method}(dim={dims}{kept})", {"x": start}))
     return f"use x.{step.method} over the positions"

@@ -203,3 +203,18 @@ def test_a_short_window_starts_its_frame_in_tensorflow():
 
     (finding,) = parity.check(model, Net(forward, a=nn.Linear(9, 3))).findings
     assert (finding.fix, finding.verified) == ("use center=False, then call it on F.pad(x, (2, 2))", True)
+
+
+def test_an_activation_that_two_readers_lack_is_one_finding():
+    model = graph(lambda x: L.Dense(2)((y := L.Dense(4, "tanh", name="a")(x)) + L.Dense(4)(y)), (3,))
+    port = Net(lambda m, x: m.c((y := m.a(x)) + m.b(y)), a=nn.Linear(3, 4), b=nn.Linear(4, 4), c=nn.Linear(4, 2))
+
+    assert found(parity.check(model, port)) == [("missing-activation", "a")]
+    assert parity.check(model, port, ignore=["missing-activation"]).ok
+
+
+def test_the_fix_for_a_pooled_gate_keeps_its_axes():
+    model = graph(lambda x: x * L.Conv1D(3, 1)(L.GlobalAveragePooling1D(keepdims=True)(x)), (5, 3))
+    (finding,) = parity.check(model, Net(lambda m, x: x * m.a(x.sum(2, keepdim=True)), a=nn.Conv1d(3, 3, 1))).findings
+
+    assert (finding.fix, finding.verified) == ("use x.mean(dim=(2,), keepdim=True)", True)

@@ -80,7 +80,7 @@ def test_the_port_is_right(check):
         ("h - torch.roll(h, 1, 1)", "torch.roll(h, 1, 1) - h", "merge-operation", "swap the result of roll"),
         ("torch.rsqrt", "torch.sqrt", "different-operation", "use torch.rsqrt(x)"),
         (".sum(dim=1)", ".mean(dim=1)", "different-operation", "use sum in place of mean"),
-        ("g * b", "g * g", "wrong-input", "use the result of chunk"),
+        ("g * b", "g * g", "wrong-input", "use result 2 of chunk"),
         ("self.gate(a))", "self.gate(a)).tanh()", "extra-activation", "remove torch.tanh(x)"),
         (" + 1e-6", "", "missing-operation", "add x + 1e-06"),
     ],

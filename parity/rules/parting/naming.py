@@ -107,7 +107,8 @@ def _operand(alignment: Alignment, change: Change, op: Op) -> Words:
 
 def _missing(alignment: Alignment, change: Change, op: Op) -> Words:
     node, message = alignment.first_node, f"Keras computes {change.keras} here, and PyTorch does not"
-    assert node is not None
+    if node is None:  # it only changes the order of the values
+        return "missing-operation", message
     if node.kind in _ACTIVATIONS:
         return "missing-activation", message
     is_factor = node.kind in ("multiply", "divide") and len(node.inputs) == 1

@@ -46,7 +46,8 @@ class _Code:
 def transcriptions(alignment: Alignment) -> Iterator[tuple[int, Change]]:
     """Each change comes with the number of operations that it writes."""
     holders = _holders(alignment)
-    for node in alignment.parted_nodes[:_MOST_NODES]:
+    reorderings = [node for node in alignment.keras.nodes if node.kind in ("flip", "roll")]  # their values stay alike
+    for node in (*alignment.parted_nodes[:_MOST_NODES], *reorderings[:_MOST_NODES]):
         seen = set()
         for choice in (-1, 0):  # a value may be there in several layouts: as it was last moved, and as it was made
             code = _Code()
@@ -54,13 +55,15 @@ def transcriptions(alignment: Alignment) -> Iterator[tuple[int, Change]]:
             if text and code.operands and (key := (text, *code.operands)) not in seen:
                 seen.add(key)
                 expression = Expression(_tidied(text), {name: value for value, name in code.operands.items()})
-                yield from ((len(code.nodes), change) for change in _placed(alignment, expression, node, code))
+                size = len(code.nodes)
+                found = (*_added(alignment, expression, node), *_instead(alignment, expression, node, size))
+                yield from ((size, change) for change in found)
 
 
 def _holders(alignment: Alignment) -> dict[int, list[tuple[int, tuple[int, ...]]]]:
     """For each Keras value, the PyTorch values that equal it in some order of its axes, with that order."""
     difference, graph, found = alignment.difference, alignment.graph, dict[int, list[tuple[int, tuple[int, ...]]]]()
-    read = {value for node in alignment.parted_nodes for value in node.inputs}
+    read = {value for node in alignment.keras.nodes for value in node.inputs}
     stored = difference.replay.run.stored
     pairs: list[tuple[int, int, Array | None]]
     pairs = [(keras, value, alignment.values[value]) for value, twins in alignment.twins.items() for keras in twins]
@@ -99,7 +102,7 @@ def _written(
             value, axes = holders[ref.value]
             code.axes = code.axes or axes
             return code.operands.setdefault(value, _NAMES[len(code.operands)])
-        source = next((each for each in alignment.parted_nodes if each.outputs == [ref.value]), None)
+        source = next((each for each in alignment.keras.nodes if each.outputs == [ref.value]), None)
         return _written(alignment, source, holders, code) if source else None
 
     code.nodes.append(node)
@@ -118,45 +121,48 @@ def _tidied(code: str) -> str:
     return re.sub(r" \+ -(?=\d)", " - ", ast.unparse(ast.parse(code))).replace(", keepdim=False", "")
 
 
-def _placed(alignment: Alignment, expression: Expression, node: Node, code: _Code) -> Iterator[Change]:
-    difference, graph, operands = alignment.difference, alignment.graph, expression.operands
-    made = alignment.keras.values.get(node.outputs[0])
-
-    def fits(value: int) -> bool:
-        return made is None or graph.values[value].size == made.size
-
-    def wording(verb: str, own: list[int]) -> str:
-        """`own` are the values that the code at this place has at hand."""
-        names = {value: f"its operand {place}" for place, value in enumerate(own, 1)}
-        meanings = [f"{n} is {names.get(v) or name_of_value(difference.plan, graph, v)}" for n, v in operands.items()]
-        is_plain = list(operands.values()) == own[:1]
-        return f"{verb} {{}}" + f", where {' and '.join(meanings)}".replace("{", "{{").replace("}", "}}") * (
-            not is_plain
-        )
-
-    for value in operands.values() if len(operands) == 1 else filter(fits, operands.values()):
-        readers = [index for index, op in difference.ops.items() if value in op.inputs]
-        users = [index for index in readers if max(operands.values()) < graph.ops[index].outputs[0]]
-        # First for all that read the value, and then for one at a time.
-        for group in dict.fromkeys([tuple(users), *((user,) for user in users)]) if users else ():
-            is_whole = (
-                len(group) == len(readers)
-                and value == max(operands.values())
-                and value not in difference.segment.starts
-            )
-            text = wording("add", [value] * (len(operands) == 1))
-            fix = Redefine(value, expression, text) if is_whole else Rewire(value, group, expression, text)
+def _added(alignment: Alignment, expression: Expression, node: Node) -> Iterator[Change]:
+    """The code in the place of one of its own operands: first for all that read this, and then for one at a time."""
+    difference, ops, operands = alignment.difference, alignment.graph.ops, list(expression.operands.values())
+    for value in (value for value in operands if len(operands) == 1 or _fits(alignment, value, node)):
+        readers = tuple(index for index, op in difference.ops.items() if value in op.inputs)
+        users = tuple(index for index in readers if max(operands) < ops[index].outputs[0])
+        wording = _wording(alignment, "add", expression, operands if len(operands) == 1 else [])
+        for group in dict.fromkeys([users, *((user,) for user in users)]) if users else ():
+            is_whole = group == readers and value == max(operands) and value not in difference.segment.starts
+            fix = Redefine(value, expression, wording) if is_whole else Rewire(value, group, expression, wording)
             at = _line_for(alignment, node, value, group[0])
-            yield Change("missing", fix, at, graph.ops[group[0]].outputs[0], expression.code, "nothing")
-    ends = (index for index in alignment.parted_ops if fits(graph.ops[index].outputs[0]))
-    for index in [index for index in ends if alignment.is_users(graph.ops[index])][:_MOST_PLACES]:
-        op = graph.ops[index]
-        replaced = [graph.ops[n].kind for n in sorted(graph.between(op.outputs[:1], alignment.twins)[0])]
-        replaced = [kind for kind in replaced if kind not in MOVES] or [op.kind]
-        if max(operands.values()) < op.outputs[0]:
-            fix = Redefine(op.outputs[0], expression, wording("use", op.inputs))
-            kind: Kind = "function" if len(replaced) == len(code.nodes) == 1 else "code"
-            yield Change(kind, fix, index, op.outputs[0], expression.code, ", ".join(replaced))
+            yield Change("missing", fix, at, ops[group[0]].outputs[0], expression.code, "nothing")
+
+
+def _instead(alignment: Alignment, expression: Expression, node: Node, size: int) -> Iterator[Change]:
+    """The code, which has `size` operations, in the place of a parted value."""
+    graph, last = alignment.graph, max(expression.operands.values())
+    places = ((index, graph.ops[index]) for index in alignment.parted_ops if alignment.is_users(graph.ops[index]))
+    fitting = ((index, op) for index, op in places if last < op.outputs[0] and _fits(alignment, op.outputs[0], node))
+    for index, op in itertools.islice(fitting, _MOST_PLACES):
+        kinds = (graph.ops[each].kind for each in sorted(graph.between(op.outputs[:1], alignment.twins)[0]))
+        replaced = [kind for kind in kinds if kind not in MOVES] or [op.kind]
+        fix = Redefine(op.outputs[0], expression, _wording(alignment, "use", expression, op.inputs))
+        kind: Kind = "function" if len(replaced) == size == 1 else "code"
+        yield Change(kind, fix, index, op.outputs[0], expression.code, ", ".join(replaced))
+
+
+def _fits(alignment: Alignment, value: int, node: Node) -> bool:
+    made = alignment.keras.values.get(node.outputs[0])
+    return made is None or alignment.graph.values[value].size == made.size
+
+
+def _wording(alignment: Alignment, verb: str, expression: Expression, own: list[int]) -> str:
+    """Say what the names in the code stand for. `own` are the operands that the code at that place has now."""
+    if list(expression.operands.values()) == own[:1]:
+        return f"{verb} {{}}"
+    names = {value: f"its operand {place}" for place, value in enumerate(own, 1)}
+    meanings = " and ".join(
+        f"{name} is {names.get(value) or name_of_value(alignment.difference.plan, alignment.graph, value)}"
+        for name, value in expression.operands.items()
+    )
+    return f"{verb} {{}}, where " + meanings.replace("{", "{{").replace("}", "}}")
 
 
 def _line_for(alignment: Alignment, node: Node, value: int, user: int) -> int:
