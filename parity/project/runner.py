@@ -112,7 +112,9 @@ class Runner:
 
     def port(self, pair: Pair, request: Request) -> Ported:
         """Write the pair's PyTorch side and check it, or raise `CannotCheck`."""
-        pair = replace(pair, weights="own", reference="keras", recording=None if pair.has_keras_model else pair.recording)
+        pair = replace(
+            pair, weights="own", reference="keras", recording=None if pair.has_keras_model else pair.recording
+        )
         require_recording(pair) if pair.recorded else require_keras(pair)
         with ending("Porting"), ExitStack() as scope:
             recording = _read(pair) if pair.recorded else scope.enter_context(self._remote(pair))

@@ -72,7 +72,9 @@ def each_program(blueprint: Blueprint, change: Callable[[Program], Any]) -> Blue
         return calls and Calls(change(calls.given), calls.resized and change(calls.resized))
 
     losses = [loss and replace(loss, code=changed(loss.code)) for loss in blueprint.losses]
-    return replace(blueprint, inference=changed(blueprint.inference), training=changed(blueprint.training), losses=losses)
+    return replace(
+        blueprint, inference=changed(blueprint.inference), training=changed(blueprint.training), losses=losses
+    )
 
 
 def place(span: Span) -> str:

@@ -82,7 +82,9 @@ class FileRecording:
 
     def blueprint(self) -> Blueprint:
         if self._tree.get("blueprint") is None:
-            raise CannotCheck(f"{self._path} does not hold what a port is written from. Give the Keras model, or record it again.")
+            raise CannotCheck(
+                f"{self._path} does not hold what a port is written from. Give the Keras model, or record it again."
+            )
         return self._decode(self._tree["blueprint"], Blueprint)
 
     def _decode(self, tree: Any, kind: type[T]) -> T:

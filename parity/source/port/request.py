@@ -36,5 +36,3 @@ def require_room(path: Path, *, force: bool, others: Sequence[Path] = ()) -> Non
             raise CannotCheck(f"Cannot write {shown(file)}: {reason}.")
         if not force and (file.exists() or file.is_symlink()):
             raise CannotCheck(f"{shown(file)} exists. Choose another name, or replace it with --force (force=True).")
-
-
