@@ -124,6 +124,7 @@ class _Lowering:
 
     def _input(self, value: int) -> Var:
         x, position = self._blank(value), self._wishes.channels.get(value)
+        position = None if position == 2 and x.rank < 5 else position  # no convention has such sequences of rows
         return x.like(layout=channels_at(position, x.rank)) if position and (x.is_floating or x.dtype == "uint8") else x
 
     # Nodes.

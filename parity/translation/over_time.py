@@ -24,7 +24,7 @@ def time_distributed(w: Writer, layer: Layer, blanks: list[Var], one_step: OneSt
     x = x if x.layout[:2] == (0, 1) else w.plain(x)
     if inner in _PER_POSITION and x.rank == 3:
         start, x = len(w.lines), w.plain(x)
-        (y,) = one_step([step := blanks[0]])
+        step, (y,) = blanks[0], one_step(blanks)
         for line in w.lines[start:]:
             line.code = replace(line.code, symbols=tuple(x if each is step else each for each in line.code.symbols))
         vars(y).update(shape=out.shape, free=out.free, layout=out.layout)
@@ -41,7 +41,7 @@ def time_distributed(w: Writer, layer: Layer, blanks: list[Var], one_step: OneSt
         w.folded[whole] = y
         return whole
     sequences = [x, *([layer.kwargs["mask"]] if len(blanks) > 1 else [])]
-    steps = [_step(w, blank, _without_time(each.layout)) for blank, each in zip(blanks, sequences, strict=True)]
+    steps = [_step(w, blanks[n], _without_time(each.layout), n) for n, each in enumerate(sequences)]
     (y,) = one_step(steps)
     unbound = [f"{each}.unbind(1)" for each in sequences]
     source = unbound[0] if len(steps) == 1 else f"zip({', '.join(unbound)})"
@@ -61,7 +61,7 @@ def rnn(w: Writer, layer: Layer, blanks: list[Var], one_step: OneStep) -> list[V
     ]
     if layer["go_backwards"]:
         x, mask = (each and w.line(f"{each}.flip(1)", each) for each in (x, mask))  # type: ignore[assignment]
-    steps = [_step(w, blank, blank.layout) for blank in blanks]
+    steps = [_step(w, blank, blank.layout, n) for n, blank in enumerate(blanks)]
     start = len(w.lines)
     results = one_step(steps)
     last = w.lines[-1].frames if len(w.lines) > start else w.frames
@@ -71,7 +71,7 @@ def rnn(w: Writer, layer: Layer, blanks: list[Var], one_step: OneStep) -> list[V
     options = (f", mask={w.flags(mask)}" if mask else "") + ", zeros=True" * bool(
         mask and layer["zero_output_for_mask"]
     )
-    loop = f"run_cell(lambda {', '.join(map(repr, steps))}: {packed}, {x}, {states}{options})"
+    loop = f"run_cell(lambda {', '.join(step.hint for step in steps)}: {packed}, {x}, {states}{options})"
     sequence = results[0].like(shape=(*x.shape[:2], *results[0].shape[1:]), free=(*x.free[:2], *results[0].free[1:]))
     sequence.layout = tuple(range(sequence.rank))
     outputs, states = sequence, [blank.like() for blank in blanks[1:]]
@@ -82,8 +82,8 @@ def rnn(w: Writer, layer: Layer, blanks: list[Var], one_step: OneStep) -> list[V
     return [output, *states] if layer["return_state"] else output
 
 
-def _step(w: Writer, blank: Var, layout: Layout) -> Var:
-    step = blank.like(layout=layout)
+def _step(w: Writer, blank: Var, layout: Layout, position: int) -> Var:
+    step = blank.like(layout=layout, hint=f"carry{position}" if position else "step")
     w.add([step], "None", role="step")
     return step
 

@@ -18,7 +18,9 @@ def simplified(program: Program) -> Program:
 def _nodes(nodes: list[Node]) -> Iterator[Node]:
     for node in nodes:
         if isinstance(node, Scope):
-            yield replace(node, body=list(_nodes(node.body)))
+            # This layer reads a value only to guard against a weight that is all zeros.
+            is_guard = node.stock == "SpectralNormalization" and not node.custom
+            yield replace(node, body=[each for each in _nodes(node.body) if not (is_guard and each.kind == "assume")])
         elif isinstance(node, StockCall):
             yield from _stock(node)
         elif isinstance(node, Composite):

@@ -47,7 +47,7 @@ class Drawing(Capture):
             with _arguments_heard(layer, received):
                 return call(*args, **kwargs)
 
-        if stock_class(layer) in ("TimeDistributed", "RNN"):
+        if stock_class(layer) == "TimeDistributed" or (stock_class(layer) == "RNN" and not _whole(layer)):
             return self._over_time(run, layer, scope, args, kwargs, received)
         stock = _whole(layer) if tensors_in((args, kwargs)) else None
         if stock is None:
@@ -107,9 +107,14 @@ class Drawing(Capture):
         return result
 
     def _name_arguments(self, node: Any, scope: str, received: dict[str, Any]) -> None:
-        node.scope = scope
-        if received:
-            (first, *_), arguments = received, self._builder.argument(received)
+        """The tensors are the caller's, since Keras may have cast those that `call` got."""
+        node.scope, (first, *_) = scope, received or [""]
+        given = (
+            {**dict(zip(received, node.args)), **node.kwargs} if len(node.args) <= len(received) else {first: node.args}
+        )
+        settled = (name for name in received if given.get(name) is None or name == "training")
+        arguments = {**given, **{name: self._builder.argument(received[name]) for name in settled}}
+        if first in arguments:
             node.args, node.kwargs = (arguments.pop(first),), arguments
             node.__post_init__()
 

@@ -9,8 +9,6 @@ from parity.program.nodes import leaves
 from parity.translation.code import Code
 from parity.translation.lines import Frame, Line, Member, Var
 
-STEP_NAMES = ("step", *(f"state{n}" for n in range(1, 17)))  # of the variables that a loop over time binds
-
 
 @dataclass(eq=False)
 class Method:
@@ -133,15 +131,14 @@ def _summary(method: Method) -> list[Any]:
 def _with_steps_bound(lines: list[Line]) -> list[Line]:
     """Move what is computed for one step of a sequence into the loop over it."""
     bound: dict[Any, str] = {}
-    done, count = [], 0
+    done = []
     for line in lines:
         if line.role == "step":
-            bound[line.targets[0]], count = STEP_NAMES[count], count + 1
+            bound[line.targets[0]] = line.targets[0].hint
         elif bound.keys().isdisjoint(line.uses):
             done.append(line)
         elif line.role == "loop":
             done.append(replace(line, code=Code.of(line.code.text(lambda s: bound.get(s, repr(s)))), role="value"))
-            count = 0
         else:
             text = line.code.text(lambda symbol: bound.get(symbol, repr(symbol)))
             bound |= {x: f"({text})[{n}]" if line.unpacks else text for n, x in enumerate(line.targets)}

@@ -7,11 +7,14 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from parity.source.port.blocks import STEP_NAMES
 from parity.translation.lines import Member
 
 GLOBALS = frozenset("F nn torch math self build initialize loss optimizer torch_inputs OrderedDict inf nan".split())
-LOCALS = GLOBALS - {"loss"} | {*STEP_NAMES, "block", "l", "n", "I", "O", "token"} | set(dir(builtins)) - {"input", "id"}
+LOCALS = (
+    GLOBALS - {"loss"}
+    | {*(f"carry{n}" for n in range(17)), "step", "block", "l", "n", "I", "O", "token"}
+    | set(dir(builtins)) - {"input", "id"}
+)
 # What an `nn.Module` or an `nn.Sequential` has already.
 ATTRIBUTES = frozenset(
     """add_module append apply bfloat16 buffers call_super_init children compile cpu cuda double dump_patches eval extend

@@ -182,8 +182,13 @@ class _Names:
     def _described(self, line: Line, x: Var, position: int) -> str:
         """A name for what a variable is, where that is plain from its use."""
         last, template = self._last_use.get(x, 0), line.code.template
-        is_far = last - position > (1 if "torch.cat" in self._lines[last].code.template else _FAR)
-        if is_far and self._first_use[x] == position + 1 < last - 1 + ("torch.cat" not in template) and x.is_floating:
+        joining = self._lines[last].code.template
+        is_far = (
+            last - position > 1 + ("torch.cat" in template)
+            if "torch.cat" in joining
+            else last - position > _FAR and " + " in joining
+        )
+        if is_far and self._first_use[x] == position + 1 and x.is_floating:
             return f"skip{next(self._skips)}"
         return "mask" if re.search(r"\.tri[lu]\(", template) else "positions" if "torch.arange" in template else ""
 

@@ -68,7 +68,7 @@ class ElementwisePReLU(nn.Module):
         self.weight = nn.Parameter(torch.zeros(shape))
 
     def forward(self, x: Tensor) -> Tensor:
-        return F.relu(x) - self.weight * F.relu(-x)
+        return torch.where(x > 0, x, self.weight * x)
 
 
 def keras_2_hard_sigmoid(x: Tensor) -> Tensor:

@@ -29,6 +29,20 @@ def crop_to_ratio(x: Tensor, height: int, width: int) -> Tensor:
     return CenterCrop(min(rows, columns * height // width), min(columns, rows * width // height)).forward(x)
 
 
+def resize_bicubic(x: Tensor, height: int, width: int) -> Tensor:
+    """TensorFlow has another kernel than F.interpolate, and rounds its positions."""
+
+    def matrix(old: int, new: int) -> Tensor:
+        ratio = torch.tensor(old / new, dtype=torch.float32)
+        places = (torch.arange(new, dtype=torch.float32) + 0.5) * ratio - 0.5
+        gap = ((places * 1024).round()[:, None] / 1024 - torch.arange(old)).abs().to(x)
+        near, far = (1.5 * gap - 2.5) * gap**2 + 1, -0.5 * (gap - 1) * (gap - 2) ** 2
+        weights = torch.where(gap < 1, near, far * (gap < 2))
+        return weights / weights.sum(1, keepdim=True)
+
+    return matrix(x.shape[2], height) @ x @ matrix(x.shape[3], width).T
+
+
 class RandomCrop(nn.Module):
     """Cuts one random window out of all the images in training."""
 

@@ -201,13 +201,14 @@ def pad(w: Writer, kind: str, x: Any, widths: Any, constant_values: Any = None, 
     pairs = widths.tolist() if isinstance(widths, np.ndarray) else widths
     pairs = [[pairs] * 2] if is_number(pairs) else [pairs] if is_number(pairs[0]) else list(pairs)
     pairs = [w.sizes(pair) for pair in pairs * (x.rank // len(pairs))]
-    if mode != "constant" and pairs[-1] == [0, 0] and x.rank > 2:
+    layout = x.layout
+    if mode == "reflect" and pairs[-1] == [0, 0] and x.rank > 2:
         x = w.channels_first(x)
     moved = [pairs[axis] for axis in x.layout]
     first = next((dim for dim, pair in enumerate(moved) if pair != [0, 0]), None)
     if first is None:
         return x
-    first = min(first, 2 if x.rank > 2 else 1) if mode != "constant" else first
+    first = min(first, 2 if x.rank > 2 else 1) if mode == "reflect" else first
     amounts = tuple(amount for pair in reversed(moved[first:]) for amount in pair)
     if mode == "constant":
         return w.keeping(
@@ -217,7 +218,8 @@ def pad(w: Writer, kind: str, x: Any, widths: Any, constant_values: Any = None, 
         return w.keeping(f"pad_symmetric({x}, {amounts})", x)
     if mode != "reflect":
         raise Unwritable(f"with the mode {mode}")
-    return w.keeping(f"F.pad({x}, {amounts}, mode='reflect')", x)
+    result = w.keeping(f"F.pad({x}, {amounts}, mode='reflect')", x)
+    return result if w.result.channels else w.arranged(result, layout)
 
 
 @writes("tril triu")

@@ -44,7 +44,8 @@ def up_sampling(w: Writer, layer: Layer) -> Var:
 
 
 def resized(w: Writer, x: Var, size: list[Any], method: str, antialias: bool = False) -> Var:
-    """TensorFlow's bicubic kernel is the one that PyTorch uses only with `antialias`, and it reads it from a table."""
+    if method == "bicubic" and not antialias and x.rank == 4:
+        return w.keeping(f"resize_bicubic({x}, {size[0]}, {size[1]})", x)
     if method not in _MODES or x.rank != 4:
         raise Unwritable(f"with the method {method}")
     arguments = f"({', '.join(map(str, size))}), mode={_MODES[method]!r}"

@@ -4,7 +4,7 @@ Keras has one bias where PyTorch has two, except in a GRU. The second is frozen 
 Keras's rate.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -200,10 +200,23 @@ def recurrent(w: Writer, layer: Layer) -> Any:
 writes(*each_rank("ConvLSTM{}D"), channels=2)(recurrent)
 
 
+@writes("RNN")
+def around_cell(w: Writer, layer: Layer) -> Any:
+    return recurrent(w, _as_its_cell(layer))
+
+
+def _as_its_cell(layer: Layer) -> Layer:
+    """An `RNN` around a stock cell is the layer that the cell belongs to."""
+    if layer.kind != "RNN":
+        return layer
+    cell = layer.wrapped("cell")
+    return replace(cell, kind=cell.kind.removesuffix("Cell"), config=cell.config | layer.config)
+
+
 @writes("Bidirectional")
 def bidirectional(w: Writer, layer: Layer) -> Any:
-    forward = layer.wrapped("layer")
-    backward = layer.wrapped("backward_layer" if layer["backward_layer"] else "layer", "backward_")
+    forward = _as_its_cell(layer.wrapped("layer"))
+    backward = _as_its_cell(layer.wrapped("backward_layer" if layer["backward_layer"] else "layer", "backward_"))
     x, states = _operands(w, layer, forward)
     halves, mode = (states[: len(states) // 2], states[len(states) // 2 :]), layer["merge_mode"]
     has_sequences, is_joined = forward["return_sequences"], False
