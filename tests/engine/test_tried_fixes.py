@@ -80,7 +80,7 @@ def test_a_function_is_not_told_to_pass_a_modules_argument():
 @pytest.mark.parametrize(
     ("keras_side", "torch_side", "expected"),
     [
-        (lambda y: ops.clip(y, -5, 5), lambda y: y.clamp(-1, 1), "use torch.clamp(x, -5, 5)"),
+        (lambda y: ops.clip(y, -5, 5), lambda y: y.clamp(-1, 1), "use x.clamp(-5, 5)"),
         (lambda y: ops.log(y * y + 1e-6), lambda y: (y * y + 1e-3).log(), "use 1e-06 in place of 0.001"),
         (
             lambda y: ops.softmax(y @ ops.swapaxes(y, 1, 2) / 8**0.5) @ y,

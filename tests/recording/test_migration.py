@@ -12,11 +12,11 @@ from tests.recording import fixtures
 from tests.recording.held import Held, exactly
 
 FINDINGS = {
-    "version_1_raw": ("unexplained", "gate"),
+    "version_1_raw": ("constant-factor", "gate"),
     "version_1_attention": ("attention-heads", "attention"),
     "version_1_masked": ("mask", "gru"),
     "version_1_dropout": ("dropout-rate", "drop"),
-    "version_2": ("unexplained", "gate"),
+    "version_2": ("constant-factor", "gate"),
 }
 IN_FORMAT_1 = ["version_1", *(name for name in FINDINGS if name.startswith("version_1"))]
 

@@ -71,6 +71,8 @@ def _line(node: Node, name: Callable[[int], str]) -> str:
             return ":".join(bounds).removesuffix(":")
         return name(item.value) if isinstance(item, Ref) else "..." if item is ... else repr(shortest(item))
 
+    if node.kind == "code":  # an earlier finding's fix
+        return f"{name(node.outputs[0])} = (as mended)"
     said = {
         key: item for key, item in node.kwargs.items() if item is not None and item is not False and key not in _UNSAID
     }

@@ -26,6 +26,7 @@ def mend(difference: StepDifference) -> list[Draft]:
         search.first_that_works(search.likely())
         or search.first_that_works(search.others())
         or search.first_that_works(fitting.constants(search.alignment, search.suspects))
+        or search.first_that_works(search.one_for_several)
         or search.one_after_another(_MOST_FAULTS)
         or search.first_that_works(search.new_code)
     )
@@ -40,7 +41,8 @@ class _Search:
         self._promising = [each for each in self._near if alignment.gives_keras_value(each.fix, each.value)]
         written = sorted(transcriptions(alignment), key=lambda pair: pair[0])
         self._one_operation = [each for size, each in written if size == 1 and each.kind != "code"]
-        self.new_code = [each for size, each in written if size > 1 or each.kind == "code"]
+        self.one_for_several = [each for size, each in written if size == 1 and each.kind == "code"]
+        self.new_code = [each for size, each in written if size > 1]
 
     def likely(self) -> list[Change]:
         """In the order of the code, since a later change may only make up for the fault."""
