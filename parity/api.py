@@ -18,6 +18,7 @@ from parity.report.report import Report
 from parity.report.wording import relative
 from parity.source.edits.reading import given_as
 from parity.source.edits.text import Files
+from parity.source.port.request import Request, require_room
 
 if TYPE_CHECKING:
     from parity.checks.engine import Outcome
@@ -125,6 +126,36 @@ def record(
 
     destination = Path(path).absolute()  # before the model runs, since it may change the current folder
     file.write(_live(keras_model, inputs, targets, seed), destination)
+
+
+def port(
+    keras_model: Any,
+    path: str | os.PathLike[str],
+    inputs: Any = None,
+    *,
+    targets: Any = None,
+    torch_logits: bool = False,
+    force: bool = False,
+) -> Report:
+    """Write the model in PyTorch, with its weights beside it as `.safetensors`, and check what was written.
+
+    Raises `CannotCheck` if a file exists and `force` is not set, or if a part of the model has to be written by hand.
+    The rest is written then, and the message names the part.
+
+    Args:
+        keras_model: A Keras 3 or `tf_keras` model, or the path of a recording.
+        path: The `.py` file to write.
+        inputs: An array, or a list or dict of arrays, as Keras takes them. Made up when left out.
+        targets: For a compiled model, adds the training check.
+        torch_logits: Leave Keras's final softmax or sigmoid out.
+        force: Replace existing files.
+    """
+    request = Request(Path(path).absolute(), torch_logits, force)
+    require_room(request.path, force=force)
+    frameworks.require("torch")
+    from parity.source.port import porting
+
+    return porting.port(_recording(keras_model, inputs, targets), request).report
 
 
 def _for_keras(model: Any, compared: Callable[[], "Outcome"], calls: tuple[Span, ...]) -> Report:

@@ -3,6 +3,7 @@
 import sys
 from argparse import Namespace
 from collections.abc import Sequence
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 from typing import TextIO
@@ -14,6 +15,7 @@ from parity.command.selection import select
 from parity.errors import CannotCheck, shown
 from parity.project.outputs import converted_from, require_expendable, require_writable
 from parity.project.pair import Pair
+from parity.project.porting import port_request
 from parity.project.projects import SETTINGS_FILE
 from parity.project.runner import Runner
 from parity.report.report import Report
@@ -26,7 +28,8 @@ def perform(arguments: Namespace, out: TextIO) -> int:
     if arguments.command == "explain":
         print(explain(arguments.rule), file=out)
         return 0
-    return {"check": _check, "convert": _convert, "record": _record}[arguments.command](arguments, out)
+    actions = {"check": _check, "port": _port, "convert": _convert, "record": _record}
+    return actions[arguments.command](arguments, out)
 
 
 def _check(arguments: Namespace, out: TextIO) -> int:
@@ -56,6 +59,18 @@ def _mend(pairs: Sequence[Pair], arguments: Namespace, out: TextIO) -> int:
         out.flush()
     if summary := diffs.summary(mended, is_saved="fix" in arguments):
         print(f"\n{summary}", file=_for_people(arguments, out))
+    return status
+
+
+def _port(arguments: Namespace, out: TextIO) -> int:
+    (pair,) = select(arguments)
+    request = port_request(pair, vars(arguments).get("output"), force="force" in arguments)
+    _require_outputs(arguments, [replace(pair, torch=None, torch_weights=None)])
+    with progress() as show, Runner(show) as runner:
+        ported = runner.port(pair, request)
+    status = _publish([ported.report], arguments, out)
+    names = ", ".join(map(shown, ported.files))
+    print(f"\nWrote {names}. To check again:\n  {ported.command}", file=_for_people(arguments, out))
     return status
 
 

@@ -31,20 +31,25 @@ def parser() -> argparse.ArgumentParser:
         )
 
     check = command("check", "compare Keras models with their PyTorch ports", f"{_SPEC}\n\n{_STATUS}")
+    port = command("port", "write a Keras model in PyTorch, with its weights, and check it", f"{_SPEC}\n\n{_STATUS}")
     convert = command("convert", "check, and after a match write the other side's weights", f"{_SPEC}\n\n{_STATUS}")
     record = command("record", "save the Keras side, so that later checks need no TensorFlow", _SPEC)
     explain = command("explain", "describe a rule, or list the rules")
 
     _add_names(check, "twins, or pairs under [tool.parity] (default: all, with those of nested projects)")
     check.add_argument("--bundled", action="store_true", help="check the twins that ship with the package")
-    for writer in (convert, record):
+    for writer in (port, convert, record):
         _add_names(writer, "one twin or listed pair, in place of the SPECs")
     _add_output(
         convert, "FILE", ".safetensors, .pt or .pth for PyTorch; .keras or .weights.h5 for Keras", required=True
     )
     convert.add_argument("--force", action="store_true", help="let weights that may be untrained replace a file")
     _add_output(record, "FILE.parity", "it will hold the model's weights and inputs (default: the pair's recording)")
-    for each in (check, convert, record):
+    _add_output(port, "FILE.py", "FILE.safetensors is written beside it (default: the pair's PyTorch file)")
+    port.add_argument("--force", action="store_true", help="replace existing files")
+    port.add_argument("--torch-logits", action="store_true", help="leave Keras's final softmax or sigmoid out")
+    _add_reports(port)
+    for each in (check, port, convert, record):
         _add_keras_side(each)
     for each in (check, convert):
         _add_torch_side(each)

@@ -10,7 +10,7 @@ from parity.project.specs import locate, locate_code
 
 def require_ready(pair: Pair) -> None:
     if pair.recorded:
-        _require_recording(pair)
+        require_recording(pair)
     else:
         require_keras(pair)
     if pair.torch is None:
@@ -34,7 +34,7 @@ def recording_commands(pair: Pair) -> str:
     return f"`parity record {quote(pair.name)}` or `pytest --parity-update`"
 
 
-def _require_recording(pair: Pair) -> None:
+def require_recording(pair: Pair) -> None:
     if pair.recording is None:
         locate(pair.keras or "", pair.root)
         if len(pair.keras_specs) > 1:

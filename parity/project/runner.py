@@ -1,4 +1,4 @@
-"""Check, record and convert pairs. Keras runs in one worker process, and PyTorch in this one.
+"""Check, port, record and convert pairs. Keras runs in one worker process, and PyTorch in this one.
 
 This module is light to import, so the worker is loading TensorFlow before PyTorch is touched.
 """
@@ -20,7 +20,7 @@ from parity.project.imports import collector_paused
 from parity.project.interpreter import interpreter_of
 from parity.project.outputs import converted_from, require_writable
 from parity.project.pair import Pair, as_saved
-from parity.project.readiness import require_keras, require_ready
+from parity.project.readiness import require_keras, require_ready, require_recording
 from parity.project.remote import RemoteRecording
 from parity.project.specs import Code, resolve
 from parity.project.worker import Worker
@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from parity.checks.engine import Outcome
     from parity.project.torch_job import TorchJob
     from parity.recording.file import FileRecording
+    from parity.source.port.request import Ported, Request
 
 T = TypeVar("T")
 
@@ -108,6 +109,19 @@ class Runner:
         require_keras(pair)
         require_writable([path], pair.files())
         self._retried(self._record, replace(pair, weights="keras", reference=pair.reference_side), path.absolute())
+
+    def port(self, pair: Pair, request: Request) -> Ported:
+        """Write the pair's PyTorch side and check it, or raise `CannotCheck`."""
+        pair = replace(
+            pair, weights="own", reference="keras", recording=None if pair.has_keras_model else pair.recording
+        )
+        require_recording(pair) if pair.recorded else require_keras(pair)
+        with ending("Porting"), ExitStack() as scope:
+            recording = _read(pair) if pair.recorded else scope.enter_context(self._remote(pair))
+            with collector_paused():
+                frameworks.require("torch")
+                from parity.source.port.porting import port
+            return port(recording, request, lambda text: self._progress(f"{pair.name}: {text}"))
 
     def _retried(self, work: Callable[..., T], pair: Pair, *arguments: object) -> T:
         """Do the work again in a worker of its own, if another pair may have killed or spoiled the shared one."""

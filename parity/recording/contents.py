@@ -12,15 +12,17 @@ from typing import Any, TypeVar
 import msgspec
 import numpy as np
 
-from parity.errors import NoTraining
+from parity.errors import CannotCheck, NoTraining
 from parity.program.calls import Call, Program
 from parity.program.division import divide
+from parity.recording.blueprint import each_program
 from parity.recording.data import Array, Outline, Pass, Recording, Training, is_text
 from parity.recording.programs import decode_program, encode_program, mentioned_values
 
 T = TypeVar("T")
 
 REFERENCE = "$array"
+_PROGRAM = "$program"
 _TEXT_SHAPE = "$text"  # beside a reference to the bytes of a JSON list of strings
 
 
@@ -60,10 +62,13 @@ def encode(recording: Recording, sources: dict[str, Source], store: Callable[[Ar
 
     programs: dict[str, int] = {}
 
+    def number(program: Program) -> int:
+        return programs.setdefault(json.dumps(encode_program(program, leaf)), len(programs))
+
     def plain_pass(one: Pass) -> Any:
         tree = plain(replace(one, program=None))
         if one.program is not None:
-            tree["program"] = programs.setdefault(json.dumps(encode_program(one.program, leaf)), len(programs))
+            tree["program"] = number(one.program)
         return tree
 
     def plain_training() -> Any:
@@ -76,12 +81,21 @@ def encode(recording: Recording, sources: dict[str, Source], store: Callable[[Ar
         bare = replace(training, forward=Pass("", "training", [], [], []))
         return {**plain(bare), "forward": plain_pass(training.forward)}
 
+    def plain_blueprint() -> Any:
+        try:
+            blueprint = recording.blueprint()
+        except CannotCheck:  # only `port` needs it, and says so
+            return None
+        stored = each_program(replace(blueprint, lines={}), lambda program: {_PROGRAM: number(program)})
+        return plain(stored)
+
     return {
         "outline": plain(recording.outline),
         "weights": [plain(recording.weight(index)) for index in range(len(recording.outline.weights))],
         "probes": list(map(plain_pass, recording.probes())),
         "runs": list(map(plain_pass, recording.runs())),
         "training": plain_training(),
+        "blueprint": plain_blueprint(),
         "sources": plain(sources),
         "programs": list(map(json.loads, programs)),
     }
@@ -103,6 +117,8 @@ def decode(tree: Any, kind: type[T], load: Callable[[str], Array], programs: Any
             return list(map(resolve, value))
         if not isinstance(value, dict):
             return value
+        if _PROGRAM in value:
+            return program(value[_PROGRAM])
         if REFERENCE in value:
             array = load(str(value[REFERENCE]))
             return _text(array, value[_TEXT_SHAPE]) if _TEXT_SHAPE in value else array

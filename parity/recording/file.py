@@ -17,6 +17,7 @@ import numpy as np
 
 from parity.atomic import atomic_path
 from parity.errors import CannotCheck
+from parity.recording.blueprint import Blueprint
 from parity.recording.container import Reader, Writer, check_size, starts_like_recording
 from parity.recording.contents import Contents, Source, decode, encode, validate
 from parity.recording.data import FORMAT, Array, Leads, Pass, Recording, Training
@@ -78,6 +79,13 @@ class FileRecording:
     def training(self, weights: Sequence[Array] | None = None) -> Training | None:
         self._refuse(weights)
         return None if self._tree["training"] is None else self._decode(self._tree["training"], Training)
+
+    def blueprint(self) -> Blueprint:
+        if self._tree.get("blueprint") is None:
+            raise CannotCheck(
+                f"{self._path} does not hold what a port is written from. Give the Keras model, or record it again."
+            )
+        return self._decode(self._tree["blueprint"], Blueprint)
 
     def _decode(self, tree: Any, kind: type[T]) -> T:
         with _refusing(self._path):
