@@ -13,6 +13,7 @@ import tensorflow as tf
 from parity.errors import CannotCheck
 from parity.keras_side import own_step
 from parity.keras_side.capture import Capture, tensors_in
+from parity.keras_side.capture.stand_ins import pointwise_without_strides
 from parity.keras_side.inputs import Inputs, declared
 from parity.keras_side.layers import Index, Stock, backing, to_numpy, to_tensor
 from parity.keras_side.libraries import library_of
@@ -106,7 +107,7 @@ class Caller:
     def _capture(
         self, name: str, kind: PassKind, arrays: list[Array], capture: Capture, gradients_of: Container[int] | None
     ) -> Pass:
-        with running():
+        with running(), pointwise_without_strides(self.index.layers if gradients_of is not None else ()):
             tensors = self.tensors(arrays)
             watched = [tensor if index in (gradients_of or ()) else None for index, tensor in enumerate(tensors)]
             with tf.GradientTape(watch_accessed_variables=gradients_of is not None) as tape, capture.watching(tensors):

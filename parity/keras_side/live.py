@@ -13,6 +13,7 @@ from parity.errors import CannotCheck
 from parity.keras_side import blueprint
 from parity.keras_side.batch import Batch
 from parity.keras_side.calling import Caller
+from parity.keras_side.capture.stand_ins import pointwise_without_strides
 from parity.keras_side.inputs import Inputs, as_arrays, declared, given_names, make_up, take
 from parity.keras_side.layers import backing, stock_class, to_numpy
 from parity.keras_side.libraries import library_of
@@ -110,7 +111,7 @@ class LiveRecording:
         if self._targets is not None and self._targets.rows != self._inputs.rows:
             raise CannotCheck(f"there are {self._inputs.rows} rows of inputs, but {self._targets.rows} of targets")
         batch = replace(self._inputs, arrays=self._batch.arrays)
-        with self.holding(weights, changing=True), running():
+        with self.holding(weights, changing=True), running(), pointwise_without_strides(self._caller.index.layers):
             tensors, targets = (
                 self._caller.tensors(batch.arrays),
                 self._targets and self._targets.part(0, self._batch_rows),

@@ -26,7 +26,9 @@ def of_model(index: Index, layers: dict[str, Any]) -> Names:
     return Names(
         model=_chosen(index.model),
         inputs=["" if _MADE_UP.fullmatch(name) else name for name in declared(index.model)],
-        layers={scope: name for scope, layer in layers.items() if (name := _chosen(layer))},
+        layers={
+            scope: _without(name, f"{index.model.name}_") for scope, layer in layers.items() if (name := _chosen(layer))
+        },
         attributes={scope: attributes[id(layer)] for scope, layer in layers.items() if id(layer) in attributes},
         weights=[attributes.get(id(v)) or ("" if _MADE_UP.fullmatch(w.name) else w.name) for v, w in weights],
         parameters={scope: _first_parameter(code) for scope, layer in layers.items() if (code := _own_code(layer))},
@@ -43,6 +45,10 @@ def source_files(index: Index) -> dict[str, list[str]]:
     return {file: linecache.getlines(path) for file, path in paths.items()}
 
 
+def _without(name: str, prefix: str) -> str:
+    return name[len(prefix) :] if name.startswith(prefix) and name[len(prefix) :][:1].isalpha() else name
+
+
 def _own_code(layer: Any) -> Any:
     code = inspect.unwrap(vars(layer).get("function") or type(layer).call)
     return code if spans.is_users(code) else None
@@ -54,7 +60,7 @@ def _first_parameter(function: Any) -> str:
 
 def _chosen(layer: Any) -> str:
     """Keras makes a name from the class and a count of all that the process has built, which is of no use."""
-    stem = re.sub(r"(_\d+)?$", "", layer.name, count=1).replace("_", "").lower()
+    stem = re.sub(r"^(forward|backward)_|_\d+$", "", layer.name).replace("_", "").lower()
     is_made_up = stem == type(layer).__name__.replace("_", "").lower() or type(layer).__name__.endswith("OpLambda")
     return "" if is_made_up or _MADE_UP.fullmatch(layer.name) else str(layer.name)
 

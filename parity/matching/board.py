@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from parity.layers.dropout import Dropout, Noise
-from parity.layers.moves import MOVES
+from parity.layers.moves import MOVES, RESHAPES, TRANSPOSES
 from parity.layers.step import Step
 from parity.layers.stepped import SteppedPass
 from parity.matching.align import Aligner
@@ -229,12 +229,18 @@ class Board:
         """
         if op.kind == "join" or (op.kind in MOVES and array.size == self.graph.values[op.inputs[0]].size):
             return None
-        given = {self.anchors[source].tensor for source in op.inputs if source in self.anchors}
+        given = {self.anchors[source].tensor for source in map(self._before_moves, op.inputs) if source in self.anchors}
         anchor = min(self.aligner.find(array), key=lambda found: found.tensor in given, default=None)
         if anchor is None:
             return None
         self._put(self.computed, anchor.tensor, (value, anchor.arrangement, array))
         return None if anchor.tensor in given else anchor
+
+    def _before_moves(self, value: int) -> int:
+        """The anchor that a value only rearranges, if there is one."""
+        while value not in self.anchors and (op := self.graph.producer(value)) and op.kind in RESHAPES | TRANSPOSES:
+            value = op.inputs[0]
+        return value
 
     def _usual_axes(self, tensor: int, value: int) -> tuple[int, ...]:
         """Channels come first beside a convolution. Elsewhere the batch and time axes stay as they last were."""

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from parity.translation.lines import Layout, Var, plain
+from parity.translation.lines import Layout, Var, channels_at, plain
 from parity.translation.writer import Writer
 
 
@@ -15,8 +15,8 @@ def aligned(w: Writer, operands: Sequence[Any], *, as_tensors: bool = False) -> 
     tensors = [x for x in items if isinstance(x, Var) and not x.is_number]
     rank = max((x.rank for x in tensors), default=0)
     layouts = [x.layout for x in tensors if x.rank == rank and any(x.free)]
-    is_wished = rank == w.out.rank and w.wished in layouts
-    layout = w.wished if is_wished else layouts[0] if layouts else plain(rank)
+    usual = w.wished if w.result.channels and rank == w.out.rank else channels_at(1, rank) if rank > 3 else plain(rank)
+    layout = usual if usual in layouts else layouts[0] if layouts else plain(rank)
     return [_fitted(w, x, layout) if x in tensors else x for x in items], layout
 
 

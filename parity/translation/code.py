@@ -161,8 +161,11 @@ def literal(value: Any) -> ast.expr:
     >>> ast.unparse(literal(1 / 255)), ast.unparse(literal((0.5, -2)))
     ('1 / 255', '(0.5, -2)')
     """
-    if isinstance(value, float) and len(repr(value)) > 12 and 1e-6 < value < 1:
-        divisor = float(f"{1 / value:.5g}")
-        if math.isclose(1 / divisor, value, rel_tol=1e-15):
-            return parsed(f"1 / {divisor:g}")
+    if isinstance(value, float) and len(repr(value)) > 12 and 1e-6 < value < 1e6:
+        inverse, square, root = (float(f"{number:.5g}") for number in (1 / value, value**2, value**-2))
+        forms = {f"1 / {inverse:g}": 1 / inverse, f"{square:g} ** 0.5": square**0.5, f"{root:g} ** -0.5": root**-0.5}
+        forms = {f"{value:.9g}": float(f"{value:.9g}"), **forms, "math.pi": math.pi, "math.tau": math.tau}
+        return parsed(
+            next((text for text, number in forms.items() if math.isclose(number, value, rel_tol=1e-15)), repr(value))
+        )
     return parsed(repr(value))

@@ -31,7 +31,14 @@ def _nodes(nodes: list[Node]) -> Iterator[Node]:
 
 def _stock(call: StockCall) -> Iterator[Node]:
     masks = [Ref(call.masks[ref.value]) if ref.value in call.masks else None for ref in leaves(call.args, Ref)]
-    layer = replace(call, kwargs={**call.kwargs, "masks": masks}, masks={}, activation=None, before_activation=None)
+    by_name = {
+        f"{name}_mask": Ref(call.masks[x.value])
+        for name, x in call.kwargs.items()
+        if isinstance(x, Ref) and x.value in call.masks
+    }
+    layer = replace(
+        call, kwargs={**by_name, **call.kwargs, "masks": masks}, masks={}, activation=None, before_activation=None
+    )
     result, between = call.outputs[:1], call.before_activation
     if between is not None:
         yield replace(layer, outputs=[between, *call.outputs[1:]], result=Ref(between))

@@ -20,7 +20,7 @@ def operations_between_layers():
     x = tf.nn.relu(L.Conv2D(4, 3, 2, "same")(images / 255.0))
     x = tf.concat([x, tf.nn.leaky_relu(L.BatchNormalization()(x)) * 2], -1)[:, 1:]
     x = L.Lambda(lambda y: keras.backend.mean(y, axis=(1, 2)) + keras.backend.max(y, axis=(1, 2)))(L.LeakyReLU(0.1)(x))
-    x = tf.reshape(L.ThresholdedReLU(0.1)(x), (tf.shape(x)[0], 2, -1))
+    x = tf.reshape(L.ThresholdedReLU(0.1)(x), (tf.shape(x)[0], 2, 4))
     return keras.Model(images, L.Dense(2, "hard_sigmoid")(tf.reduce_sum(x, 1)))
 
 
@@ -32,6 +32,13 @@ def sequences():
     x = L.Add()([L.Attention()([x, memory]), L.MultiHeadAttention(2, 2)(x, memory)])
     x = L.Bidirectional(L.GRU(2, return_sequences=True, reset_after=False, recurrent_activation="hard_sigmoid"))(x)
     return keras.Model([source, target], L.TimeDistributed(L.Dense(2))(x))
+
+
+@case
+def masked_attention():
+    tokens = keras.Input((None,), dtype="int32")
+    x = L.Embedding(20, 4, mask_zero=True)(tokens)
+    return keras.Model(tokens, L.Dense(2)(L.GlobalAveragePooling1D()(L.MultiHeadAttention(2, 2)(x, x))))
 
 
 class Attention(L.Layer):

@@ -86,13 +86,9 @@ def segmentation():
 
 @case
 def tagging():
-    model = keras.Sequential(
-        [
-            keras.Input((None,), dtype="int32"),
-            L.Embedding(9, 4, mask_zero=True),
-            L.GRU(3, return_sequences=True),
-            L.Dense(3, "softmax"),
-        ]
+    tokens = keras.Input((None,), dtype="int32")
+    model = keras.Model(
+        tokens, L.Dense(3, "softmax")(L.GRU(3, return_sequences=True)(L.Embedding(9, 4, mask_zero=True)(tokens)))
     )
     model.compile("sgd", "sparse_categorical_crossentropy")
     return model, ids(9, 3, 5) * (np.arange(5) < [[5], [3], [2]]), ids(3, 3, 5)

@@ -1,14 +1,19 @@
-"""Versions of two stock layers' `call` that compute what Keras does, in a way that PyTorch can be held to."""
+"""Versions of stock layers' methods that compute what Keras does, in a way that can be compared."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import tensorflow as tf
 
+from parity.keras_side.capture.patches import replaced
+from parity.keras_side.layers import describe
 from parity.recording import seeded
 from parity.recording.data import Array
+
+_CHANNELS_IN_A_BLOCK = 16  # of oneDNN's kernels
 
 
 def seeded_dropout(layer: Any, seed: int, label: str, on_draw: Callable[[Array, Any], None]) -> Any:
@@ -26,6 +31,29 @@ def seeded_dropout(layer: Any, seed: int, label: str, on_draw: Callable[[Array, 
         return inputs * tf.cast(keep / (1 - layer.rate), inputs.dtype)
 
     return call
+
+
+@contextmanager
+def pointwise_without_strides(layers: Iterable[Any]) -> Iterator[None]:
+    """oneDNN corrupts the heap in the gradient of a strided 1x1 convolution of few channels. Slicing first is equal."""
+
+    def sliced_first(layer: Any) -> Any:
+        original, steps = layer.convolution_op, tuple(slice(None, None, stride) for stride in layer.strides)
+        key = (Ellipsis, *steps) if layer.data_format == "channels_first" else (Ellipsis, *steps, slice(None))
+
+        def convolution_op(inputs: Any, kernel: Any) -> Any:
+            with replaced(layer, "strides", (1,) * len(steps)):
+                return original(inputs[key], kernel)
+
+        return convolution_op
+
+    with ExitStack() as stack:
+        for layer in (
+            layer for layer in layers if hasattr(layer, "convolution_op") and layer.built and describe(layer)
+        ):
+            if set(layer.kernel_size) == {1} != set(layer.strides) and layer.kernel.shape[-2] % _CHANNELS_IN_A_BLOCK:
+                stack.enter_context(replaced(layer, "convolution_op", sliced_first(layer)))
+        yield
 
 
 def pool_with_one_winner(layer: Any) -> Any:

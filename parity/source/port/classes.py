@@ -124,6 +124,9 @@ class _Class:
         self._is_function = self._model.origin == "repeat" and self._model.kind.split()[0].islower()
         self._name = names.add(self._wanted_name())
         if self._is_function:
+            for members in zip(*(block.members for block in group), strict=True):
+                for member in members if len({member.name for member in members}) > 1 else ():
+                    member.name = ""
             for block in group:
                 (method,), member = block.methods, containers.chained(block.lines)
                 method.lines = [Line([method.result], Code.of(f"{member}({method.parameters[0]})"))]
@@ -134,9 +137,16 @@ class _Class:
                 member.name = whole.removesuffix("s")
         self._attributes = Namespace(ATTRIBUTES).of_members(self._model.members)
         configs = [block.config if block.origin != "container" else {} for block in group]
-        self._parameters = Parameters(configs, set(self._attributes.values()), names.taken)
+        self._parameters = Parameters(configs, set(self._attributes.values()), names.taken, self._last_widths())
         self._taken = names.taken
         self._kept: dict[str, None] = {}  # the parameters that a method reads
+
+    def _last_widths(self) -> list[Any]:
+        settings = (
+            [s for member in block.members if member.hint != "shortcut" for s in member.constructor.settings]
+            for block in self._group
+        )
+        return [next((s.value for s in reversed(own) if s.role.startswith("out_")), None) for own in settings]
 
     def _wanted_name(self) -> str:
         block = self._model
@@ -222,7 +232,7 @@ class _Class:
     def _construct(self, counterparts: dict[Member, list[Member | None]]) -> None:
         for n, block in enumerate(self._group):
             arguments = [
-                f"{each.name}={Setting(each.role, each.values[n], each.default)}"
+                f"{each.name}={Setting(each.name if each.role == 'flag' else each.role, each.values[n], each.default)}"
                 if each.default is not ...
                 else str(Setting(each.role, each.values[n]))
                 for each in self._parameters.in_order

@@ -35,13 +35,11 @@ def _parameters(own: Settings) -> tuple[list[str], str]:
     """The statements that gather the settings of single parameters, and the optimizer's first argument."""
     alike = defaultdict(list)
     for name, settings in own.items():
-        alike[repr(settings).replace("parity.optim.", "optim.")].append(name)
-    parts = [
-        f"{names[0]!r}: {text}" if len(names) == 1 else f"**{{name: {text} for name in {names}}}"
-        for text, names in alike.items()
-    ]
-    whole = parts[0][2:] if len(parts) == 1 and parts[0].startswith("**") else f"{{{', '.join(parts)}}}"
-    return ([f"settings = {whole}"], "grouped(parameters, settings)") if own else ([], "parameters")
+        # The tensors that are clipped together are those of one Keras weight.
+        text = repr({**settings, "clip_together": True} if "clip_together" in settings else settings)
+        alike[text.replace("parity.optim.", "optim."), settings.get("clip_together")].append(name)
+    groups = ", ".join(f"({names}, {text})" for (text, _), names in alike.items())
+    return ([f"groups = [{groups}]"], "grouped(parameters, groups)") if own else ([], "parameters")
 
 
 def _stock(name: str, arguments: dict[str, Any], own: Settings) -> list[str] | None:
@@ -103,6 +101,12 @@ def parameter_settings(blueprint: Blueprint, stored: Mapping[str, Stored], weigh
         }
     if "clipnorm" in (settings["optimizer"] or ()):
         own |= {key: own[key] | {"packed": len(each.weights)} for key, each in stored.items() if len(each.weights) > 1}
+        own |= {
+            key: own[key] | {"clip_together": weight}
+            for weight, parts in keys.items()
+            if len(parts) > 1
+            for key in parts
+        }
     return {key: each for key, each in own.items() if each}
 
 

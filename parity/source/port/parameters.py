@@ -38,7 +38,11 @@ class Parameter:
 
 
 class Parameters:
-    def __init__(self, configs: Sequence[dict[str, Any]], attributes: set[str], taken: set[str]) -> None:
+    def __init__(
+        self, configs: Sequence[dict[str, Any]], attributes: set[str], taken: set[str], outputs: list[Any]
+    ) -> None:
+        """`outputs` is the width of the last layer in each instance."""
+        self._outputs = outputs
         self.all: list[Parameter] = []
         self._names = Namespace(LOCALS | ATTRIBUTES | attributes | taken)
         numbers = (name for name in configs[0] if all(type(config.get(name)) in (int, float) for config in configs))
@@ -52,9 +56,17 @@ class Parameters:
         for name, offered in self._offered.items():
             if _agree(values, offered) and (varies or _may_mean(name, setting)):
                 return f"{{{self._users(name, setting).name}}}"
+            if (
+                isinstance(setting.value, float)
+                and _agree(values, [1 - n for n in offered])
+                and setting.role == "value"
+                and 0.5 not in values
+                and 0 < setting.value < 1
+            ):
+                return f"(1 - {{{self._users(name, setting).name}}})"
         for parameter in self.all:
             is_related = _family(parameter.role) == _family(setting.role)
-            is_optional_twin = ... in values and parameter.role == setting.role == "stride"
+            is_optional_twin = ... in values and parameter.role == setting.role
             if (
                 (varies or is_optional_twin)
                 and _agree(values, parameter.values)
@@ -72,7 +84,8 @@ class Parameters:
             ]
             if list(map(len, cases)) == [1, 1]:
                 return f"{cases[0].pop()!r} if {{{flag.name}}} else {cases[1].pop()!r}"
-        return f"{{{self._added(setting.role, values, setting).name}}}"
+        is_inner = setting.role.startswith("out_") and not _agree(values, self._outputs or values)
+        return f"{{{self._added(setting.role.replace('out_', 'hidden_') if is_inner else setting.role, values, setting).name}}}"
 
     def flag_for(self, name: str, presence: list[bool]) -> str:
         flag = next((each for each in self.all if each.role == "flag" and each.values == presence), None)
@@ -116,7 +129,8 @@ class Parameters:
     def _added(self, name: str, values: list[Any], setting: Setting) -> Parameter:
         common = Counter(repr(value) for value in values if value is not ...).most_common(1)[0][0]
         usual = next(value for value in values if repr(value) == common)
-        default = setting.default if setting.role == "flag" else usual if setting.default is not ... else ...
+        is_optional = setting.default is not ... or ... in values
+        default = setting.default if setting.role == "flag" else usual if is_optional else ...
         values[:] = [usual if value is ... else value for value in values]
         self.all.append(Parameter(self._names.add(identifier(name, "value")), values, setting.role, default))
         return self.all[-1]

@@ -44,13 +44,14 @@ def _bodies(blocks: Blocks) -> Iterator["_Body"]:
         block = blocks[member]
         return tuple(token(line, describe) for line in block.lines) if block.origin == "container" else block.kind
 
-    return (_Body(block, method, describe) for block in list(blocks.values()) for method in block.methods)
+    return (_Body(block, method, describe, blocks) for block in list(blocks.values()) for method in block.methods)
 
 
 class _Body:
     """The lines of one method, with what is needed to tell which stretches of them can stand alone."""
 
-    def __init__(self, block: Block, method: Method, describe: Callable[[Member], Hashable]) -> None:
+    def __init__(self, block: Block, method: Method, describe: Callable[[Member], Hashable], blocks: Blocks) -> None:
+        self.blocks = blocks
         self.block, self.method, self.lines, self.describe = block, method, list(method.lines), describe
         self.tokens = [hash(token(line, describe)) for line in self.lines]
         self.made_at = {x: (n, k) for n, line in enumerate(self.lines) for k, x in enumerate(line.targets)}
@@ -101,8 +102,14 @@ class _Stretch:
         mentions = Counter(member for line in self.lines for member in line.members)
         return bool(mentions) and all(self.body.mentions[member] == n for member, n in mentions.items())
 
+    @cached_property
+    def has_own_name(self) -> bool:
+        """Whether the names of its layers start alike, and as no other layer's does."""
+        prefix, others = _prefix(self.lines), self.body.lines[: self.start] + self.body.lines[self.end :]
+        return bool(prefix) and not any(m.name.startswith(f"{prefix}_") for line in others for m in line.members)
+
     def is_variant_of(self, model: "_Stretch") -> bool:
-        if len(self.inputs) != len(model.inputs):
+        if len(self.inputs) != len(model.inputs) or (model.has_own_name and not self.has_own_name):
             return False
         large, small = (self, model) if len(self.lines) > len(model.lines) else (model, self)
         ends = list(
@@ -178,7 +185,8 @@ def _times(found: list[_Stretch], shape: str) -> int:
     """How often the stretch would be written out. The blocks of one class are written once."""
     by_class: dict[Hashable, int] = {}
     for body, times in Counter(stretch.body for stretch in found).items():
-        by_class[body.block.kind, tuple(body.tokens)] = times
+        key = body.block.kind, tuple(body.tokens) if body.block.origin == "container" else None
+        by_class[key] = max(by_class.get(key, 0), times)
     return (
         sum(by_class.values())
         if shape == "chain" and max(by_class.values(), default=0) > 2
@@ -205,9 +213,11 @@ def _is_natural(found: list[_Stretch], shape: str) -> bool:
     if shape != "chain":
         parts = [frozenset(_layer_kinds(part)) for part in _branching_parts(found[0].lines)]
         return len(set(parts)) == len(parts)
-    prefixes = [_prefix(stretch.lines) for stretch in found if any(line.name for line in stretch.lines)]
+    has_blocks = any(member in found[0].body.blocks for line in found[0].lines for member in line.members)
     is_whole_body = any(len(stretch.lines) == len(stretch.body.lines) for stretch in found)
-    return not is_whole_body and (len(found) >= _MANY or (all(prefixes) and len(set(prefixes)) == len(prefixes)))
+    keeps_names = all(stretch.has_own_name or not any(line.name for line in stretch.lines) for stretch in found)
+    is_small = sum(bool(line.members) for line in found[0].lines) < 3
+    return not (has_blocks or is_whole_body) and (keeps_names or (len(found) >= _MANY and is_small))
 
 
 def _branching_parts(lines: Sequence[Line]) -> Iterator[list[Line]]:

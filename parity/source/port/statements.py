@@ -31,7 +31,7 @@ def function(
             line.code.tree(lambda s: parsed(names.of.get(s) or f"self.{attributes[s]}"), lambda _: None)
         )
         sources, targets = [names.of[x] for x in line.uses], names.assign(line, position)
-        statements.append(_returning(value) if line is lines[-1] else _statement(line, targets, value, sources))
+        statements.append(f"return {value}" if line is lines[-1] else _statement(line, targets, value, sources))
     body: list[Any] = []
     for guard, group in groupby(zip(lines, statements, strict=True), lambda pair: pair[0].guard):
         own = ast.parse("\n".join(statement for _, statement in group)).body
@@ -39,13 +39,6 @@ def function(
     definition: Any = ast.parse(f"def {name}({', '.join(['self'] * is_method + names.parameters)}): pass").body[0]
     definition.body = _with_branches_joined(body)
     return definition  # type: ignore[no-any-return]
-
-
-def _returning(value: str) -> str:
-    tree = parsed(value)
-    if isinstance(tree, ast.IfExp) and ast.unparse(tree.test) == "self.training" and len(value) > _WIDEST:
-        return f"if not self.training:\n return {ast.unparse(tree.orelse)}\nreturn {ast.unparse(tree.body)}"
-    return f"return {value}"
 
 
 def _statement(line: Line, targets: list[str], value: str, sources: list[str]) -> str:
@@ -74,6 +67,11 @@ def _with_branches_joined(body: list[ast.stmt]) -> list[ast.stmt]:
             joined[-1].orelse = statement.body  # type: ignore[attr-defined]
         else:
             joined.append(statement)
+    *_, before, ending = [None, *joined]
+    if isinstance(choice := ending.value, ast.IfExp) and ast.unparse(choice.test) == "self.training":
+        is_open = isinstance(before, ast.If) and ast.unparse(before.test) == "self.training" and not before.orelse
+        branch = ast.If(choice.test, [*(before.body if is_open else ()), ast.Return(choice.body)], [])
+        return [*joined[: -1 - is_open], branch, ast.Return(choice.orelse)]
     return joined
 
 
@@ -94,13 +92,25 @@ def _joined(lines: list[Line], attributes: Mapping[Member, str]) -> list[Line]:
         )
 
     for position, line in enumerate(lines):
+        is_heavy = _is_heavy(line)
         heavy = [x for x in line.uses if x in movable and reads[x] == 1 and not x.name and _is_heavy(movable[x])]
-        is_symmetric = len(heavy) > 1 and line.callee is not None  # so that like branches look alike
+        is_symmetric = len(heavy) > 1 and (line.callee is not None or len(line.uses) > 2)  # like branches look alike
+        for n, x in enumerate(heavy if is_symmetric and line.callee is None else ()):
+            x.hint = x.hint or f"branch{n + 1}"
         for x in [x for x in line.uses if x in movable and not (is_symmetric and x in heavy)]:
             source = movable[x]
             is_trivial = _is_trivial(source, reads[x])
             is_wanted = not x.name or (line is lines[-1] and line.code.template == "_0")
-            if not (is_trivial or (reads[x] == 1 and is_wanted and line.role != "repeat" and _fits(source, line))):
+            if not (
+                is_trivial
+                or (
+                    reads[x] == 1
+                    and is_wanted
+                    and line.role != "repeat"
+                    and _fits(source, line)
+                    and not (is_heavy and _is_heavy(source))
+                )
+            ):
                 continue
             text = source.code.text()
             code = Code.of(line.code.text(lambda symbol, x=x, text=text: text if symbol is x else repr(symbol)))  # type: ignore[misc]
@@ -128,10 +138,9 @@ def _is_trivial(line: Line, reads: int) -> bool:
 
 
 def _fits(source: Line, line: Line) -> bool:
-    """A statement has one layer that does real work, and the two run in the same mode."""
-    is_light = not (_is_heavy(source) and _is_heavy(line))
+    """Whether the two run in the same mode."""
     is_branch = " if self." in source.code.template and line.code.template != "_0"
-    return (source.guard == line.guard or _is_choice(source, line)) and is_light and not is_branch
+    return (source.guard == line.guard or _is_choice(source, line)) and not is_branch
 
 
 def _is_choice(source: Line, line: Line) -> bool:
@@ -139,6 +148,7 @@ def _is_choice(source: Line, line: Line) -> bool:
 
 
 def _is_heavy(line: Line) -> bool:
+    """A layer that does real work does not go into the call of another."""
     return any(member.stored and member.kind == "module" and not _LIGHT.search(member.hint) for member in line.members)
 
 
@@ -175,7 +185,7 @@ class _Names:
             reused = [name for name in dying if is_in_place or re.fullmatch(r"[xyzqkv]|part\d+", name)]
             wanted = [*reused, *_GENERIC] if is_in_place or set(reused) - set(_GENERIC) else ["x", *reused, *_GENERIC]
             if name := "" if line.role == "repeat" else x.name or x.hint or self._described(line, x, position):
-                wanted = [name]
+                wanted = [name, *_GENERIC] if name in _GENERIC else [name]
             names.append(self._give(x, wanted, position) if x in self._last_use or not line.unpacks else "_")
         return names
 
@@ -190,7 +200,8 @@ class _Names:
         )
         if is_far and self._first_use[x] == position + 1 and x.is_floating:
             return f"skip{next(self._skips)}"
-        return "mask" if re.search(r"\.tri[lu]\(", template) else "positions" if "torch.arange" in template else ""
+        is_mask = x.dtype == "bool" or re.search(r"\.tri[lu]\(", template)
+        return "mask" if is_mask else "positions" if template.startswith("torch.arange") else ""
 
     def _give(self, x: Any, wanted: list[str], position: int, *, keep: bool = False) -> str:
         wanted = [identifier(name, "x") for name in wanted]

@@ -4,7 +4,7 @@ from torch import Tensor, nn
 
 def later_positions(query: Tensor, key: Tensor) -> Tensor:
     """True where a key comes after a query."""
-    return torch.ones(query.shape[-2], key.shape[-2], dtype=torch.bool, device=query.device).triu(1)
+    return query.new_ones(query.shape[-2], key.shape[-2], dtype=torch.bool).triu(1)
 
 
 def near_positions(query: Tensor, key: Tensor, window: int) -> Tensor:

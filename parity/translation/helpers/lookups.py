@@ -50,14 +50,15 @@ def tokenize(
     texts: Any, lower: bool = True, strip: bool = True, split: str | None = "whitespace", ngrams: Sequence[int] = (1,)
 ) -> list[list[str]]:
     """TensorFlow lowers, strips and splits by ASCII alone."""
-    table = str.maketrans(string.ascii_uppercase * lower, string.ascii_lowercase * lower, string.punctuation * strip)
-    rows = []
+    capitals, marks = string.ascii_uppercase * lower, string.punctuation * strip
+    table, rows = str.maketrans(capitals, capitals.lower(), marks), []
     for text in each_string(texts, lambda text: text.translate(table)):
         text = text if isinstance(text, str) else text[0]
-        words = (
-            [word.decode() for word in text.encode().split()] if split == "whitespace" else text if split else [text]
-        )
-        rows.append([" ".join(words[at : at + n]) for n in ngrams for at in range(len(words) - n + 1)])
+        words = list(text) if split else [text]
+        if split == "whitespace":
+            words = [word.decode() for word in text.encode().split()]
+        spans = ((at, at + n) for n in ngrams for at in range(len(words) - n + 1))
+        rows.append([" ".join(words[start:end]) for start, end in spans])
     return rows
 
 
@@ -65,10 +66,10 @@ def vectorize(
     rows: list[list[str]], tokens: Sequence[str], first_id: int, length: int | None = None, padding: int = 0
 ) -> Tensor:
     """Each row's ids, cut or padded. The id before the first is for unknown words."""
-    ids = {token: first_id + n for n, token in enumerate(tokens)} | {"": padding}
+    ids = {token: first_id + n for n, token in enumerate(tokens)}
     length = max(map(len, rows)) if length is None else length
-    padded = [[*row, *[""] * length][:length] for row in rows]
-    return torch.tensor([[ids.get(word, first_id - 1) for word in row] for row in padded], dtype=torch.long)
+    known = ([ids.get(word, first_id - 1) for word in row] for row in rows)
+    return torch.tensor([(row + [padding] * length)[:length] for row in known]).long()
 
 
 def hash_values(values: Any, bins: int, mask: Any = None) -> Tensor:

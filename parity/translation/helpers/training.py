@@ -23,9 +23,10 @@ def open_forget_gate_(bias: Tensor) -> None:
     nn.init.ones_(nn.init.zeros_(bias).chunk(4)[1])
 
 
-def grouped(parameters: Iterable[Tensor], settings: dict[str, Any]) -> list[dict[str, Any]]:
-    """Give each parameter the settings under its name, which an empty model lends."""
+def grouped(parameters: Iterable[Tensor], groups: list[tuple[list[str], Any]]) -> list[dict[str, Any]]:
+    """Parameters come without their names, so a model that holds no data lends them."""
     with torch.device("meta"):
         names = [name for name, _ in build().named_parameters()]
-    pairs = zip(names, parameters, strict=True)
-    return [{"params": [parameter], **settings.get(name, {})} for name, parameter in pairs]
+    rest = dict(zip(names, parameters, strict=True))
+    own = [{"params": [*map(rest.pop, names)], **settings} for names, settings in groups]
+    return [*own, {"params": [*rest.values()]}]
