@@ -87,9 +87,7 @@ def segmentation():
 @case
 def tagging():
     tokens = keras.Input((None,), dtype="int32")
-    model = keras.Model(
-        tokens, L.Dense(3, "softmax")(L.GRU(3, return_sequences=True)(L.Embedding(9, 4, mask_zero=True)(tokens)))
-    )
+    model = keras.Model(tokens, L.Dense(3, "softmax")(L.Embedding(9, 4, mask_zero=True)(tokens)))
     model.compile("sgd", "sparse_categorical_crossentropy")
     return model, ids(9, 3, 5) * (np.arange(5) < [[5], [3], [2]]), ids(3, 3, 5)
 

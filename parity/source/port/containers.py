@@ -32,6 +32,8 @@ def is_chain(block: Block) -> bool:
 def chained(lines: Sequence[Line], *, even_one: bool = True) -> Member:
     """One module for these links. Its parts have names if the user gave any."""
     parts = [part for line in lines for part in _modules(line)]
+    for part in parts:  # the padding that a layer needs does not take its name
+        part.name *= bool(part.stored) or not any(other.stored and other.name == part.name for other in parts)
     if len(parts) == 1 and not even_one:
         return parts[0]
     if not any(part.name for part in parts):

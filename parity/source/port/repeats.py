@@ -116,8 +116,8 @@ class _Stretch:
             zip([*large.inputs, *large.lines[-1].targets], [*small.inputs, *small.lines[-1].targets], strict=True)
         )
         alignment = aligned(large.lines, small.lines, ends, self.body.describe)
-        if alignment is None or large is model:
-            return alignment is not None
+        if alignment is None or large is model:  # one that lacks the first lines has to keep its branches
+            return alignment is not None and (alignment[0] is not None or any(len(line.uses) > 1 for line in self.lines))
         # A layer before or after the block is no optional part of it.
         is_branch = sum(self.lines[0].uses[0] in line.uses for line in self.lines) > 1 if self.lines[0].uses else False
         return (alignment[-1] is not None or len(self.lines[-1].uses) > 1) and (alignment[0] is not None or is_branch)
