@@ -137,8 +137,10 @@ def _own_loss(index: Index, loss: Any, outputs: list[Any], target: Array | None)
 
     def program(output: Any) -> Program:
         drawing = Drawing(index)
-        is_like_output = target is None or target.shape[1:] == tuple(outputs[0].shape[1:])
-        wanted = np.zeros(output.shape if is_like_output else (len(output), *target.shape[1:]))  # type: ignore[union-attr]
+        row = (
+            output.shape[1:] if target is None or target.shape[1:] == tuple(outputs[0].shape[1:]) else target.shape[1:]
+        )
+        wanted = np.zeros((len(output), *row))
         tensors = [tf.constant(wanted, output.dtype), tf.identity(output)]
         with drawing.watching(tensors):
             drawing.watch_function(getattr(function, "__func__", function))
@@ -147,7 +149,7 @@ def _own_loss(index: Index, loss: Any, outputs: list[Any], target: Array | None)
         found.free_axes = None
         return found
 
-    found = []
+    found: list[Program] = []
     with suppress(Exception):  # it is the user's code, on a target that may be made up
         found.extend(map(program, outputs))
     return Calls(*found) if found else None

@@ -55,18 +55,20 @@ def _written_in_source(index: Index) -> dict[int, Any]:
         for weight, written in initializers_in_source(layer):
             with suppress(Exception):  # it is computed
                 if isinstance(written, ast.Call):
-                    name = re.sub("_initializer$", "", getattr(written.func, "attr", None) or written.func.id)  # type: ignore[attr-defined]
+                    name = re.sub("_initializer$", "", getattr(written.func, "attr", getattr(written.func, "id", "")))
                     args = [_value(argument, layer) for argument in written.args]
-                    made = type(stock.get(name))(*args, **{k.arg: _value(k.value, layer) for k in written.keywords})
+                    made = type(stock.get(name))(
+                        *args, **{str(k.arg): _value(k.value, layer) for k in written.keywords}
+                    )
                 else:
                     made = stock.get("glorot_uniform" if written is None else _value(written, layer))
                 found[index.position[id(weight)]] = made
     return found
 
 
-def _value(written: ast.expr, layer: Any) -> Any:
+def _value(written: Any, layer: Any) -> Any:
     is_own = isinstance(written, ast.Attribute) and getattr(written.value, "id", None) == "self"
-    return vars(layer)[written.attr] if is_own else ast.literal_eval(written)  # type: ignore[attr-defined]
+    return vars(layer)[written.attr] if is_own else ast.literal_eval(written)
 
 
 def _described(initializer: Any, shape: list[int], equation: str | None) -> Initial | None:

@@ -39,7 +39,7 @@ def of_model(index: Index, layers: dict[str, Any]) -> Names:
 def source_files(index: Index) -> dict[str, list[str]]:
     """The lines of each file that defines one of the model's layers, by the name that spans use."""
     functions = [*map(_own_code, index.layers), *(getattr(layer, "activation", None) for layer in index.layers)]
-    paths = {spans.definition(f).file: f.__code__.co_filename for f in functions if spans.is_users(f)}
+    paths = {spans.definition(f).file: f.__code__.co_filename for f in functions if f and spans.is_users(f)}
     for path in paths.values():
         linecache.checkcache(path)
     return {file: linecache.getlines(path) for file, path in paths.items()}
@@ -104,7 +104,7 @@ def _assigned(file: str, target: ast.expr, value: Any) -> Iterator[tuple[str, li
 def initializers_in_source(layer: Any) -> Iterator[tuple[Any, ast.expr | None]]:
     """Each weight that a custom layer assigns from `add_weight`, with the `initializer` argument as it is written."""
     for cls in type(layer).__mro__:
-        for method in (inspect.unwrap(vars(cls).get(name)) for name in ("__init__", "build")):  # type: ignore[arg-type]
+        for method in (inspect.unwrap(vars(cls)[name]) for name in ("__init__", "build") if name in vars(cls)):
             if spans.is_users(method):
                 yield from _added_weights(layer, method)
 

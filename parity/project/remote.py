@@ -14,8 +14,8 @@ from parity.project.pair import Pair
 from parity.project.worker import Worker
 
 if TYPE_CHECKING:  # NumPy is not imported until the worker is on its way
-    from parity.recording.blueprint import Blueprint
     from parity.program.origins import Made
+    from parity.recording.blueprint import Blueprint
     from parity.recording.data import Array, Leads, Outline, Pass, Training
 
 SMALL_MODEL = 16_000_000  # parameters

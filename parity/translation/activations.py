@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from parity.translation.code import Setting, Unwritable, filled
+from parity.translation.code import Setting, Unwritable, arguments
 from parity.translation.lines import Var
 from parity.translation.writer import Writer
 
@@ -70,8 +70,8 @@ def activated(w: Writer, x: Any, name: str, axis: Any = -1) -> Var:
 
 def with_setting(w: Writer, x: Any, function: str, module: str, parameter: str, value: Any) -> Var:
     """`parameter` is the name and the default of an activation's one setting."""
-    x, constructor = w.floating(x), filled(f"nn.{module}({parameter})", value)
-    return w.keeping(f"{function}({x}, {constructor.partition('(')[2]}", x, constructor)
+    x, setting = w.floating(x), arguments(parameter, value)
+    return w.keeping(f"{function}({x}, {setting})", x, f"nn.{module}({setting})")
 
 
 def rectified(w: Writer, x: Any, slope: float, cap: float | None, threshold: float) -> Var:

@@ -12,7 +12,7 @@ again. Two pieces of code with the same template then do the same thing to other
 import ast
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from itertools import count
 from typing import Any
@@ -74,18 +74,23 @@ class Setting:
         return self.value == self.default and isinstance(self.value, bool) == isinstance(self.default, bool)
 
 
-def filled(signature: str, *values: Any) -> str:
-    """A call with one setting for each parameter of a signature. Equal sizes along all axes are written once.
+def arguments(parameters: str, *values: Any) -> str:
+    """One setting for each of these parameters. Equal sizes along all axes are written once.
 
-    >>> filled("f(size, stride=1)", [3, 3], (2, 1))
-    "f(_setting('size', 3, ...), stride=_setting('stride', (2, 1), 1))"
+    >>> arguments("size, stride=1", [3, 3], (2, 1))
+    "_setting('size', 3, ...), stride=_setting('stride', (2, 1), 1)"
     """
-    call: Any = parsed(signature)
-    values = tuple(map(_compact, values))
-    arguments = [str(Setting(name.id, value)) for name, value in zip(call.args, values, strict=False)]
+    call, values = parsed(f"f({parameters})"), tuple(map(_compact, values))
+    written = [str(Setting(name.id, value)) for name, value in zip(call.args, values, strict=False)]
     for keyword, value in zip(call.keywords, values[len(call.args) :], strict=True):
-        arguments.append(f"{keyword.arg}={Setting(keyword.arg, value, ast.literal_eval(keyword.value))}")
-    return f"{ast.unparse(call.func)}({', '.join(arguments)})"
+        written.append(f"{keyword.arg}={Setting(keyword.arg, value, ast.literal_eval(keyword.value))}")
+    return ", ".join(written)
+
+
+def filled(signature: str, *values: Any, more: str = "") -> str:
+    """A call with those arguments, and then `more`, which starts with its comma."""
+    name, _, parameters = signature.removesuffix(")").partition("(")
+    return f"{name}({arguments(parameters, *values)}{more})"
 
 
 def _compact(value: Any) -> Any:
@@ -136,12 +141,14 @@ class Code:
 
         return rewritten(parsed(self.template), put_in)
 
-    def text(self, replaced: Callable[[Any], str] = repr) -> str:
+    def text(self, replaced: Mapping[Any, str] | None = None) -> str:
         """The text that `Code.of` takes, with other text for any of the symbols."""
-        return ast.unparse(self.tree(lambda s: parsed(replaced(s)), lambda n: parsed(repr(self.settings[n]))))
+        return ast.unparse(
+            self.tree(lambda s: parsed((replaced or {}).get(s, repr(s))), lambda n: parsed(repr(self.settings[n])))
+        )
 
 
-def parsed(text: str) -> ast.expr:
+def parsed(text: str) -> Any:
     return ast.parse(text, mode="eval").body
 
 

@@ -47,8 +47,14 @@ class Held:
             is_trained = weight.trainable and "float" in weight.dtype
             code = self._initial(position, w)
             constructor = Code.of(f"nn.Parameter({code})" if is_trained else code)
-            kind = "parameter" if is_trained else "buffer"
-            self._own[position] = Member("weight", name, bool(name), constructor, kind, {"": Stored((position,))})  # type: ignore[arg-type]
+            self._own[position] = Member(
+                "weight",
+                name,
+                bool(name),
+                constructor,
+                "parameter" if is_trained else "buffer",
+                {"": Stored((position,))},
+            )
         return self._own[position]
 
     def _initial(self, position: int, w: Writer) -> str:
@@ -63,8 +69,8 @@ class Held:
         if initial.kind == "constant":
             typed = "" if "float" in weight.dtype else f", dtype={w.dtype(weight.dtype)}"
             value = Setting("initial", float(str(np.float32(initial.mean))))
-            simple = {0: f"torch.zeros({sizes}{typed})", 1: f"torch.ones({sizes}{typed})"}
-            return simple.get(initial.mean, f"torch.full({shape}, {value}{typed})")  # type: ignore[call-overload,no-any-return]
+            simple = {0.0: f"torch.zeros({sizes}{typed})", 1.0: f"torch.ones({sizes}{typed})"}
+            return simple.get(initial.mean, f"torch.full({shape}, {value}{typed})")
         if initial.kind == "orthogonal":
             return f"nn.init.orthogonal_(torch.empty({sizes}), gain={Setting('gain', initial.gain, 1.0)})"
         if initial.kind == "uniform":

@@ -155,7 +155,7 @@ def needed(lines: Sequence[Line], results: Sequence[Var]) -> list[Line]:
         described.same_as, original.name = original, original.name or described.name
     lines, results = [line for line in lines if line.role != "alias"], [x.original for x in results]
     for line in (line for line in lines if any(x.same_as for x in line.uses)):
-        line.code = Code.of(line.code.text(lambda symbol: repr(getattr(symbol, "original", symbol))))
+        line.code = Code.of(line.code.text({x: repr(x.original) for x in line.uses}))
     live, kept = set(results), []
     for line in reversed(lines):
         if line.role == "effect" or live.intersection(line.targets):

@@ -44,7 +44,9 @@ class _Merger:
         done: list[Node] = []
         keys = [[_key(node) for node in nodes] for nodes in (inference, training)]
         changes = [("equal", 0, len(inference), 0, len(training))]
-        for change, a, b, c, d in changes if keys[0] == keys[1] else SequenceMatcher(None, *keys, False).get_opcodes():
+        for change, a, b, c, d in (
+            changes if keys[0] == keys[1] else SequenceMatcher(None, keys[0], keys[1], False).get_opcodes()
+        ):
             if change == "equal":
                 for pair in zip(inference[a:b], training[c:d], strict=True):
                     done.append(self._both(*pair, done))
@@ -83,8 +85,8 @@ class _Merger:
 
     def _either(self, inference: int, training: int, before: list[Node]) -> int:
         program = self.result.program
-        arrays = [program.constants.get(value) for value in (inference, training)]
-        if inference == training or (arrays[0] is not None and np.array_equal(*arrays)):  # type: ignore[arg-type]
+        a, b = (program.constants.get(value) for value in (inference, training))
+        if inference == training or (a is not None and b is not None and np.array_equal(a, b)):
             return inference
         if (inference, training) not in self._eithers:
             program.values.append(program.values[inference])

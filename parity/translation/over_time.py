@@ -60,7 +60,7 @@ def rnn(w: Writer, layer: Layer, blanks: list[Var], one_step: OneStep) -> list[V
         for blank in blanks[1:]
     ]
     if layer["go_backwards"]:
-        x, mask = (each and w.line(f"{each}.flip(1)", each) for each in (x, mask))  # type: ignore[assignment]
+        x, mask = w.line(f"{x}.flip(1)", x), mask and w.line(f"{mask}.flip(1)", mask)
     steps = [_step(w, blank, blank.layout, n) for n, blank in enumerate(blanks)]
     start = len(w.lines)
     results = one_step(steps)

@@ -7,6 +7,7 @@ from functools import cache
 from importlib import import_module
 from typing import Any, Literal, TypeVar
 
+from parity.program.calls import StockCall
 from parity.program.nodes import Node
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -34,7 +35,7 @@ def writes(*kinds: str, channels: Channels = None, least_rank: int = 3) -> Calla
 
 
 def translator_of(node: Node) -> Translator | None:
-    if node.kind == "Bidirectional" and node.config["layer"]["class_name"].startswith("ConvLSTM"):  # type: ignore[attr-defined]
+    if isinstance(node, StockCall) and node.kind == "Bidirectional" and "Conv" in node.config["layer"]["class_name"]:
         return Translator(translators()[node.kind].write, channels=2, least_rank=3)
     return translators().get(node.kind)
 

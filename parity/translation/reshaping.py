@@ -25,10 +25,10 @@ def reshaped(w: Writer, x: Var, sizes: list[Any]) -> Var:
     keeps_rows = bool(x.rank and out.rank) and (x.shape[0], x.free[0]) == (out.shape[0], out.free[0])
     if x.order is not None and out.rank > 2:  # the dense layer before has put its units in PyTorch's order
         return _as(w, x, sizes, channels_at(1, out.rank), keeps_rows)
-    for layout in (w.wished, channels_at(1, out.rank) if x.has_channels_first else w.wished, plain(out.rank)):
-        if not x.is_plain or layout != plain(out.rank):
-            if _only_units_differ(x, out) and _long_axes(x, x.layout) == _long_axes(out, layout):
-                return _as(w, x, sizes, layout, keeps_rows)
+    layouts = w.wished, channels_at(1, out.rank) if x.has_channels_first else w.wished, plain(out.rank)
+    for layout in layouts if _only_units_differ(x, out) else ():
+        if _long_axes(x, x.layout) == _long_axes(out, layout):
+            return _as(w, x, sizes, layout, keeps_rows)
     if x.has_channels_first and keeps_rows:
         if out.rank > 2 and out.shape[-1] == x.shape[-1] and not out.free[-1]:
             return _as(w, x, sizes, channels_at(1, out.rank), keeps_rows)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from parity.program.calls import Program, Scope, descend
+from parity.program.calls import Program, Scope, StockCall, descend
 from parity.program.nodes import Node, Ref, Value, leaves
 
 UNWRITABLE = "unwritable"
@@ -75,16 +75,18 @@ class _Comparison:
                 before, node = [], _as_one([node], f"{node.kind} with a size that Python has built in", False)
         for pair in zip(node.outputs, other.outputs, strict=False):
             self.pair(*pair)
-        if (inner := getattr(node, "before_activation", None)) is not None:
-            self.pair(inner, other.outputs[0])
-            activations = [[each.activation] if each.activation else [] for each in (node, other)]  # type: ignore[attr-defined]
-            node.activation = next(iter(self.nodes(*activations, [inner])), None)  # type: ignore[attr-defined,call-arg]
+        if isinstance(node, StockCall) and isinstance(other, StockCall) and node.before_activation is not None:
+            self.pair(node.before_activation, other.outputs[0])
+        if isinstance(node, StockCall) and isinstance(other, StockCall) and node.activation and other.activation:
+            body = self.nodes(node.activation.body, other.activation.body, node.activation.inputs)
+            node = replace(node, activation=replace(node.activation, body=body))
         return [*before, node]
 
     def _restored(self, given: Any, other: Any, near: list[int], before: list[Node]) -> Any:
         """Arguments in which each constant that differs is a size of a value in `near`."""
         if isinstance(given, slice) and isinstance(other, slice):
-            return slice(*self._restored(*((s.start, s.stop, s.step) for s in (given, other)), near, before))
+            bounds, others = ((each.start, each.stop, each.step) for each in (given, other))
+            return slice(*self._restored(bounds, others, near, before))
         if isinstance(given, dict) and isinstance(other, dict) and given.keys() == other.keys():
             return {key: self._restored(given[key], other[key], near, before) for key in given}
         if isinstance(given, list | tuple) and type(given) is type(other) and len(given) == len(other):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from parity.layers.window import Pads, Window
-from parity.translation.code import filled
+from parity.translation.code import arguments
 from parity.translation.lines import Var
 from parity.translation.writer import Writer, pad_module
 
@@ -35,8 +35,8 @@ def padded(w: Writer, x: Var, pads: Pads, value: Any = 0) -> Var:
 
 def padded_same(w: Writer, x: Var, window: Window, value: Any = 0) -> Var:
     """Pad by the size that each call has."""
-    arguments = filled("f(window, stride, value=0)", window.reach, window.stride, value)[1:]
-    return w.line(f"pad_same({x}, {arguments[1:]}", x, f"PadSame{arguments}")
+    settings = arguments("window, stride, value=0", window.reach, window.stride, value)
+    return w.line(f"pad_same({x}, {settings})", x, f"PadSame({settings})")
 
 
 def for_convolution(w: Writer, x: Var, window: Window, mode: str, *, may_change: bool = False) -> tuple[Var, Any]:

@@ -95,7 +95,7 @@ def _wants(node: Node, rank: int) -> int | str | None:
     translator = translator_of(node)
     settings = step_settings(node, [])[1] if isinstance(node, StockCall) else node.kwargs
     if translator is None or translator.channels in (None, "same"):
-        return translator and translator.channels
+        return translator.channels if translator else None
     if settings.get("data_format") in ("channels_first", "NCHW") or settings.get("axis", -1) not in (
         -1,
         rank - 1,

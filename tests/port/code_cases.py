@@ -40,7 +40,8 @@ def code(name, shape, function, first=lambda: L.Dense(6)):
     CASES[name] = lambda: (Model(), numbers(3, *shape))
 
 
-UNARY = "abs exp expm1 sin cos tanh sinh cosh arctan arcsinh erf square negative softplus silu gelu elu selu leaky_relu hard_sigmoid log_softmax relu6"
+UNARY = """abs exp expm1 sin cos tanh sinh cosh arctan arcsinh erf square negative softplus silu gelu elu selu
+    leaky_relu hard_sigmoid log_softmax relu6"""
 code("unary", (5, 4), lambda x: [getattr(ops, name)(x / (1 + ops.abs(x))) for name in UNARY.split()])
 code(
     "arithmetic",
@@ -61,24 +62,29 @@ code(
         1 / (2 + ops.sin(x)),
     ],
 )
-REDUCTIONS = lambda x: [  # noqa: E731
-    ops.mean(x, (1, 2)),
-    ops.sum(x, -1),
-    ops.max(x, 1, keepdims=True),
-    ops.min(x, -2),
-    ops.var(x, (1, 2), True),
-    ops.std(x, -1),
-    ops.logsumexp(x, 2),
-    *ops.moments(x, [1, 2]),
-    ops.norm(x, axis=-1),
-    ops.normalize(x),
-    ops.cumsum(x, 1),
-    ops.softmax(x, 1),
-    x - ops.mean(x, (1, 2, 3), True),
-    ops.sort(x, 2),
-]
-MOVES = (
-    lambda x: [  # noqa: E731
+
+
+def reductions(x):
+    return [
+        ops.mean(x, (1, 2)),
+        ops.sum(x, -1),
+        ops.max(x, 1, keepdims=True),
+        ops.min(x, -2),
+        ops.var(x, (1, 2), True),
+        ops.std(x, -1),
+        ops.logsumexp(x, 2),
+        *ops.moments(x, [1, 2]),
+        ops.norm(x, axis=-1),
+        ops.normalize(x),
+        ops.cumsum(x, 1),
+        ops.softmax(x, 1),
+        x - ops.mean(x, (1, 2, 3), True),
+        ops.sort(x, 2),
+    ]
+
+
+def moves(x):
+    return [
         x[:, 1],
         x[..., :2],
         x[:, ::-1, 1:],
@@ -105,10 +111,11 @@ MOVES = (
         x * ops.arange(6, dtype="float32"),
         x + numbers(1, 1, 6),
     ]
-)
+
+
 for name, first in (("", lambda: L.Dense(6)), ("_of_images", lambda: L.Conv2D(6, 1))):
-    code(f"reductions{name}", (5, 4, 2), REDUCTIONS, first)
-    code(f"moves{name}", (5, 4, 2), MOVES, first)
+    code(f"reductions{name}", (5, 4, 2), reductions, first)
+    code(f"moves{name}", (5, 4, 2), moves, first)
 code(
     "products",
     (5, 4),

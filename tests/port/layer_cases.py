@@ -269,7 +269,7 @@ graph(
 graph(
     "broadcast_merge",
     [IMAGE],
-    lambda x: [L.Multiply()([y, L.Dense(4)(L.GlobalAveragePooling2D()(y))]) for y in [conv()(x)]][0],
+    lambda x: [L.Multiply()([y, L.Dense(4)(L.GlobalAveragePooling2D()(y))]) for y in [conv()(x)]],
 )
 graph(
     "dot_vectors",
@@ -419,7 +419,7 @@ chain("spectral", (6,), lambda: [L.SpectralNormalization(L.Dense(4)), dense()])
 graph(
     "reversible",
     [(5,)],
-    lambda ids: [table(dense()(table(ids)), reverse=True) for table in [L.ReversibleEmbedding(20, 6)]][0],
+    lambda ids: [table(dense()(table(ids)), reverse=True) for table in [L.ReversibleEmbedding(20, 6)]],
     "int32",
 )
 chain("pipeline", (6, 6, 3), lambda: [L.Pipeline([L.Rescaling(2), L.AutoContrast()]), conv()])

@@ -54,9 +54,18 @@ dense("own_loss", contrastive, "sigmoid", ONE_HOT, lambda: optimizers.RMSprop(SC
 def many_losses():
     x = keras.Input((5,))
     heads = {
-        "mape": None, "msle": "softplus", "squared_hinge": None, "categorical_hinge": None, "cosine_similarity": None, "poisson": "softplus",
-        "kl_divergence": "softmax", "dice": "sigmoid", "tversky": "sigmoid", "binary_focal_crossentropy": "sigmoid", "categorical_focal_crossentropy": "softmax",
-    }  # fmt: skip
+        "mape": None,
+        "msle": "softplus",
+        "squared_hinge": None,
+        "categorical_hinge": None,
+        "cosine_similarity": None,
+        "poisson": "softplus",
+        "kl_divergence": "softmax",
+        "dice": "sigmoid",
+        "tversky": "sigmoid",
+        "binary_focal_crossentropy": "sigmoid",
+        "categorical_focal_crossentropy": "softmax",
+    }
     model = keras.Model(x, [L.Dense(4, activation)(x) for activation in heads.values()])
     model.compile("sgd", list(heads), [1 + n / 4 for n in range(len(heads))])
     return model, X, [ONE_HOT + 1] + [ONE_HOT] * (len(heads) - 1)

@@ -40,7 +40,8 @@ class Drawing(Capture):
         self._watch_raw_code(None, function)
 
     def _on_layer(self, call: Any, layer: Any, args: Any, kwargs: Any) -> Any:
-        scope, received = self._scope_of(layer), {}
+        scope = self._scope_of(layer)
+        received: dict[str, Any] = {}
 
         def run(*args: Any, **kwargs: Any) -> Any:
             """Keras settles the mode and the masks before it calls `call`, so they are read there."""
@@ -134,7 +135,7 @@ class Drawing(Capture):
 def _whole(layer: Any) -> Stock | None:
     """The description of a layer that PyTorch has a counterpart of, or None if its inside has to be watched."""
     kind, stock = stock_class(layer), stock_type(layer)
-    own = [cls for cls in type(layer).__mro__[: type(layer).__mro__.index(stock)]] if stock else []
+    own = type(layer).__mro__[: type(layer).__mro__.index(stock)] if stock else ()
     if kind in _FORMULAS or any(
         inspect.isfunction(method) and name not in _HARMLESS and hasattr(stock, name)
         for cls in own

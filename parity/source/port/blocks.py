@@ -1,4 +1,4 @@
-"""Nest a flat list of lines into blocks: one for each model and custom layer, with a method for each way it is called."""
+"""Nest a flat list of lines into blocks: one for each model and custom layer, with a method for each kind of call."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -89,7 +89,8 @@ class _Nesting:
     def lines(self, lines: Sequence[Line], depth: int) -> list[Line]:
         done: list[Line] = []
         for frame, group in groupby(lines, lambda line: line.frames[depth] if len(line.frames) > depth else None):
-            done += list(group) if frame is None else [self._call(frame, list(group), depth)]
+            own = list(group)
+            done += own if frame is None else [self._call(frame, own, depth)]
         return _with_steps_bound(done)
 
     def _call(self, frame: Frame, lines: list[Line], depth: int) -> Line:
@@ -99,7 +100,7 @@ class _Nesting:
         results = _like([x for line in body for x in line.targets if self._last_use.get(x, -1) > end], returned)
         passed = dict.fromkeys(m for line in body for m in line.members if self._around[m][-1] is not frame.member)
         body = _in_reading_order(body, results) if frame.is_container else body
-        parameters = [*_like(inputs_of(body), list(names)), *passed]
+        parameters: list[Var | Member] = [*_like(inputs_of(body), list(names)), *passed]
         method = Method(parameters, body, results[0] if len(results) == 1 else tuple(results), names)
         block = self.blocks.setdefault(frame.member, Block(frame.member, frame.kind, _origin(frame), [], frame.config))
         turn = next(
@@ -138,9 +139,9 @@ def _with_steps_bound(lines: list[Line]) -> list[Line]:
         elif bound.keys().isdisjoint(line.uses):
             done.append(line)
         elif line.role == "loop":
-            done.append(replace(line, code=Code.of(line.code.text(lambda s: bound.get(s, repr(s)))), role="value"))
+            done.append(replace(line, code=Code.of(line.code.text(bound)), role="value"))
         else:
-            text = line.code.text(lambda symbol: bound.get(symbol, repr(symbol)))
+            text = line.code.text(bound)
             bound |= {x: f"({text})[{n}]" if line.unpacks else text for n, x in enumerate(line.targets)}
     return done
 

@@ -13,7 +13,7 @@ from parity.source.port import containers
 from parity.source.port.blocks import Block, Blocks, method_name
 from parity.source.port.names import ATTRIBUTES, Namespace, camel_case, identifier, snake_case, stem
 from parity.source.port.parameters import Column, Parameters
-from parity.source.port.statements import function
+from parity.source.port.statements import definition, function
 from parity.source.port.variants import Alignment, aligned, handed_on
 from parity.translation.code import Code, Setting, literal, parsed
 from parity.translation.lines import Line, Member, Var
@@ -78,7 +78,7 @@ def _groups(blocks: list[Block]) -> list[list[Block]]:
     return groups
 
 
-def _with_optional_modules(group: list[Block]) -> list[tuple[Line | None, ...]]:
+def _with_optional_modules(group: list[Block]) -> list[tuple[Any, ...]]:
     """Make one module of each chain of optional lines. Returns, for each line, its counterpart in every block."""
     rows = list(zip(*(_alignment(group[0], block) or () for block in group), strict=True))
     result: list[tuple[Line | None, ...]] = []
@@ -171,31 +171,33 @@ class _Class:
             for each in self._parameters.in_order
         ]
         if self._is_function:
-            return _def(self._name, signature, [ast.Return(next(iter(values.values())))])
+            return definition(self._name, signature, [ast.Return(next(iter(values.values())))])
         body = [ast.parse(f"self.{name} = {name}").body[0] for name in self._kept]
         body += [_held(member, self._attributes[member], values[member]) for member in counterparts]
         methods = (
-            [_def("__init__", ["self", *signature], [*ast.parse("super().__init__()").body, *body])] if body else []
+            [definition("__init__", ["self", *signature], [*ast.parse("super().__init__()").body, *body])]
+            if body
+            else []
         )
         for position, method in enumerate(self._model.methods):
             own = replace(method, lines=[lines[line] for line in method.lines])
             methods.append(function(method_name(position), own, self._attributes, self._taken))
-        definition: Any = ast.parse(f"class {self._name}(nn.Module): pass").body[0]
-        definition.body = methods or definition.body
-        return definition  # type: ignore[no-any-return]
+        node: Any = ast.parse(f"class {self._name}(nn.Module): pass").body[0]
+        node.body = methods or node.body
+        return node
 
     def _default(self, parameter: Any) -> Any:
         return parameter.values[0] if self._is_root else parameter.default
 
     def _counterparts(self) -> dict[Member, list[Member | None]]:
-        found = {}
+        found: dict[Member, list[Member | None]] = {}
         for row in self._rows:
-            for position, member in enumerate(row[0].members):  # type: ignore[union-attr]
+            for position, member in enumerate(row[0].members):
                 found.setdefault(member, [line and line.members[position] for line in row])
         return {member: found[member] for member in self._attributes}
 
-    def _expressions(self, codes: Sequence[Code | None]) -> list[str | None]:
-        settings = [code.settings if code else [None] * len(codes[0].settings) for code in codes]  # type: ignore[union-attr]
+    def _expressions(self, codes: Sequence[Any]) -> list[str | None]:
+        settings = [code.settings if code else [None] * len(codes[0].settings) for code in codes]
         columns: list[Column] = list(zip(*settings, strict=True))
         return list(map(self._parameters.code_for, columns))
 
@@ -237,9 +239,9 @@ class _Class:
                 else str(Setting(each.role, each.values[n]))
                 for each in self._parameters.in_order
             ]
-            own = {others[n]: self._attributes[member] for member, others in counterparts.items() if others[n]}
+            own = {held: self._attributes[member] for member, others in counterparts.items() if (held := others[n])}
             block.member.constructor = Code.of(f"{self._name}({'' if self._is_root else ', '.join(arguments)})")
-            block.member.stored = next(iter(own)).stored if self._is_function else containers.stored_under(own)  # type: ignore[union-attr,arg-type]
+            block.member.stored = next(iter(own)).stored if self._is_function else containers.stored_under(own)
             block.member.hint = (
                 "block" if block.origin == "repeat" and not self._is_function else snake_case(self._name)
             )
@@ -251,9 +253,3 @@ def _held(member: Member, name: str, value: ast.expr) -> ast.stmt:
     return ast.parse(
         f"self.register_buffer({name!r}, {ast.unparse(value)}{', persistent=False' * (member.kind == 'constant')})"
     ).body[0]
-
-
-def _def(name: str, parameters: Sequence[str], body: list[Any]) -> ast.stmt:
-    definition: Any = ast.parse(f"def {name}({', '.join(parameters)}): pass").body[0]
-    definition.body = body
-    return definition  # type: ignore[no-any-return]

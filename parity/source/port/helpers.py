@@ -29,7 +29,7 @@ def library() -> dict[str, ast.stmt]:
     found: dict[str, ast.stmt] = {}
     for file in sorted(files("parity.translation.helpers").iterdir(), key=lambda file: file.name):
         for node in ast.parse(file.read_text("utf-8")).body if file.name.endswith(".py") else ():
-            name = getattr(node, "name", None) or (node.targets[0].id if isinstance(node, ast.Assign) else "")  # type: ignore[attr-defined]
+            name = ast.unparse(node.targets[0]) if isinstance(node, ast.Assign) else getattr(node, "name", "")
             if name and name not in _OWN and (name.isupper() or not isinstance(node, ast.Assign)):
                 for rank in (1, 2, 3) if "2d" in name else (2,):
                     found[name.replace("2d", f"{rank}d")] = _for_rank(_without_annotations(node), rank)
@@ -51,7 +51,7 @@ def _without_annotations(node: Any) -> Any:
 
 def _for_rank(node: ast.stmt, rank: int) -> ast.stmt:
     tree = ast.parse(ast.unparse(node).replace("2d", f"{rank}d")).body[0]
-    return rewritten(tree, lambda part: ast.Constant(rank) if getattr(part, "id", None) == "RANK" else None)  # type: ignore[no-any-return]
+    return rewritten(tree, lambda part: ast.Constant(rank) if getattr(part, "id", None) == "RANK" else None)
 
 
 def names_in(trees: Iterable[ast.AST]) -> set[str]:

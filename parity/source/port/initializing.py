@@ -88,13 +88,14 @@ def _rule(place: Place, initial: Initial | None) -> str | None:
     if initial.kind == "normal":
         return f"nn.init.normal_({{}}, {f'{_short(mean)}, ' if mean else ''}std={_short(deviation)})"
     std = deviation / TRUNCATED
-    return f"nn.init.trunc_normal_({{}}, {_short(mean)}, {_short(std)}, {_short(mean - 2 * std)}, {_short(mean + 2 * std)})"
+    settings = map(_short, (mean, std, mean - 2 * std, mean + 2 * std))
+    return f"nn.init.trunc_normal_({{}}, {', '.join(map(str, settings))})"
 
 
 def _by_fans(initial: Initial, shape: Sequence[int]) -> str | None:
     """A rule that holds for a layer of any size."""
-    fans = {"in": math.prod(shape[1:]), "out": shape[0] * math.prod(shape[2:])}
-    for fan, count in {"average": sum(fans.values()) / 2, **fans}.items():  # type: ignore[assignment]
+    fans: dict[str, float] = {"in": math.prod(shape[1:]), "out": shape[0] * math.prod(shape[2:])}
+    for fan, count in {"average": sum(fans.values()) / 2, **fans}.items():
         scale = initial.deviation**2 * count
         if round(scale, 6) not in (1, 2) or (fan == "average" and round(scale) == 2):
             continue

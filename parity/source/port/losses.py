@@ -41,7 +41,7 @@ def loss_function(terms: list[Term], added: str | None, parameters: str) -> str:
     if len(parts) > 1:
         names = [f"term{n + 1}" for n in range(len(parts) - bool(added))]
         body = [f"{name} = {part}" for name, part in zip(names, parts, strict=False)]
-        body.append(f"return {' + '.join([*names, *[added] * bool(added)])}")  # type: ignore[list-item]
+        body.append(f"return {' + '.join([*names, *parts[len(names) :]])}")
     else:
         body = [f"return {parts[0]}"]
     return "\n".join([f"def loss():\n def compute({parameters}):", *(f"  {line}" for line in body), " return compute"])
@@ -89,7 +89,8 @@ class _Formulas:
             o, t = (
                 f"{each}.movedim({dim}, -1)" if dim != -1 and self._rank > 2 else each for each in (o, self._raw_target)
             )
-            return f"{term.own}({t if term.loss.target_rank in (None, term.like.rank) else self._raw_target}.to({self._scores}.dtype), {o}).mean()"
+            target = t if term.loss.target_rank in (None, term.like.rank) else self._raw_target
+            return f"{term.own}({target}.to({self._scores}.dtype), {o}).mean()"
         signs = f"torch.where({t} == 0, -1, {t})"
         name = term.loss.name.lower().replace("_", "")
         forms: dict[str, Callable[[], str]] = {
@@ -139,7 +140,8 @@ class _Formulas:
     def _sparse(self) -> str:
         target = self._raw_target + ".squeeze(-1)" * (self._term.loss.target_rank == self._term.like.rank)
         options = _option("label_smoothing", self._number("label_smoothing", 0), 0)
-        return f"F.cross_entropy({self._logs}, {target}{options}{_option('ignore_index', int(self._number('ignore_class', -100)), -100)})"
+        options += _option("ignore_index", int(self._number("ignore_class", -100)), -100)
+        return f"F.cross_entropy({self._logs}, {target}{options})"
 
     def _smoothed(self, classes: Any) -> str:
         smoothing = self._number("label_smoothing", 0)
@@ -160,7 +162,8 @@ class _Formulas:
     def _categorical_focal(self) -> str:
         shares = self._output + f".softmax({self._dim})" * bool(self._config.get("from_logits"))
         o, t = f"{shares}.clamp(1e-7, 1 - 1e-7)", self._smoothed(int(self._term.like.shape[-1]))
-        return f"-{self._number('alpha', 0.25)} * ((1 - {o}) ** {self._number('gamma', 2)} * {t} * {o}.log()).sum({self._dim}).mean()"
+        alpha, gamma = self._number("alpha", 0.25), self._number("gamma", 2)
+        return f"-{alpha} * ((1 - {o}) ** {gamma} * {t} * {o}.log()).sum({self._dim}).mean()"
 
     def _sum(self, code: str) -> str:
         axis = self._config.get("axis")

@@ -195,7 +195,7 @@ class _Assembly:
         )
         is_single = len(self._outputs) == 1 or (len(losses) == 1 and 0 in losses)
         for n, loss in losses.items():
-            target = f"targets[{Text(named[n])}]" if named else "target" if is_single else f"targets[{n}]"
+            target = f"targets[{Text(str(named[n]))}]" if named else "target" if is_single else f"targets[{n}]"
             own = names.add(identifier(loss.name, "own").lower()) if loss.code else None
             code += [self._own_loss(loss, own, names)] if own else []
             lacks = self._lowered.heads.get(n) if self._logits else None
@@ -228,9 +228,7 @@ class _Assembly:
                 )
             ]
         for line in lines:
-            line.code = Code.of(
-                line.code.text(lambda s: f"{s.constructor.text()}.to({output})" if isinstance(s, Member) else repr(s))
-            )
+            line.code = Code.of(line.code.text({m: f"{m.constructor.text()}.to({output})" for m in line.members}))
         method = Method([target, output], lines, lowered.result.original, {target: "target", output: "output"})
         return function(name, method, {}, names.taken, is_method=False)
 

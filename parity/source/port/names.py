@@ -17,11 +17,11 @@ LOCALS = (
 )
 # What an `nn.Module` or an `nn.Sequential` has already.
 ATTRIBUTES = frozenset(
-    """add_module append apply bfloat16 buffers call_super_init children compile cpu cuda double dump_patches eval extend
-    extra_repr float forward get_buffer get_extra_state get_parameter get_submodule half insert ipu load_state_dict
-    modules mtia named_buffers named_children named_modules named_parameters parameters pop register_buffer
-    register_module register_parameter requires_grad_ set_extra_state set_submodule share_memory state_dict to to_empty
-    train training type xpu zero_grad forward_2 forward_3""".split()
+    """add_module append apply bfloat16 buffers call_super_init children compile cpu cuda double dump_patches eval
+    extend extra_repr float forward get_buffer get_extra_state get_parameter get_submodule half insert ipu
+    load_state_dict modules mtia named_buffers named_children named_modules named_parameters parameters pop
+    register_buffer register_module register_parameter requires_grad_ set_extra_state set_submodule share_memory
+    state_dict to to_empty train training type xpu zero_grad forward_2 forward_3""".split()
 )
 
 

@@ -85,7 +85,8 @@ class Parameters:
             if list(map(len, cases)) == [1, 1]:
                 return f"{cases[0].pop()!r} if {{{flag.name}}} else {cases[1].pop()!r}"
         is_inner = setting.role.startswith("out_") and not _agree(values, self._outputs or values)
-        return f"{{{self._added(setting.role.replace('out_', 'hidden_') if is_inner else setting.role, values, setting).name}}}"
+        name = setting.role.replace("out_", "hidden_") if is_inner else setting.role
+        return f"{{{self._added(name, values, setting).name}}}"
 
     def flag_for(self, name: str, presence: list[bool]) -> str:
         flag = next((each for each in self.all if each.role == "flag" and each.values == presence), None)
@@ -118,7 +119,8 @@ class Parameters:
         heads = [name for name in self._offered if "head" in name and min(self._offered[name]) > 1]
         for count, (name, whole) in product(heads, self._offered.items()):
             if name != count and _agree(values, [n / m for n, m in zip(whole, self._offered[count], strict=True)]):
-                return f"{{{self._users(name, Setting('size', 0)).name}}} // {{{self._users(count, Setting('num_heads', 0)).name}}}"
+                width, number = self._users(name, Setting("size", 0)), self._users(count, Setting("num_heads", 0))
+                return f"{{{width.name}}} // {{{number.name}}}"
         return None
 
     def _users(self, name: str, setting: Setting) -> Parameter:

@@ -24,7 +24,7 @@ def tidied(text: str) -> str:
 
 def _changes(node: Any) -> Iterator[tuple[int, int, int, str]]:
     """Each is a line, the first and the last byte to replace, and the new text."""
-    inner = None
+    inner: ast.expr | None = None
     if isinstance(node, ast.Return | ast.Assign) and isinstance(node.value, ast.Tuple) and len(node.value.elts) > 1:
         inner = node.value
     elif isinstance(node, ast.Call) and [type(each) for each in (*node.args, *node.keywords)] == [ast.GeneratorExp]:
@@ -68,9 +68,8 @@ class _Polisher(ast.NodeTransformer):
         """`x * (1 / 255)` is `x / 255`, and `x + -1` is `x - 1`."""
         self.generic_visit(node)
         right = node.right
-        if isinstance(node.op, ast.Mult) and isinstance(right, ast.BinOp) and isinstance(right.op, ast.Div):
-            if getattr(right.left, "value", None) == 1 and isinstance(right.right, ast.Constant):
-                return ast.BinOp(node.left, ast.Div(), right.right)
+        if isinstance(node.op, ast.Mult) and (found := re.fullmatch(r"1 / ([\d.]+)", ast.unparse(right))):
+            return ast.BinOp(node.left, ast.Div(), parsed(found[1]))
         if isinstance(node.op, ast.Add) and isinstance(right, ast.UnaryOp) and isinstance(right.op, ast.USub):
             return ast.BinOp(node.left, ast.Sub(), right.operand)
         return node
@@ -98,7 +97,7 @@ def _with_loops(modules: list[ast.expr]) -> list[ast.expr]:
     looped: list[ast.expr] = []
     for text, group in groupby(modules, ast.unparse):
         first, *others = group
-        looped.append(parsed(f"[*({text} for _ in range({len(others) + 1}))]").elts[0] if others else first)  # type: ignore[attr-defined]
+        looped.append(parsed(f"[*({text} for _ in range({len(others) + 1}))]").elts[0] if others else first)
     done: list[ast.expr] = []
     while looped:
         length = max((n for n in range(3, len(looped) + 1) if _only_difference(looped[:n]) is not None), default=1)
@@ -132,4 +131,4 @@ def _comprehension(calls: list[Any]) -> ast.expr:
         call.keywords[position - len(call.args)].value = ast.Name("n")
     (step, *others) = {b - a for a, b in pairwise(values)}
     source = tuple(values) if others or len(values) < 4 else f"range({values[0]}, {values[-1] + step}, {step})"
-    return parsed(f"[*({ast.unparse(call)} for n in {source})]").elts[0]  # type: ignore[attr-defined,no-any-return]
+    return parsed(f"[*({ast.unparse(call)} for n in {source})]").elts[0]

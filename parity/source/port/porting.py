@@ -42,8 +42,8 @@ def port(recording: Recording, request: Request, progress: Callable[[str], None]
         )
     if blueprint.has_targets and not trains:
         raise CannotCheck(
-            f"{shown(request.path)} is written, but with no loss to check on the targets: the Keras model is not compiled"
-            f" with one. Check the rest with:\n  {command}"
+            f"{shown(request.path)} is written, but with no loss to check on the targets: the Keras model is not"
+            f" compiled with one. Check the rest with:\n  {command}"
         )
     options = Options(
         weights="own",

@@ -4,13 +4,12 @@ Stretches with branches come first, so that a residual block stays whole. Chains
 activation come next, and last those that take two tensors.
 """
 
-import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import count
+from itertools import count, pairwise, takewhile
 from typing import Any
 
 from parity.program.nodes import leaves
@@ -117,7 +116,9 @@ class _Stretch:
         )
         alignment = aligned(large.lines, small.lines, ends, self.body.describe)
         if alignment is None or large is model:  # one that lacks the first lines has to keep its branches
-            return alignment is not None and (alignment[0] is not None or any(len(line.uses) > 1 for line in self.lines))
+            return alignment is not None and (
+                alignment[0] is not None or any(len(line.uses) > 1 for line in self.lines)
+            )
         # A layer before or after the block is no optional part of it.
         is_branch = sum(self.lines[0].uses[0] in line.uses for line in self.lines) > 1 if self.lines[0].uses else False
         return (alignment[-1] is not None or len(self.lines[-1].uses) > 1) and (alignment[0] is not None or is_branch)
@@ -126,7 +127,8 @@ class _Stretch:
 def _best(shape: str, bodies: list[_Body]) -> list[_Stretch]:
     """The occurrences of the stretch that saves the most lines."""
     bodies = [body for body in bodies if body.block.origin != "repeat" or not body.block.kind.split()[0].islower()]
-    best, most = [], (_LEAST_SAVED[shape], False)
+    best: list[_Stretch] = []
+    most = (_LEAST_SAVED[shape], False)
     for equal in _equal_stretches(bodies):
         length = equal[0].end - equal[0].start
         if (len(equal) - 1) * length - len(equal) < most[0]:
@@ -149,7 +151,9 @@ def _best(shape: str, bodies: list[_Body]) -> list[_Stretch]:
 
 def _equal_stretches(bodies: list[_Body]) -> Iterator[list[_Stretch]]:
     """Sets of stretches that have the same lines wired alike. Each set grows by a line until it has come apart."""
-    growing = [[(body, start, {}) for body in bodies for start in range(len(body.lines))]]  # type: ignore[var-annotated]
+    growing: list[list[tuple[_Body, int, dict[Any, int]]]] = [
+        [(body, start, {}) for body in bodies for start in range(len(body.lines))]
+    ]
     for length in range(1, _LONGEST):
         longer = defaultdict(list)
         for number, group in enumerate(growing):
@@ -196,10 +200,7 @@ def _times(found: list[_Stretch], shape: str) -> int:
 
 def _shape(found: list[_Stretch]) -> str | None:
     lines = found[0].lines
-    if (
-        all(line.is_link and line.uses == previous.targets for previous, line in zip(lines, lines[1:], strict=False))
-        and lines[0].is_link
-    ):
+    if all(line.is_link and line.uses == previous.targets for previous, line in pairwise(lines)) and lines[0].is_link:
         return "chain"
     varying = sum(
         len(set(each)) > 1 and each[0].is_floating
@@ -223,7 +224,7 @@ def _is_natural(found: list[_Stretch], shape: str) -> bool:
 def _branching_parts(lines: Sequence[Line]) -> Iterator[list[Line]]:
     """The parts between the places where only one tensor is in use, if they have more than one line."""
     last_use = {x: n for n, line in enumerate(lines) for x in line.uses if x.is_floating}
-    part, reach = [], last_use.get(next(iter(last_use), None), 0)  # type: ignore[arg-type]
+    part, reach = [], next(iter(last_use.values()), 0)
     for n, line in enumerate(lines):
         part.append(line)
         if reach <= n:
@@ -241,7 +242,8 @@ def _prefix(lines: Sequence[Line]) -> str:
     names = list(dict.fromkeys(member.name for line in lines for member in line.members if member.name))
     if len(names) < 2 or any("." in name for name in names):
         return "".join(names[:1]) if len(names) == 1 and "." not in names[0] else ""
-    return os.path.commonprefix([f"{name}_" for name in names]).rpartition("_")[0]
+    columns = zip(*(name.split("_") for name in names), strict=False)
+    return "_".join(words[0] for words in takewhile(lambda words: len(set(words)) == 1, columns))
 
 
 def _kind(lines: Sequence[Line], shape: str) -> str:

@@ -3,7 +3,7 @@
 import ast
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import count, groupby
 from typing import Any
@@ -36,9 +36,13 @@ def function(
     for guard, group in groupby(zip(lines, statements, strict=True), lambda pair: pair[0].guard):
         own = ast.parse("\n".join(statement for _, statement in group)).body
         body += own if guard is None else [ast.If(parsed("self.training" if guard else "not self.training"), own, [])]
-    definition: Any = ast.parse(f"def {name}({', '.join(['self'] * is_method + names.parameters)}): pass").body[0]
-    definition.body = _with_branches_joined(body)
-    return definition  # type: ignore[no-any-return]
+    return definition(name, ["self"] * is_method + names.parameters, _with_branches_joined(body))
+
+
+def definition(name: str, parameters: Sequence[str], body: list[Any]) -> ast.stmt:
+    node: Any = ast.parse(f"def {name}({', '.join(parameters)}): pass").body[0]
+    node.body = body
+    return node
 
 
 def _statement(line: Line, targets: list[str], value: str, sources: list[str]) -> str:
@@ -55,16 +59,16 @@ def _statement(line: Line, targets: list[str], value: str, sources: list[str]) -
     return f"{', '.join(targets)}{',' * (line.unpacks and len(targets) == 1)} = {value}"
 
 
-def _with_branches_joined(body: list[ast.stmt]) -> list[ast.stmt]:
+def _with_branches_joined(body: list[Any]) -> list[ast.stmt]:
     joined: list[Any] = []
     for statement in body:
         tests = [
             ast.unparse(each.test) for each in (*joined[-1:], statement) if isinstance(each, ast.If) and not each.orelse
         ]
         if tests == ["self.training"] * 2:
-            joined[-1].body += statement.body  # type: ignore[attr-defined]
+            joined[-1].body += statement.body
         elif tests == ["self.training", "not self.training"]:
-            joined[-1].orelse = statement.body  # type: ignore[attr-defined]
+            joined[-1].orelse = statement.body
         else:
             joined.append(statement)
     *_, before, ending = [None, *joined]
@@ -112,8 +116,7 @@ def _joined(lines: list[Line], attributes: Mapping[Member, str]) -> list[Line]:
                 )
             ):
                 continue
-            text = source.code.text()
-            code = Code.of(line.code.text(lambda symbol, x=x, text=text: text if symbol is x else repr(symbol)))  # type: ignore[misc]
+            code = Code.of(line.code.text({x: source.code.text()}))
             if is_trivial or _is_choice(source, line) or width(code) <= _WIDEST or line.code.template == "_0":
                 line = replace(line, code=code)
                 done.pop(x, None)

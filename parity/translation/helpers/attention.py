@@ -45,6 +45,6 @@ class MultiHeadAttention(nn.Module):
         scores = query @ key.mT / query.shape[-1] ** 0.5
         if mask is not None:
             scores = scores.masked_fill(~mask, -1e9)
-        weights = scores.softmax(-1) * mask if zero_masked else scores.softmax(-1)  # type: ignore[operator]
+        weights = scores.softmax(-1) * mask if zero_masked else scores.softmax(-1)
         x = self.dropout(weights) @ value
         return self.output(x.transpose(-2, -3).flatten(-2)), weights

@@ -1,5 +1,4 @@
 import math
-from collections.abc import Sequence
 
 import torch
 import torch.nn.functional as F
@@ -69,7 +68,7 @@ class RandomCropOrResize(RandomCrop):
 class RandomFlip(nn.Module):
     """Flips half of the images in training."""
 
-    def __init__(self, dims: Sequence[int]) -> None:
+    def __init__(self, dims: tuple[int, ...]) -> None:
         super().__init__()
         self.dims = dims
 

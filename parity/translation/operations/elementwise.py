@@ -55,7 +55,8 @@ _ON_NUMBERS: dict[str, tuple[str, Callable[..., Any]]] = {
     "logical_or": ("{} or {}", lambda a, b: a or b),
     "logical_not": ("not {}", operator.not_),
 }
-_SAME_NAME = """abs sqrt rsqrt exp exp2 expm1 log log1p log2 log10 sin cos tan sinh cosh arcsin arccos arctan arctan2 arcsinh
+_SAME_NAME = """abs sqrt rsqrt exp exp2 expm1 log log1p log2 log10 sin cos tan sinh cosh
+    arcsin arccos arctan arctan2 arcsinh
     arccosh arctanh erf erfc erfinv lgamma floor ceil trunc sign sinc isnan isinf isfinite isneginf isposinf maximum
     minimum fmax fmin fmod hypot logaddexp logaddexp2 copysign heaviside deg2rad rad2deg real imag angle conj i0 signbit
     logical_xor gcd lcm float_power"""

@@ -16,7 +16,7 @@ from parity.translation.writer import Writer
 def get_item(w: Writer, kind: str, x: Any, key: Any) -> Any:
     is_static = not any(leaves(key, (Var, np.ndarray)))
     if isinstance(x, list | np.ndarray) and is_static and (isinstance(key, int | slice) or isinstance(x, np.ndarray)):
-        picked = x[key]  # type: ignore[index]
+        picked = x[key]
         return w.static(np.asarray(picked)) if isinstance(picked, np.generic) else picked
     x = w.tensor(x)
     items = (
@@ -60,7 +60,8 @@ def _for_each_axis(items: list[Any], rank: int) -> list[Any]:
 def _forwards(w: Writer, item: slice) -> slice:
     """The same elements of an axis that has been flipped, since PyTorch has no negative steps."""
     start, stop, step = w.static([item.start, item.stop, item.step])
-    return slice(*(None if bound is None else -bound - 1 for bound in (start, stop)), None if step == -1 else -step)
+    start, stop = (None if bound is None else -bound - 1 for bound in (start, stop))
+    return slice(start, stop, None if step == -1 else -step)
 
 
 def _operand(w: Writer, item: Any) -> Any:
@@ -176,9 +177,8 @@ def sequence_mask(w: Writer, kind: str, lengths: Any, maxlen: Any = None, dtype:
 
 @writes("digitize")
 def digitize(w: Writer, kind: str, x: Any, edges: Any) -> Var:
-    return w.line(
-        f"torch.bucketize({w.plain(x)}, {w.floating(np.array(edges) if isinstance(edges, list) else edges)}, right=True)"
-    )
+    edges = w.floating(np.array(edges) if isinstance(edges, list) else edges)
+    return w.line(f"torch.bucketize({w.plain(x)}, {edges}, right=True)")
 
 
 @writes("searchsorted")

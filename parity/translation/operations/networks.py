@@ -6,7 +6,7 @@ import numpy as np
 
 from parity.layers.window import Window, per_axis
 from parity.translation import windows
-from parity.translation.code import Setting, Unwritable, filled
+from parity.translation.code import Setting, Unwritable, arguments
 from parity.translation.lines import Var
 from parity.translation.registry import writes
 from parity.translation.stock.images import resized
@@ -40,8 +40,8 @@ def conv(
     else:
         kernel = w.arranged(kernel, (rank + 1, rank, *range(rank)))
     x, pads = windows.for_convolution(w, x, window, padding.lower())
-    options = filled("f(stride=1, padding=0, dilation=1, groups=1)", window.stride, pads, window.dilation, groups)
-    return w.keeping(f"F.conv{rank}d({x}, {kernel}, {options[2:]}", x)
+    settings = arguments("stride=1, padding=0, dilation=1, groups=1", window.stride, pads, window.dilation, groups)
+    return w.keeping(f"F.conv{rank}d({x}, {kernel}, {settings})", x)
 
 
 @writes("conv_transpose", channels=1)
@@ -54,10 +54,10 @@ def conv_transpose(
     window = Window(kernel.shape[:rank], per_axis(strides, rank), per_axis(dilation_rate, rank))
     sizes, results = ([each.shape[axis] for axis in x.layout[2:]] for each in (x, w.out))
     pads, extra, rest = windows.for_transposed(window, padding, sizes, results)
-    options = filled(
-        "f(stride=1, padding=0, output_padding=0, dilation=1)", window.stride, pads, extra, window.dilation
+    settings = arguments(
+        "stride=1, padding=0, output_padding=0, dilation=1", window.stride, pads, extra, window.dilation
     )
-    call = f"F.conv_transpose{rank}d({x}, {w.arranged(kernel, (rank + 1, rank, *range(rank)))}, {options[2:]}"
+    call = f"F.conv_transpose{rank}d({x}, {w.arranged(kernel, (rank + 1, rank, *range(rank)))}, {settings})"
     return windows.cropped_at_end(w, w.keeping(call, x), rest)
 
 
@@ -84,8 +84,8 @@ def adaptive_pool(w: Writer, kind: str, x: Any, size: Any, data_format: Any = No
 
 @writes("image.resize tf.image.resize", channels=1)
 def resize(
-    w: Writer, kind: str, x: Any, size: Any, interpolation: str = "bilinear", method: Any = None, antialias: bool = False,
-    data_format: Any = None, **rest: Any,
+    w: Writer, kind: str, x: Any, size: Any, interpolation: str = "bilinear", method: Any = None,
+    antialias: bool = False, data_format: Any = None, **rest: Any,
 ) -> Var:  # fmt: skip
     if any(is_on for name, is_on in rest.items() if name.endswith("aspect_ratio")):
         raise Unwritable("that keeps the aspect ratio")
@@ -113,8 +113,8 @@ def extract_patches(
     window = Window(*(_spatial(w.static(each), 2, None) for each in (size, strides or size, dilation_rate)))
     x, pads = windows.for_convolution(w, x, window, padding.lower())
     x = windows.padded(w, x, [(n, n) for n in per_axis(pads, 2)])
-    options = filled("f(size, stride, dilation=1)", window.size, window.stride, window.dilation)
-    return w.line(f"extract_patches({x}, {options[2:]}")
+    settings = arguments("size, stride, dilation=1", window.size, window.stride, window.dilation)
+    return w.line(f"extract_patches({x}, {settings})")
 
 
 @writes("tf.nn.local_response_normalization tf.nn.lrn", channels=1)
@@ -123,8 +123,8 @@ def local_response(
 ) -> Var:
     """PyTorch divides alpha by the size of the window."""
     x, size = w.channels_first(x), 2 * depth_radius + 1
-    arguments = filled("f(size, alpha=0.0001, beta=0.75, k=1.0)", size, float(f"{alpha * size:.12g}"), beta, bias)[2:]
-    return w.keeping(f"F.local_response_norm({x}, {arguments}", x, f"nn.LocalResponseNorm({arguments}")
+    settings = arguments("size, alpha=0.0001, beta=0.75, k=1.0", size, float(f"{alpha * size:.12g}"), beta, bias)
+    return w.keeping(f"F.local_response_norm({x}, {settings})", x, f"nn.LocalResponseNorm({settings})")
 
 
 @writes("image.rgb_to_grayscale tf.image.rgb_to_grayscale", channels="same")

@@ -251,11 +251,7 @@ def diag(w: Writer, kind: str, x: Any, k: int = 0, **_: Any) -> Var:
 
 @writes("meshgrid tf.meshgrid")
 def meshgrid(w: Writer, kind: str, *axes: Any, indexing: str = "xy") -> tuple[Var, ...]:
-    return tuple(
-        w.several(
-            f"torch.meshgrid({', '.join(repr(w.plain(x)) for x in axes)}, indexing={'ij' if indexing == 'ij' else 'xy'!r})"
-        )
-    )
+    return tuple(w.several(f"torch.meshgrid({list(map(w.plain, axes))}, indexing={indexing!r})"))
 
 
 @writes("extract_sequences tf.signal.frame")

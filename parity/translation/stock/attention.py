@@ -14,7 +14,11 @@ from parity.translation.stock.dense import projection
 from parity.translation.writer import Writer
 
 _INPUTS = ("query", "key", "value")
-_OWN = "(embed_dim, num_heads, head_dim, value_dim=None, out_dim=None, kdim=None, vdim=None, kv_heads=None, dropout=0.0, bias=True"
+_STOCK = "nn.MultiheadAttention(embed_dim, num_heads, dropout=0.0, bias=True)"
+_OWN = (
+    "MultiHeadAttention(embed_dim, num_heads, head_dim, value_dim=None, out_dim=None, kdim=None, vdim=None,"
+    " kv_heads=None, dropout=0.0, bias=True)"
+)
 
 
 @writes("MultiHeadAttention GroupedQueryAttention GroupQueryAttention")
@@ -30,10 +34,8 @@ def multi_head(w: Writer, layer: Layer) -> Any:
     is_causal = bool(layer.kwargs.get("use_causal_mask"))
     is_square = {heads * width, kv_heads * value_width, kdim, vdim, out_dim} == {dim} and heads == kv_heads
     if is_square and mask is None and query.rank == 3 and not (wants_weights and rate):
-        constructor = filled(
-            "nn.MultiheadAttention(embed_dim, num_heads, dropout=0.0, bias=True)", dim, heads, rate, has_bias
-        )
-        module = layer.module("attention", f"{constructor[:-1]}, batch_first=True)", _packed(layer))
+        constructor = filled(_STOCK, dim, heads, rate, has_bias, more=", batch_first=True")
+        module = layer.module("attention", constructor, _packed(layer))
         options = f", attn_mask=later_positions({query}, {key})" * is_causal
         options += ", average_attn_weights=False" if wants_weights else ", need_weights=False"
     else:
@@ -42,7 +44,7 @@ def multi_head(w: Writer, layer: Layer) -> Any:
             *(n != dim and n for n in (out_dim, kdim, vdim)),
             kv_heads != heads and kv_heads,
         ]
-        constructor = filled(f"MultiHeadAttention{_OWN})", dim, heads, width, *(n or None for n in own), rate, has_bias)
+        constructor = filled(_OWN, dim, heads, width, *(n or None for n in own), rate, has_bias)
         stored = {f"{role}.{name}": each for role in _INPUTS for name, each in projection(layer, role).items()}
         stored |= {f"output.{name}": each for name, each in projection(layer, "output", 2).items()}
         module = layer.module("attention", constructor, stored)
@@ -139,7 +141,8 @@ def single_head(w: Writer, layer: Layer) -> Any:
         if layer.kind == "AdditiveAttention":
             code = f"({f'{scale} * ' if scale else ''}torch.tanh({total})).sum(-1)"
         else:
-            code = f"{layer.parameter('concat_score_weight', 'torch.ones(())')} * torch.tanh({f'{scale} * ({total})' if scale else total}).sum(-1)"
+            weight = layer.parameter("concat_score_weight", "torch.ones(())")
+            code = f"{weight} * torch.tanh({f'{scale} * ({total})' if scale else total}).sum(-1)"
     scores = w.line(code, like, hint="scores")
     blocked = [f"~{w.flags(value_mask)}.unsqueeze(-2)"] if value_mask else []
     blocked += [f"later_positions({query}, {key})"] * bool(layer.kwargs.get("use_causal_mask") or layer["causal"])

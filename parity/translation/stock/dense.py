@@ -54,7 +54,8 @@ def einsum_dense(w: Writer, layer: Layer) -> Var:
         is_linear and taken and made and (not layer.has("bias") or math.prod(layer.shape("bias")) == math.prod(units))
     ):
         bias = tuple(layer.shape("bias")) if layer.has("bias") else None
-        constructor = f"EinsumLinear({layer['equation']}, {Setting('shape', tuple(shape))}, bias_shape={Setting('bias_shape', bias, None)})"
+        shapes = f"{Setting('shape', tuple(shape))}, bias_shape={Setting('bias_shape', bias, None)}"
+        constructor = f"EinsumLinear({layer['equation']}, {shapes})"
         return w.line(
             f"{layer.module('fc', constructor, {'weight': layer.stored('kernel'), 'bias': layer.stored('bias')})}({x})"
         )

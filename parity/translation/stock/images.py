@@ -6,7 +6,7 @@ import numpy as np
 
 from parity.layers.step import each_rank
 from parity.translation.broadcasting import aligned
-from parity.translation.code import Setting, Unwritable, filled
+from parity.translation.code import Setting, Unwritable, arguments, filled
 from parity.translation.layer import Layer
 from parity.translation.lines import Var
 from parity.translation.registry import writes
@@ -39,8 +39,8 @@ def up_sampling(w: Writer, layer: Layer) -> Var:
         return resized(
             w, x, [f"{w.size(x, axis)} * {int(n)}" for axis, n in zip(x.layout[2:], layer["size"], strict=True)], mode
         )
-    arguments = filled("f(scale_factor=None, mode='nearest')", layer["size"], mode)[2:]
-    return w.keeping(f"F.interpolate({x}, {arguments}", x, f"nn.Upsample({arguments}")
+    settings = arguments("scale_factor=None, mode='nearest'", layer["size"], mode)
+    return w.keeping(f"F.interpolate({x}, {settings})", x, f"nn.Upsample({settings})")
 
 
 def resized(w: Writer, x: Var, size: list[Any], method: str, antialias: bool = False) -> Var:
@@ -48,10 +48,10 @@ def resized(w: Writer, x: Var, size: list[Any], method: str, antialias: bool = F
         return w.keeping(f"resize_bicubic({x}, {size[0]}, {size[1]})", x)
     if method not in _MODES or x.rank != 4:
         raise Unwritable(f"with the method {method}")
-    arguments = f"({', '.join(map(str, size))}), mode={_MODES[method]!r}"
+    settings = f"({', '.join(map(str, size))}), mode={_MODES[method]!r}"
     is_smoothed, is_static = antialias and method == "bilinear", all(isinstance(n, Setting) for n in size)
-    modules = [f"nn.Upsample({arguments})"] * (is_static and not is_smoothed)
-    return w.keeping(f"F.interpolate({x}, {arguments}{', antialias=True' * is_smoothed})", x, *modules)
+    modules = [f"nn.Upsample({settings})"] * (is_static and not is_smoothed)
+    return w.keeping(f"F.interpolate({x}, {settings}{', antialias=True' * is_smoothed})", x, *modules)
 
 
 @writes("Resizing", channels=1)
@@ -110,11 +110,11 @@ def random_affine(w: Writer, layer: Layer) -> Var:
         raise Unwritable("with this filling")
     factors = [layer["factor"]] if layer.kind == "RandomRotation" else [layer["height_factor"], layer["width_factor"]]
     ranges = [str(Setting("factor", _range(factor))) for factor in factors if factor is not None]
-    options = filled(
-        "f(mode='bilinear', padding_mode='reflection')", layer["interpolation"], _FILLS[layer["fill_mode"]]
+    settings = arguments(
+        "mode='bilinear', padding_mode='reflection'", layer["interpolation"], _FILLS[layer["fill_mode"]]
     )
     return _augmented(
-        w, layer, layer.kind.removeprefix("Random").lower(), f"{layer.kind}({', '.join(ranges)}, {options[2:]}"
+        w, layer, layer.kind.removeprefix("Random").lower(), f"{layer.kind}({', '.join(ranges)}, {settings})"
     )
 
 
@@ -124,5 +124,5 @@ def random_colour(w: Writer, layer: Layer) -> Var:
     if layer.kind == "RandomContrast":
         low, high = factor if isinstance(factor, list | tuple) else (factor, factor)
         factor = (round(1 - low, 12), round(1 + high, 12))
-    arguments = f"{Setting('factor', _range(factor))}, limits={Setting('limits', limits, (0, 255))}"
-    return _augmented(w, layer, layer.kind.removeprefix("Random").lower(), f"{layer.kind}({arguments})")
+    settings = f"{Setting('factor', _range(factor))}, limits={Setting('limits', limits, (0, 255))}"
+    return _augmented(w, layer, layer.kind.removeprefix("Random").lower(), f"{layer.kind}({settings})")

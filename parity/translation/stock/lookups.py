@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from parity.translation.code import Setting, Text, Unwritable, filled
+from parity.translation.code import Setting, Unwritable, arguments
 from parity.translation.layer import Layer
 from parity.translation.lines import Var, plain
 from parity.translation.registry import writes
@@ -43,8 +43,8 @@ def integer_lookup(w: Writer, layer: Layer) -> Var:
     if unknown > 1 and layer["oov_method"] == "farmhash":
         raise Unwritable("with farmhash")
     tokens, _, has_mask_id = _table(w, layer, mask, unknown)
-    options = filled("f(unknown=1, mask=None, mask_id=0)", unknown, mask, 0 if has_mask_id or mask is None else -1)
-    ids = w.line(f"{layer.module('lookup', f'IntegerLookup({tokens}, {options[2:]}')}({x})", x)
+    settings = arguments("unknown=1, mask=None, mask_id=0", unknown, mask, 0 if has_mask_id or mask is None else -1)
+    ids = w.line(f"{layer.module('lookup', f'IntegerLookup({tokens}, {settings})')}({x})", x)
     return encoded(w, ids, layer["output_mode"], layer.vocabulary.get("weights"))
 
 
@@ -81,7 +81,8 @@ def text_vectorization(w: Writer, layer: Layer) -> Var:
     sizes = layer["ngrams"]
     ngrams = (1,) if sizes is None else tuple(range(1, sizes + 1)) if isinstance(sizes, int) else tuple(sizes)
     flags = "lower" in (cleaning or ""), "strip" in (cleaning or ""), split
-    options = f"{filled('f(lower=True, strip=True, split=' + repr('whitespace') + ')', *flags)[2:-1]}, ngrams={Setting('ngrams', ngrams, (1,))}"
+    options = arguments("lower=True, strip=True, split='whitespace'", *flags)
+    options += f", ngrams={Setting('ngrams', ngrams, (1,))}"
     length = f", length={Setting('length', layer['output_sequence_length'], None)}" if is_int else ", padding=-1"
     with w.preparing():
         like = Var((layer.x.shape[0], w.out.shape[-1]), "int64", (True, True), plain(2))

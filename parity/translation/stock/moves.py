@@ -25,7 +25,7 @@ def reshape(w: Writer, layer: Layer) -> Var:
     if layer.kind == "Flatten" and layer["data_format"] == "channels_first" and x.rank > 2:
         axes = [0, *range(2, x.rank), 1]  # Keras puts the channels last first
         moved = x.like(layout=tuple(map(axes.index, x.layout)))
-        moved.shape, moved.free = (tuple(each[axis] for axis in axes) for each in (x.shape, x.free))  # type: ignore[assignment]
+        moved.shape, moved.free = tuple(x.shape[axis] for axis in axes), tuple(x.free[axis] for axis in axes)
         w.add([moved], f"{x}", role="alias")
         x = moved
     rest = [-1 if is_free else size for size, is_free in zip(w.out.shape[1:], w.out.free[1:], strict=True)]
@@ -42,22 +42,22 @@ def repeat_vector(w: Writer, layer: Layer) -> Var:
     return w.line(f"{w.plain(layer.x)}.unsqueeze(1).expand(-1, {Setting('length', layer['n'])}, -1)")
 
 
-def _spatial(layer: Layer, x: Var, setting: str) -> dict[int, list[int]]:
+def _spatial(layer: Layer, x: Var, setting: str) -> dict[int, tuple[int, int]]:
     """By axis of the PyTorch tensor, the two amounts of a setting."""
     first = 2 if layer["data_format"] == "channels_first" else 1
     amounts = np.reshape(layer[setting], (-1, 2)).tolist()
-    return {x.layout.index(first + n): pair for n, pair in enumerate(amounts)}
+    return {x.layout.index(first + n): (before, after) for n, (before, after) in enumerate(amounts)}
 
 
 @writes(*each_rank("ZeroPadding{}D"), channels="same")
 def zero_padding(w: Writer, layer: Layer) -> Var:
     x = w.tensor(layer.x)
     amounts = _spatial(layer, x, "padding")
-    pads = [tuple(amounts.get(dim, (0, 0))) for dim in range(min(amounts), x.rank)]
-    result = windows.padded(w, x, pads)  # type: ignore[arg-type]
+    pads = [amounts.get(dim, (0, 0)) for dim in range(min(amounts), x.rank)]
+    result = windows.padded(w, x, pads)
     if result is not x:
         result.shape, w.lines[-1].modules = w.out.shape, w.lines[-1].modules * (len(pads) < 4)
-        w.zero_padded |= {result: (x, pads)} if sorted(amounts) == list(range(2, x.rank)) else {}  # type: ignore[dict-item]
+        w.zero_padded |= {result: (x, pads)} if sorted(amounts) == list(range(2, x.rank)) else {}
     return result
 
 
@@ -65,7 +65,7 @@ def zero_padding(w: Writer, layer: Layer) -> Var:
 def cropping(w: Writer, layer: Layer) -> Var:
     x = w.tensor(layer.x)
     amounts = _spatial(layer, x, "cropping")
-    pairs = [amounts.get(dim, [0, 0]) for dim in range(x.rank)]
+    pairs = [amounts.get(dim, (0, 0)) for dim in range(x.rank)]
     key = ", ".join(f"{before or ''}:{-after or ''}" for before, after in pairs[: max(amounts) + 1])
     pads = [-amount for pair in reversed(pairs[min(amounts) :]) for amount in pair]
     return w.keeping(f"{x}[{key}]", x, *[pad_module(pads)] * (len(pads) < 7))

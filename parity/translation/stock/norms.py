@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from parity.recording.data import Array
-from parity.translation.code import Setting, Unwritable, filled
+from parity.translation.code import Setting, Unwritable, arguments, filled
 from parity.translation.layer import Layer
 from parity.translation.lines import Stored, Var
 from parity.translation.registry import writes
@@ -76,13 +76,13 @@ def layer_norm(w: Writer, layer: Layer) -> Var:
             f"{'nn.RMSNorm' if is_rms else 'DeviationNorm'}({size}, eps={Setting('eps', layer['epsilon'] or 1e-7)})"
         )
     else:
-        options = filled(
-            "f(eps=1e-5, elementwise_affine=True, bias=True)",
+        settings = arguments(
+            "eps=1e-5, elementwise_affine=True, bias=True",
             layer["epsilon"],
             has_weights,
             layer.has("shift") or not has_weights,
         )
-        constructor = f"{kind}({size}, {options[2:]}"
+        constructor = f"{kind}({size}, {settings})"
         constructor = constructor if layer.has("scale") else _with_both(layer, constructor)
     return w.keeping(f"{layer.module('norm', constructor, _stored(layer, x))}({x})", x)
 

@@ -6,7 +6,7 @@ from typing import Any
 from parity.layers.step import each_rank
 from parity.layers.window import Window, per_axis
 from parity.translation import windows
-from parity.translation.code import Setting, filled
+from parity.translation.code import Setting, arguments
 from parity.translation.layer import Layer
 from parity.translation.lines import Var, plain
 from parity.translation.registry import writes
@@ -25,18 +25,17 @@ def pooled(w: Writer, x: Var, kind: str, size: Any, stride: Any, mode: str) -> V
     window = Window(per_axis(size, rank), per_axis(stride or size, rank), (1,) * rank)
     stock = _stock_padding(window, mode, windows.spatial_sizes(x, window))
     if stock is None and kind == "Avg":
-        arguments = filled("f(window, stride)", window.size, window.stride)[2:]
-        return w.keeping(f"average_same{rank}d({x}, {arguments}", x)
+        settings = arguments("window, stride", window.size, window.stride)
+        return w.keeping(f"average_same{rank}d({x}, {settings})", x)
     if stock is None:
         pads = windows.fixed_pads(window, mode, windows.spatial_sizes(x, window))
         x = windows.padded(w, x, pads, -math.inf) if pads else windows.padded_same(w, x, window, -math.inf)
     padding, is_ceil = stock or ([0], False)
-    settings = [window.size, None if window.stride == window.size else window.stride, padding, is_ceil]
-    signature = "(kernel_size, stride=None, padding=0, ceil_mode=False"
+    values = window.size, None if window.stride == window.size else window.stride, padding, is_ceil
+    settings = arguments("kernel_size, stride=None, padding=0, ceil_mode=False", *values)
     if kind == "Avg":
-        signature, settings = f"{signature}, count_include_pad=True", [*settings, not any(padding)]
-    module = filled(f"nn.{kind}Pool{rank}d{signature})", *settings)
-    return w.keeping(f"F.{kind.lower()}_pool{rank}d({x}, {module.partition('(')[2]}", x, module)
+        settings += ", " + arguments("count_include_pad=True", not any(padding))
+    return w.keeping(f"F.{kind.lower()}_pool{rank}d({x}, {settings})", x, f"nn.{kind}Pool{rank}d({settings})")
 
 
 def _stock_padding(window: Window, mode: str, sizes: list[list[int]]) -> tuple[list[int], bool] | None:

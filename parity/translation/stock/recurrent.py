@@ -11,11 +11,12 @@ import numpy as np
 
 from parity.layers import family_of_kind
 from parity.layers.kernel import out_first
+from parity.layers.recurrent import Recurrent
 from parity.layers.step import each_rank
 from parity.program.nodes import leaves
 from parity.recording.data import Array
 from parity.translation import activations, windows
-from parity.translation.code import Unwritable, filled
+from parity.translation.code import Unwritable, arguments, filled
 from parity.translation.layer import Layer
 from parity.translation.lines import Member, Stored, Var, channels_at, plain
 from parity.translation.registry import writes
@@ -40,7 +41,9 @@ def _family(layer: Layer) -> str:
 
 
 def _stored(layer: Layer, suffix: str = "") -> dict[str, Stored | None]:
-    order = family_of_kind(layer.kind).gate_orders[0]  # type: ignore[attr-defined]
+    family = family_of_kind(layer.kind)
+    assert issubclass(family, Recurrent)
+    order = family.gate_orders[0]
 
     def gates(weight: Array) -> Array:
         parts = np.split(weight, len(order), axis=-1)
@@ -75,7 +78,7 @@ def _drops(layer: Layer) -> bool:
 def _stock(layer: Layer, kind: str, options: str = "") -> str:
     sizes = layer.shape("kernel")[0], layer.shape("recurrent_kernel")[0], layer.has("bias")
     options = ", nonlinearity='relu'" * (_activations(layer)[0] == "relu") + options
-    constructor = f"{filled(f'nn.{kind}{_SIZES}', *sizes)[:-1]}{options})"
+    constructor = filled(f"nn.{kind}{_SIZES}", *sizes, more=options)
     return f"one_bias({constructor})" if layer.has("bias") and _family(layer) != "GRU" else constructor
 
 
@@ -96,11 +99,11 @@ def _cell(w: Writer, layer: Layer, x: Var, part: str = "") -> Member:
         padding = [before for before, _ in pads or ()] if is_even else "same"
         signature = "(in_channels, channels, kernel_size, stride=1, padding=0, dilation=1, bias=True)"
         settings = *sizes, window.size, window.stride, padding, window.dilation, layer.has("bias")
-        constructor = filled(f"ConvLSTMCell{len(window.size)}d{signature}", *settings)
+        constructor = filled(f"ConvLSTMCell{len(window.size)}d{signature}", *settings, more=options)
     else:
         kind = "ResetFirstGRUCell" if family == "GRU" and not layer["reset_after"] else f"{family}Cell"
-        constructor = filled(f"{kind}{_SIZES}", *sizes, layer.has("bias"))
-    return layer.module(family.lower(), f"{constructor[:-1]}{options})", _stored(layer), part)
+        constructor = filled(f"{kind}{_SIZES}", *sizes, layer.has("bias"), more=options)
+    return layer.module(family.lower(), constructor, _stored(layer), part)
 
 
 def _stepping(w: Writer, layer: Layer, cell: Member) -> str:
@@ -111,10 +114,10 @@ def _stepping(w: Writer, layer: Layer, cell: Member) -> str:
         raise Unwritable("with this dropout")
     has_masks_by_gate = layer["implementation"] == 1 or layer["recurrent_dropout"] or _family(layer) == "ConvLSTM"
     count = {"GRU": 3, "RNN": 1}.get(_family(layer), 4) if has_masks_by_gate else 1
-    rates = filled(
-        "f(dropout=0.0, recurrent_dropout=0.0, masks=1)", layer["dropout"], layer["recurrent_dropout"], count
+    settings = arguments(
+        "dropout=0.0, recurrent_dropout=0.0, masks=1", layer["dropout"], layer["recurrent_dropout"], count
     )
-    return f"with_dropout({cell}, {rates[2:]}"
+    return f"with_dropout({cell}, {settings})"
 
 
 def _state(states: list[Var]) -> str:
@@ -157,10 +160,10 @@ def _whole(w: Writer, layers: list[Layer], x: Var, states: list[Var]) -> tuple[V
     }
     constructor = _stock(first, _family(first), ", batch_first=True" + ", bidirectional=True" * (len(layers) > 1))
     module, (sequence, state) = first.module(_family(first).lower(), constructor, stored), _likes(first, x, w.out)
-    stacks = [states[n::count] for n in range(count)] if states else []
+    given = [states[n::count] for n in range(count)] if states else []
     initial = [
         w.stacked.get(tuple(each)) or w.line(f"{each[0]}[None]" if len(each) == 1 else f"torch.stack({each})", state)
-        for each in stacks
+        for each in given
     ]
     sequence.shape = (*sequence.shape[:-1], sequence.shape[-1] * len(layers))
     sequence, final = w.several(f"{module}({x}{f', {_state(initial)}' if initial else ''})", [sequence, state])
