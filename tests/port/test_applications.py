@@ -10,8 +10,8 @@ import parity
 
 pytestmark = pytest.mark.skipif(os.environ.get("PARITY_APPLICATIONS") != "1", reason="set PARITY_APPLICATIONS=1")
 
-MEMBERS = """ConvNeXtTiny DenseNet121 EfficientNetB0 EfficientNetV2B0 InceptionResNetV2 InceptionV3 MobileNet MobileNetV2
-    MobileNetV3Small NASNetMobile ResNet50 ResNet50V2 VGG16 Xception""".split()
+MEMBERS = """ConvNeXtTiny DenseNet121 EfficientNetB0 EfficientNetV2B0 InceptionResNetV2 InceptionV3 MobileNet
+    MobileNetV2 MobileNetV3Small NASNetMobile ResNet50 ResNet50V2 VGG16 Xception""".split()
 
 
 @pytest.mark.parametrize("name", MEMBERS)

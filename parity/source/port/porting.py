@@ -22,7 +22,7 @@ from parity.torch_side.files import save_weights
 def port(recording: Recording, request: Request, progress: Callable[[str], None] = lambda _: None) -> Ported:
     """Raises `CannotCheck` if a part could not be written. The files are there all the same."""
     progress("writing")
-    blueprint = recording.blueprint()
+    outline, blueprint = recording.outline, recording.blueprint()
     has_targets = blueprint.has_targets or (bool(blueprint.settings["optimizer"]) and not any(blueprint.losses))
     made = module(
         blueprint,
