@@ -18,6 +18,7 @@ from parity.program.edits import Expression, Fix, Rewire, SetArguments
 from parity.program.graph import Graph, Op
 from parity.recording.data import Outline
 from parity.rules import sizes
+from parity.rules.counterparts import with_code
 from parity.rules.difference import StepDifference
 from parity.rules.draft import Draft
 from parity.rules.places import op_before, step_before
@@ -66,7 +67,8 @@ def absent(difference: StepDifference) -> Iterator[Draft]:
         step = difference.plan.steps[difference.step]
         if not isinstance(step, RawCode):
             message = f"Keras has a {step.kind} layer here, and PyTorch has nothing"
-            yield difference.draft("missing-layer", message, f"add the {step.kind} layer", step.kind, "nothing")
+            advice = with_code(f"add the {step.kind} layer", step, difference.plan.run, difference.plan.outline)
+            yield difference.draft("missing-layer", message, advice, step.kind, "nothing")
 
 
 @singledispatch
@@ -89,7 +91,8 @@ def _missing_layer(difference: kinds.MissingLayer, sides: Sides) -> Draft:
         message = "a value leaves PyTorch through NumPy or a list, so no gradient reaches this layer"
         return Draft("gradient-stopped", message, "keep the value a tensor", "flows", "stopped")
     message = f"Keras has a {step.title} layer here that is missing in PyTorch, or never called"
-    return Draft("missing-layer", message, f"add the {step.title} layer", step.title, "nothing")
+    advice = with_code(f"add the {step.title} layer", step, sides.run, sides.outline)
+    return Draft("missing-layer", message, advice, step.title, "nothing")
 
 
 def _norm_without_weights(pairing: Pairing) -> Op | None:
@@ -114,7 +117,8 @@ def _extra_layer(difference: kinds.ExtraLayer, sides: Sides) -> Draft:
 @_wording.register
 def _other_size(difference: kinds.OtherSize, sides: Sides) -> Draft:
     assert difference.site is not None
-    return sizes.describe(sides.step(difference), difference.site, sides.op(difference), sides.outline, sides.model)
+    draft = sizes.describe(sides.step(difference), difference.site, sides.op(difference), sides.outline, sides.model)
+    return _with_counterpart(draft, difference, sides)
 
 
 @_wording.register
@@ -127,7 +131,13 @@ def _other_type(difference: kinds.OtherType, sides: Sides) -> Draft:
             advice = "let it keep them, and override train() so that the module stays in training mode"
             return Draft("norm-mode", message, advice, "kept", "not kept")
         return Draft("norm-mode", message, advice, "moving statistics", "batch statistics")
-    return sizes.other_type(step, op)
+    return _with_counterpart(sizes.other_type(step, op), difference, sides)
+
+
+def _with_counterpart(draft: Draft, difference: StructureDifference, sides: Sides) -> Draft:
+    if not str(draft.fix).startswith(("use the counterpart", "give the PyTorch layer")):  # other advice has its code
+        return draft
+    return replace(draft, fix=with_code(str(draft.fix), sides.step(difference), sides.run, sides.outline))
 
 
 @_wording.register

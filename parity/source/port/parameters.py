@@ -131,6 +131,7 @@ class Parameters:
     def _added(self, name: str, values: list[Any], setting: Setting) -> Parameter:
         common = Counter(repr(value) for value in values if value is not ...).most_common(1)[0][0]
         usual = next(value for value in values if repr(value) == common)
+        usual = setting.default if setting.default in values and ... not in values else usual
         is_optional = setting.default is not ... or ... in values
         default = setting.default if setting.role == "flag" else usual if is_optional else ...
         values[:] = [usual if value is ... else value for value in values]

@@ -39,7 +39,7 @@ def fold(blocks: Blocks) -> None:
 def _bodies(blocks: Blocks) -> Iterator["_Body"]:
     def describe(member: Member) -> Hashable:
         if member not in blocks:
-            return member.kind, member.constructor.template
+            return member.kind, member.constructor.template, member.hint
         block = blocks[member]
         return tuple(token(line, describe) for line in block.lines) if block.origin == "container" else block.kind
 
