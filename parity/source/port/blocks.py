@@ -3,11 +3,15 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby
-from typing import Any
+from typing import Any, Literal
 
 from parity.program.nodes import leaves
 from parity.translation.code import Code
 from parity.translation.lines import Frame, Line, Member, Var
+
+# The user's own class, a Sequential or functional model, or a stretch of lines that occurs several times, which is a
+# "chain" if an `nn.Sequential` can do it.
+Origin = Literal["custom", "container", "repeat", "chain"]
 
 
 @dataclass(eq=False)
@@ -24,7 +28,7 @@ class Block:
 
     member: Member
     kind: str
-    origin: str  # "custom", "container", or "repeat" for a stretch of lines that occurs several times
+    origin: Origin
     methods: list[Method] = field(default_factory=list)
     config: dict[str, Any] = field(default_factory=dict)
 
@@ -110,7 +114,7 @@ class _Nesting:
         return replace(calling(frame.member, method, method_name(turn) if turn else ""), guard=frame.guard)
 
 
-def _origin(frame: Frame) -> str:
+def _origin(frame: Frame) -> Origin:
     return "container" if frame.is_container else "custom"
 
 

@@ -35,9 +35,21 @@ def define(blocks: Blocks, names: Namespace, root: Member) -> list[ast.stmt]:
                 vars(block.member).update(constructor=whole.constructor, stored=whole.stored, hint="layers")
             else:
                 by_kind[block.kind].append(block)
+        for same in (same for same in by_kind.values() if same[0].origin == "chain"):
+            _as_sequentials(same)
         for group in (group for same in by_kind.values() for group in _groups(same)):
             definitions.append(_Class(group, names, is_root=group[0].member is root).definition())
     return definitions
+
+
+def _as_sequentials(blocks: list[Block]) -> None:
+    """Make each chain one module. Its layers keep their names only where all the chains have the same."""
+    for members in zip(*(block.members for block in blocks), strict=True):
+        for member in members if len({member.name for member in members}) > 1 else ():
+            member.name = ""
+    for block in blocks:
+        (method,), member = block.methods, containers.chained(block.lines)
+        method.lines = [Line([method.result], Code.of(f"{member}({method.parameters[0]})"))]
 
 
 def _describe(member: Member) -> Hashable:
@@ -121,15 +133,8 @@ def _as_module(lines: Sequence[Line], model: Block) -> Line:
 class _Class:
     def __init__(self, group: list[Block], names: Namespace, *, is_root: bool) -> None:
         self._group, self._model, self._is_root = group, group[0], is_root
-        self._is_function = self._model.origin == "repeat" and self._model.kind.split()[0].islower()
+        self._is_function = self._model.origin == "chain"
         self._name = names.add(self._wanted_name())
-        if self._is_function:
-            for members in zip(*(block.members for block in group), strict=True):
-                for member in members if len({member.name for member in members}) > 1 else ():
-                    member.name = ""
-            for block in group:
-                (method,), member = block.methods, containers.chained(block.lines)
-                method.lines = [Line([method.result], Code.of(f"{member}({method.parameters[0]})"))]
         self._rows = _with_optional_modules(group)
         listed = Counter(member.name.partition(".")[0] for member in self._model.members if "." in member.name)
         for member in self._model.members:  # the last one that is left of a list
@@ -150,7 +155,7 @@ class _Class:
 
     def _wanted_name(self) -> str:
         block = self._model
-        if block.origin == "repeat":
+        if block.origin in ("repeat", "chain"):
             return block.kind.split()[0]
         if block.origin == "custom":
             return identifier(block.kind) if block.kind[:1].isupper() else camel_case(block.kind)
@@ -243,7 +248,7 @@ class _Class:
             block.member.constructor = Code.of(f"{self._name}({'' if self._is_root else ', '.join(arguments)})")
             block.member.stored = next(iter(own)).stored if self._is_function else containers.stored_under(own)
             block.member.hint = (
-                "block" if block.origin == "repeat" and not self._is_function else snake_case(self._name)
+                "block" if block.origin == "repeat" else snake_case(self._name)
             )
 
 

@@ -7,7 +7,7 @@ activation come next, and last those that take two tensors.
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import count, pairwise, takewhile
 from typing import Any
@@ -32,7 +32,7 @@ def fold(blocks: Blocks) -> None:
                 own += body.variants(own) if shape == "branches" else []
                 for stretch in sorted(own, key=lambda stretch: -stretch.start):
                     block = _block(stretch.lines, kind, body.block.config if body.block.origin == "custom" else {})
-                    blocks[block.member] = block
+                    blocks[block.member] = replace(block, origin="chain") if shape == "chain" else block
                     body.method.lines[stretch.start : stretch.end] = [calling(block.member, block.methods[0])]
 
 
@@ -126,7 +126,7 @@ class _Stretch:
 
 def _best(shape: str, bodies: list[_Body]) -> list[_Stretch]:
     """The occurrences of the stretch that saves the most lines."""
-    bodies = [body for body in bodies if body.block.origin != "repeat" or not body.block.kind.split()[0].islower()]
+    bodies = [body for body in bodies if body.block.origin != "chain"]
     best: list[_Stretch] = []
     most = (_LEAST_SAVED[shape], False)
     for equal in _equal_stretches(bodies):
@@ -218,7 +218,8 @@ def _is_natural(found: list[_Stretch], shape: str) -> bool:
     is_whole_body = any(len(stretch.lines) == len(stretch.body.lines) for stretch in found)
     keeps_names = all(stretch.has_own_name or not any(line.name for line in stretch.lines) for stretch in found)
     is_small = sum(bool(line.members) for line in found[0].lines) < 3
-    return not (has_blocks or is_whole_body) and (keeps_names or (len(found) >= _MANY and is_small))
+    starts_with_layer = any(member.stored for member in found[0].lines[0].members)
+    return starts_with_layer and not (has_blocks or is_whole_body) and (keeps_names or (len(found) >= _MANY and is_small))
 
 
 def _branching_parts(lines: Sequence[Line]) -> Iterator[list[Line]]:
