@@ -122,10 +122,10 @@ def record(
     keras_model: Any, path: str | os.PathLike[str], inputs: Any = None, *, targets: Any = None, seed: int = 0
 ) -> None:
     """Save the Keras side of a check. The file holds the model's weights and the inputs given."""
-    from parity.recording import file
+    from parity.recomputing import files
 
     destination = Path(path).absolute()  # before the model runs, since it may change the current folder
-    file.write(_live(keras_model, inputs, targets, seed), destination)
+    files.write(_live(keras_model, inputs, targets, seed), destination)
 
 
 def port(
@@ -183,12 +183,13 @@ def _for_keras(model: Any, compared: Callable[[], "Outcome"], calls: tuple[Span,
 
 def _recording(keras_model: Any, inputs: Any, targets: Any = None, seed: int = 0, side: Side = "keras") -> Recording:
     if isinstance(keras_model, str | os.PathLike):
+        from parity.recomputing.files import Recomputed
         from parity.recording import file
         from parity.recording.same_data import require_same_data
 
         recording = file.read(Path(keras_model))
         require_same_data(recording, inputs, targets, channels_first=side == "torch")
-        return recording
+        return Recomputed(recording)
     return _live(keras_model, inputs, targets, seed, side)
 
 

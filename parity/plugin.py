@@ -154,10 +154,10 @@ class PairItem(pytest.Item):
         if self.config.getoption("parity_update") and pair.recording and pair.keras:
             try:
                 pair.recording.parent.mkdir(parents=True, exist_ok=True)
-                runner.record(pair, pair.recording)
+                if runner.record(pair, pair.recording):
+                    self.written = relative(str(pair.recording))
             except (CannotCheck, OSError) as error:
                 return unchecked(pair, error)
-            self.written = relative(str(pair.recording))
         return runner.check(pair)
 
 

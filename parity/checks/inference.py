@@ -107,7 +107,7 @@ class Inference:
             self._whole_call(probe, referee)
         if is_first and replay:
             self._thresholds = Thresholds(replay)
-            self._gradients(replay, referee)
+            self._gradients(replay.as_keras_ran(), referee)
         if replay and self._thresholds:
             self._thresholds.note(replay)
         if probe.keeps_range:

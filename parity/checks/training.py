@@ -91,6 +91,7 @@ def compare(inference: Inference, recorded: Training | None, keras: KerasWeights
         return result
     known = {inference.plan.steps[draft.step].layer for draft in inference.open_drafts if draft.step is not None}
     faulty = steps.faulty_steps | {index for index, step in enumerate(run.steps) if step.layer in known}
+    replay, recorded = replay.as_keras_ran(), replace(recorded, forward=recorded.forward.as_keras_ran())
     _statistics(result, inference, replay, recorded, keras, faulty)
     loss = Loss(replay, recorded)
     _loss_and_gradients(result, inference, loss, referee, faulty, options)

@@ -84,7 +84,9 @@ class Variations:
         replay = Replay(plan, edited(trace, [*plan.pairing.edits, *fixes]), run, self._weights)
         mended = partial(whole_call.replayed, replay, feed)
         with suppress(CannotRun):
-            if not whole_call.against_keras(plan, run.output_arrays, mended(), mended, may_overflow=True).agrees:
+            if not whole_call.against_keras(
+                plan, run.predicted or run.output_arrays, mended(), mended, may_overflow=True
+            ).agrees:
                 known = steps.faulty_steps
                 self._report([draft for draft in self._explain(run, self._first_call(run)) if draft.step not in known])
 
@@ -151,7 +153,7 @@ class Variations:
             replay = Replay(plan, referee.traced.graph, run, self._weights)
             return whole_call.replayed(replay, self._connection.feed, **how)
 
-        return whole_call.against_keras(plan, run.output_arrays, result, trace, may_overflow=True)
+        return whole_call.against_keras(plan, run.predicted or run.output_arrays, result, trace, may_overflow=True)
 
     def _explain(self, run: SteppedPass, result: Result) -> list[Draft]:
         inference, plan = self._inference, self._inference.plan

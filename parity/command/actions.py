@@ -106,9 +106,10 @@ def _record(arguments: Namespace, out: TextIO) -> int:
     else:
         raise CannotCheck("Say where to write the recording, with -o FILE.parity.")
     with progress() as show, Runner(show) as runner:
-        runner.record(pair, output)
-    megabytes = output.stat().st_size / 1e6
-    print(f"Wrote {shown(output)} ({megabytes:,.2f} MB). It holds the model's weights and the inputs given.", file=out)
+        is_written = runner.record(pair, output)
+    named = f"{shown(output)} ({output.stat().st_size / 1e6:,.2f} MB)"
+    result = f"Wrote {named}" if is_written else f"{named} is up to date"
+    print(f"{result}. It holds the model's weights and the inputs given.", file=out)
     return 0
 
 

@@ -87,8 +87,7 @@ class Batch:
             values = filling.blend(users, given.shape, seed, label) if use.filler is None else None
             values = filling.noise_like(users, given.shape, seed, label) if values is None else values
         else:
-            gains = seeded.gains(given.shape[-1], seed, "input") if spread and given.ndim else 1
-            values = seeded.noise(given.shape, seed, label) * size * gains
+            values = seeded.probe_input(given.shape, seed, index, size, spread=spread)
         if whole.any() and whole.shape == given.shape[-1:]:  # ids in a matrix of floats
             values = np.where(whole, given, values)
         if index in self.roles.sequences:

@@ -45,9 +45,8 @@ class SteppedPass(Pass):
 
     def without_values(self) -> SteppedPass:
         """The steps and the shapes alone, which take no memory to keep."""
-        return replace(
-            self, tensors=[np.broadcast_to(np.zeros((), t.dtype), t.shape) for t in self.tensors], predicted=[]
-        )
+        blanks = [np.broadcast_to(np.zeros((), t.dtype), t.shape) for t in self.tensors]
+        return replace(self, tensors=blanks, predicted=[], corrected=[])
 
     def final_activation(self, tensor: int) -> Step | None:
         """The softmax or sigmoid that an output comes from, with nothing after it but moves."""

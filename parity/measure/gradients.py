@@ -96,7 +96,7 @@ class Reference:
         expected, plan = self.sketches[key], self._plan
         found = np.zeros_like(expected) if exact is None else exact
         size = rms(expected) + self._largest * (exact is not None and is_zero_gradient(rms(exact), self._largest))
-        noise = 0.0 if rounded is None else rms(rounded - found)
+        noise = plan.run.drift * size + (0.0 if rounded is None else rms(rounded - found))
         floor = gradient_floor(size, self._layer_sizes[self._layer(key)], noise, self._rows, self._epsilon)
         errors = np.nan_to_num(np.abs(expected - found), nan=np.inf)
         shape = plan.outline.weights[key].shape if key >= 0 else plan.run.tensors[plan.run.inputs[~key]].shape

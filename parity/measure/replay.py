@@ -48,6 +48,10 @@ class Replay:
         """The same replay on an edited graph."""
         return replace(self, graph=edited(self.graph, edits))
 
+    def as_keras_ran(self) -> "Replay":
+        """The same replay, for comparing gradients, losses and statistics."""
+        return replace(self, run=self.run.as_keras_ran())
+
     def given(self, value: int) -> Array:
         return self.start(value, self.plan.anchors)
 

@@ -31,7 +31,7 @@ from parity.source.edits.checked import Checked, Mended
 if TYPE_CHECKING:
     from parity.checks.engine import Outcome
     from parity.project.torch_job import TorchJob
-    from parity.recording.file import FileRecording
+    from parity.recomputing.files import Recomputed
     from parity.source.port.request import Ported, Request
 
 T = TypeVar("T")
@@ -104,11 +104,12 @@ class Runner:
         except CannotCheck as error:
             return unchecked(pair, error)
 
-    def record(self, pair: Pair, path: Path) -> None:
-        """Write the Keras side to a file, or raise `CannotCheck`."""
+    def record(self, pair: Pair, path: Path) -> bool:
+        """Write the Keras side to a file, or raise `CannotCheck`. False means that the file was up to date."""
         require_keras(pair)
         require_writable([path], pair.files())
-        self._retried(self._record, replace(pair, weights="keras", reference=pair.reference_side), path.absolute())
+        pair = replace(pair, weights="keras", reference=pair.reference_side)
+        return self._retried(self._record, pair, path.absolute())
 
     def port(self, pair: Pair, request: Request) -> Ported:
         """Write the pair's PyTorch side and check it, or raise `CannotCheck`."""
@@ -133,13 +134,13 @@ class Runner:
                 raise
         return work(pair, *arguments)
 
-    def _record(self, pair: Pair, path: Path) -> None:
+    def _record(self, pair: Pair, path: Path) -> bool:
         with ending("Recording"), self._remote(pair) as recording:
             self._progress(f"{pair.name}: recording")
             from parity.project.sources import sources_of
-            from parity.recording.file import write
+            from parity.recomputing.files import write
 
-            write(recording, path, sources_of(pair))
+            return write(recording, path, sources_of(pair))
 
     def _judge(self, pair: Pair, output: Path | None = None) -> Checked:
         require_ready(pair)
@@ -239,8 +240,9 @@ def _torch_job(pair: Pair, scope: ExitStack) -> TorchJob:
     return TorchJob(pair, scope)
 
 
-def _read(pair: Pair) -> FileRecording:
+def _read(pair: Pair) -> Recomputed:
     from parity.project.sources import require_fresh
+    from parity.recomputing.files import Recomputed
     from parity.recording.file import read
 
     assert pair.recorded is not None
@@ -251,7 +253,7 @@ def _read(pair: Pair) -> FileRecording:
             f"{pair.recorded.name} was recorded with seed {recording.outline.seed}. "
             f"Record it again to use seed {pair.seed}."
         )
-    return recording
+    return Recomputed(recording)
 
 
 def _write_weights(outcome: Outcome, remote: RemoteRecording | None, path: Path) -> None:

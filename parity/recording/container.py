@@ -1,11 +1,14 @@
 """A JSON text and its arrays in one safetensors file, in which any damage shows.
 
 Each array is named by a hash of its type, shape and bytes, so equal arrays are stored once
-and every name is a checksum. One more array holds the hash of the text.
+and every name is a checksum. One more array holds the hash of the text. An array that shrinks enough is stored
+deflated, and its name goes on with what it was: "HASH:bool:4:28".
 """
 
 import hashlib
 import json
+import math
+import zlib
 from pathlib import Path
 from typing import IO
 
@@ -23,6 +26,9 @@ CHECKSUM = "sha256"
 DTYPES = {"bool", "float16", "float32", "float64", "complex64"} | {
     f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
 }
+_LEAST_DEFLATED = 1024  # bytes
+_TRIED = 2**16  # bytes at the start of an array, which show whether it shrinks
+_WORTHWHILE = 0.7  # weights shrink by less, and are quicker to read as they are
 _LFS = b"version https://git-lfs"
 
 
@@ -47,7 +53,10 @@ class Writer:
             raise CannotCheck(f"a recording cannot hold arrays of type {array.dtype.name}; check the live model")
         check_size(array.nbytes, f"an array of shape {array.shape}")
         array = np.asarray(array, array.dtype.newbyteorder("<"), order="C")
-        name = _name(array)
+        if (deflated := _deflated(array)) is None:
+            name = _name(array)
+        else:
+            name, array = ":".join([_name(deflated), array.dtype.name, *map(str, array.shape)]), deflated
         if name not in self._places:
             check_size(self._scratch.tell() + array.nbytes, "what was recorded")
             self._places[name] = (array.shape, array.dtype, self._scratch.tell())
@@ -83,6 +92,9 @@ class Reader:
         self.text: str = metadata[KEY]
 
     def load(self, name: str) -> Array:
+        return _inflated(self._stored(name), _stand_in(name)) if ":" in name else self._stored(name)
+
+    def _stored(self, name: str) -> Array:
         try:
             return self._file.get_tensor(name)
         except (SafetensorError, TypeError, AttributeError) as error:  # the last two: a type that NumPy lacks
@@ -94,10 +106,12 @@ class Reader:
             raise ValueError("its description does not match its checksum")
         stand_ins = {}
         for name in sorted(set(self._file.keys()) - {CHECKSUM}):
-            array = self.load(name)
-            if _name(array) != name:
+            array = self._stored(name)
+            if _name(array) != name.partition(":")[0]:
                 raise ValueError(f"an array of shape {array.shape} does not match its checksum")
-            stand_ins[name] = np.broadcast_to(np.zeros((), array.dtype), array.shape)
+            stand_ins[name] = (
+                _stand_in(name) if ":" in name else np.broadcast_to(np.zeros((), array.dtype), array.shape)
+            )
         return stand_ins
 
 
@@ -136,6 +150,30 @@ def _check_frame(path: Path) -> None:
         raise ValueError(f"it is {excess:,} bytes too long, as when git converts line endings")
     if excess < 0:
         raise ValueError(f"it is {-excess:,} bytes too short: it was cut short, or git converted line endings")
+
+
+def _deflated(array: Array) -> Array | None:
+    start = _bytes(array)[:_TRIED]
+    if len(start) < _LEAST_DEFLATED or len(zlib.compress(start, 1)) > _WORTHWHILE * len(start):
+        return None
+    return np.frombuffer(zlib.compress(_bytes(array)), np.uint8)
+
+
+def _inflated(stored: Array, like: Array) -> Array:
+    try:
+        data = zlib.decompressobj().decompress(_bytes(stored), like.nbytes + 1)
+    except zlib.error as error:
+        raise ValueError(f"an array of shape {like.shape} cannot be inflated") from error
+    return np.frombuffer(data, like.dtype).reshape(like.shape).copy()
+
+
+def _stand_in(name: str) -> Array:
+    """Zeros with the type and the shape that the name of a deflated array gives."""
+    _, dtype, *sizes = name.split(":")
+    shape = list(map(int, sizes))
+    if dtype not in DTYPES or not 0 < math.prod(shape) * np.dtype(dtype).itemsize <= MAX_BYTES:
+        raise ValueError(f"the name of the array {name!r} is not valid")
+    return np.broadcast_to(np.zeros((), dtype), shape)
 
 
 def _bytes(array: Array) -> memoryview:

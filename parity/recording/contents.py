@@ -186,7 +186,10 @@ def _validate_program(one: Pass, program: Program, weights: int, what: str) -> N
     for node in program.all_nodes():
         if isinstance(node, Call):
             _within(node.weights.values(), weights, f"layer {node.scope!r} in {what} refers to weight")
-    if [program.values[value].shape for value in one.stored] != [tensor.shape for tensor in one.tensors]:
+    absent = {*one.omitted.tensors, *(noise.tensor for noise in one.omitted.noises)} if one.omitted else set()
+    _within(absent, len(one.tensors), f"{what} leaves out tensor")
+    shapes = [(0,) if n in absent else program.values[value].shape for n, value in enumerate(one.stored)]
+    if shapes != [tensor.shape for tensor in one.tensors]:
         raise ValueError(f"the tensors in {what} do not have the shapes in its program")
     try:
         divide(program, one.stored)

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, Protocol
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar
 
 import numpy as np
 
@@ -20,12 +20,13 @@ if TYPE_CHECKING:
     from parity.recording.blueprint import Blueprint
 
 Array = np.ndarray
+AnyPass = TypeVar("AnyPass", bound="Pass")
 # The first three are probes, named for the size of their values: about 1, near a norm's epsilon, and past any cap.
 # "data" is the first batch of the user's rows, and "rows" are the later ones.
 PassKind = Literal["middle", "small", "far", "data", "rows", "training"]
 # What a further probe is for. All but the last have the middle probe's weights.
 Variation = Literal["choices", "rows", "sizes", "state", "constants"]
-FORMAT = 2
+FORMAT = 3
 TRUNCATED = 0.87962566  # the deviation of a standard normal distribution that is cut off at 2
 
 
@@ -67,7 +68,7 @@ class Outline:
     outputs_by_name: bool  # the model returns a dict
     rows: int
     made_up_inputs: bool
-    format: int = FORMAT  # 1 if it comes from a file in that format, whose programs are only summaries
+    format: int = FORMAT  # of the file that it comes from; in format 1 the programs are only summaries
     given_names: list[str] = field(default_factory=list)  # of the inputs, if the user named each one
 
 
@@ -88,6 +89,36 @@ class Sketch:
 
 
 @dataclass
+class Noise:
+    """How to make one input of a probe again from the seed."""
+
+    tensor: int
+    size: float
+    spread: bool
+
+
+@dataclass
+class Correction:
+    """Keras's own values at some flat positions of a tensor, or at all of them."""
+
+    tensor: int
+    positions: Array | None
+    values: Array
+
+
+@dataclass
+class Omitted:
+    """What a file holds in place of the tensors of a pass that can be made again. Those are empty there."""
+
+    tensors: list[int]  # those that their steps' translations compute
+    samples: Array  # of Keras's values, a row for each of them
+    tolerances: Array  # how far each may be from its samples
+    corrections: list[Correction]  # for a pass with gradients
+    noises: list[Noise]
+    is_keras_2: bool
+
+
+@dataclass
 class Pass:
     """One call of the model. Without a program it holds only the inputs and outputs."""
 
@@ -105,6 +136,13 @@ class Pass:
     predicted: list[Array] = field(default_factory=list)  # the outputs of a second call, made without capture
     varies: Variation | None = None
     keeps_range: bool = False  # Keras rejected inputs of this probe's size, so they are like the user's
+    omitted: Omitted | None = None  # only in a file: a check gets the pass with its tensors computed again
+    drift: float = 0.0  # how far those are from Keras's at most, as a share of their size
+    corrected: list[Array] = field(default_factory=list)  # the same, with Keras's values where a drift would matter
+
+    def as_keras_ran(self: AnyPass) -> AnyPass:
+        """The pass that Keras's gradients and loss belong to. If it was computed again, its steps are not exact."""
+        return replace(self, tensors=self.corrected) if self.corrected else self
 
     def with_ends_only(self) -> Pass:
         """The same pass, whose inner tensors keep their shapes but take no memory."""
@@ -112,7 +150,7 @@ class Pass:
         blanks = [
             t if n in ends else np.broadcast_to(np.zeros((), t.dtype), t.shape) for n, t in enumerate(self.tensors)
         ]
-        return replace(self, tensors=blanks, weight_gradients=[], input_gradients=[])
+        return replace(self, tensors=blanks, corrected=[], weight_gradients=[], input_gradients=[])
 
     @cached_property
     def parts(self) -> list[Part]:

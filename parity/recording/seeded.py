@@ -62,6 +62,11 @@ def probe_weight(draw: Draw, shape: Sequence[int], seed: int, index: int) -> Arr
     return values
 
 
+def probe_input(shape: Sequence[int], seed: int, index: int, size: float, *, spread: bool) -> Array:
+    scales = gains(shape[-1], seed, "input") if spread and shape else 1
+    return np.asarray(noise(shape, seed, f"input {index}") * size * scales)
+
+
 def cotangent(shape: Sequence[int], seed: int, index: int) -> Array:
     """The gradient that a probe sends back into one output."""
     return uniform(shape, seed, f"output {index}")

@@ -1,7 +1,7 @@
 """The models behind the other committed recordings, each with a PyTorch twin that can be given one fault.
 
 `python -m tests.recording.fixtures 1` wrote the files in format 1, with the release that had that format.
-They stay as they are.
+So did `2` and `3` for theirs. They stay as they are.
 """
 
 import sys
@@ -81,6 +81,35 @@ def mixed_port(*, wrong):
     return nn.Sequential(raw_port(wrong=wrong), nn.Dropout(0.25), nn.Linear(3, 2), nn.Tanh())
 
 
+def image_model(before=(), after=()):
+    """Its passes are large enough to be left out of the file."""
+    model = chain(
+        (16, 16, 2),
+        *before,
+        layers.Conv2D(6, 3, padding="same", use_bias=False, name="conv"),
+        layers.BatchNormalization(name="norm"),
+        layers.ReLU(name="relu"),
+        layers.MaxPooling2D(4, name="pool"),
+        layers.Flatten(name="flatten"),
+        layers.Dense(4, "tanh", name="hidden"),
+        Gate(name="gate"),
+        layers.Dropout(0.25, name="drop"),
+        *after,
+        layers.Dense(2, name="out"),
+    )
+    model.compile(keras.optimizers.SGD(0.1), "mse")
+    return model, data(4, 16, 16, 2), data(4, 2, seed=1)
+
+
+def image_port(*, wrong):
+    return nn.Sequential(
+        nn.Conv2d(2, 6, 3, padding=1, bias=False),
+        nn.BatchNorm2d(6, eps=1e-5 if wrong else 1e-3, momentum=0.01),
+        *(nn.ReLU(), nn.MaxPool2d(4), nn.Flatten(), nn.Linear(96, 4), nn.Tanh()),
+        *(raw_port(wrong=False), nn.Dropout(0.25), nn.Linear(3, 2)),
+    )
+
+
 # By the file's name: the Keras model with its inputs and targets, and the twin.
 PAIRS = {
     "version_1_raw": (raw_model, raw_port),
@@ -88,6 +117,7 @@ PAIRS = {
     "version_1_masked": (masked_model, masked_port),
     "version_1_dropout": (dropout_model, dropout_port),
     "version_2": (mixed_model, mixed_port),
+    "version_3": (image_model, image_port),
 }
 
 
@@ -96,7 +126,7 @@ def path_of(name):
 
 
 def check(name, *, wrong):
-    is_trained = name in ("version_1_dropout", "version_2")
+    is_trained = name in ("version_1_dropout", "version_2", "version_3")
     return parity.check(path_of(name), PAIRS[name][1](wrong=wrong), **(TRAINING if is_trained else {}))
 
 

@@ -2,6 +2,8 @@ import dataclasses
 
 import numpy as np
 
+from parity.errors import CannotCheck
+
 
 class Held:
     """A recording that is wholly in memory, for a test to change."""
@@ -12,10 +14,13 @@ class Held:
         self.probe_passes, self.run_passes = list(recording.probes()), list(recording.runs())
         self.trained = recording.training()
 
+    def blueprint(self):
+        raise CannotCheck("it holds no blueprint")
+
     def weight(self, index):
         return self.weights[index]
 
-    def probes(self):
+    def probes(self, drawn=()):
         return iter(self.probe_passes)
 
     def runs(self, weights=None):

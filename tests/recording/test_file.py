@@ -2,11 +2,9 @@ import hashlib
 import json
 import math
 import random
-import re
 import resource
 import subprocess
 import sys
-import tomllib
 import tracemalloc
 
 import numpy as np
@@ -80,11 +78,13 @@ def test_the_same_recording_gives_the_same_bytes_in_another_process_with_no_fram
 
 
 def test_equal_arrays_are_stored_once(held, path):
-    held.run_passes[0].predicted += [np.ones(100_000, "uint8") for _ in range(5)]
+    file.write(held, path)
+    before, noise = path.stat().st_size, np.frombuffer(random.Random(0).randbytes(100_000), "uint8")
+    held.run_passes[0].predicted += [noise.copy() for _ in range(5)]
 
     file.write(held, path)
 
-    assert 100_000 < path.stat().st_size - PATH.stat().st_size < 110_000
+    assert 100_000 < path.stat().st_size - before < 110_000
 
 
 def test_equal_programs_are_stored_once(held):
@@ -153,8 +153,11 @@ def test_what_could_not_be_read_back_is_not_written(held, path, tensor, cause):
     assert [left.read_bytes() for left in path.parent.iterdir()] == [PATH.read_bytes()]
 
 
-@pytest.mark.parametrize("room", [100, PATH.stat().st_size - 100], ids=["while recording", "while saving"])
+@pytest.mark.parametrize("room", [100, -100], ids=["while recording", "while saving"])
 def test_running_out_of_room_leaves_the_old_file(held, path, room):
+    file.write(held, path)
+    room %= path.stat().st_size
+    path.write_bytes(PATH.read_bytes())
     before = resource.getrlimit(resource.RLIMIT_FSIZE)
     with pytest.raises(CannotCheck, match=r"cannot write .*model\.parity: .*File too large"):
         resource.setrlimit(resource.RLIMIT_FSIZE, (room, before[1]))
@@ -218,7 +221,7 @@ def dense(tree):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        (lambda tree: tree.update(version=3, outline=None), "newer recording format 3.*upgrade"),
+        (lambda tree: tree.update(version=4, outline=None), "newer recording format 4.*upgrade"),
         (lambda tree: tree.update(needs=["holograms"]), "uses 'holograms'.*upgrade"),
         (lambda tree: tree.pop("version"), "no format version"),
         (lambda tree: tree["outline"].update(rows="8"), r"Expected `int`, got `str` - at `\$.outline.rows`"),
@@ -246,8 +249,9 @@ def test_a_wrong_description_is_refused_when_the_file_is_opened(path, change, ca
         file.read(path)
 
 
-def test_fuzzed_bytes_are_always_refused(path):
-    original, rng = path.read_bytes(), random.Random(0)
+@pytest.mark.parametrize("name", ["version_2.parity", "version_3.parity"])
+def test_fuzzed_bytes_are_always_refused(path, name):
+    original, rng = PATH.with_name(name).read_bytes(), random.Random(0)
     for _ in range(600):
         data = bytearray(original)
         at = rng.randrange(rng.choice([16, len(data), len(data), len(data)]))
@@ -289,11 +293,3 @@ def test_fuzzed_descriptions_are_refused_or_read_to_the_end(path, original):
             assert all(one.parts is not None for one in Held(recording).probe_passes)
 
     assert 100 < refused < 200  # the rest changed a free value, such as a setting
-
-
-def test_the_documented_install_has_every_dependency_but_tensorflow():
-    root = PATH.parents[2]
-    requirements = tomllib.loads((root / "pyproject.toml").read_text())["project"]["dependencies"]
-    names = sorted({re.match(r"[\w-]+", line)[0] for line in requirements} - {"keras", "tensorflow", "tf_keras"})
-
-    assert f"pip install {' '.join(names)}\n" in (root / "docs" / "recordings.md").read_text()

@@ -17,6 +17,7 @@ FINDINGS = {
     "version_1_masked": ("mask", "gru"),
     "version_1_dropout": ("dropout-rate", "drop"),
     "version_2": ("constant-factor", "gate"),
+    "version_3": ("norm-epsilon", "norm"),
 }
 IN_FORMAT_1 = ["version_1", *(name for name in FINDINGS if name.startswith("version_1"))]
 

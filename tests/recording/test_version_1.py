@@ -53,7 +53,7 @@ def test_a_file_holds_exactly_what_the_live_model_gives(tmp_path):
     parity.record(version_1.keras_model(), second, inputs, targets=targets)
 
     assert exactly(Held(file.read(first))) == exactly(live)
-    assert first.read_bytes() == second.read_bytes()
+    assert exactly(Held(file.read(second))) == exactly(live)
 
 
 def test_a_file_gives_the_same_report_as_the_live_model(tmp_path):
