@@ -17,6 +17,7 @@ from parity.recording.seeded import rms
 
 _ROUNDING = 1e-5  # as a share of a result's size, after a whole call
 _OVER_DRIFT = 4  # a pass that is known to drift gets this many times as much
+_SUMS = 2e-4  # what a gradient moves by when threads divide its long sums otherwise
 _FLIPS = 3e-2  # what a gradient moves by when rounding flips some ReLUs
 
 
@@ -42,7 +43,7 @@ def _is_same_pass(old: Pass, new: Pass) -> bool:
         return False
     may_flip = not _is_close(outputs(old), outputs(new), 0.0)
     gradients = (_flat([*run.weight_gradients, *run.input_gradients]) for run in (old, new))
-    return _are_close_gradients(*gradients, _FLIPS if may_flip else _ROUNDING)
+    return _are_close_gradients(*gradients, _FLIPS if may_flip else _SUMS)
 
 
 def _is_same_training(old: Training, new: Training) -> bool:
@@ -75,7 +76,7 @@ def _are_close_gradients(old: Sequence[Array], new: Sequence[Array], share: floa
     """A gradient that is zero in mathematics is all rounding, on the scale of the largest one."""
     largest = max(map(rms, old), default=0.0)
     return [a.shape for a in old] == [b.shape for b in new] and all(
-        np.array_equal(a, b, equal_nan=True) or rms(a - b) <= share * rms(a) + _ROUNDING * largest
+        np.array_equal(a, b, equal_nan=True) or rms(a - b) <= share * rms(a) or max(rms(a), rms(b)) < _SUMS * largest
         for a, b in zip(old, new, strict=True)
     )
 
