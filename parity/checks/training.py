@@ -114,8 +114,9 @@ def _referee(
     connection, targets = inference.connection, list(given)
     for position, index in list(connection.pairing.outputs.items())[: len(targets)]:
         anchor = connection.pairing.anchors.get(connection.pairing.graph.outputs[index])
-        if anchor and anchor.arrangement.permutes and targets[position].shape == anchor.arrangement.keras_shape:
-            targets[position] = anchor.arrangement.to_torch(targets[position])
+        if anchor and targets[position].shape == (arrangement := anchor.arrangement).keras_shape:
+            is_moved = arrangement.permutes or len(arrangement.torch_shape) == len(arrangement.keras_shape)
+            targets[position] = arrangement.to_torch(targets[position]) if is_moved else targets[position]
 
     def traced(targets: list[Array], loss: LossFunction = loss) -> Referee:
         referee = Referee(connection, run.input_arrays, connection.in_torch(keras), loss, targets)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import inspect
+import pickle
+import random
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import Any
@@ -18,37 +20,35 @@ from parity.keras_side.capture.drawing import Drawing
 from parity.keras_side.inputs import Inputs
 from parity.keras_side.layers import Index, to_numpy
 from parity.keras_side.libraries import library_of
-from parity.keras_side.state import running
+from parity.keras_side.state import attributes_kept, running
 from parity.program.calls import Call, Program, Scope
+from parity.program.nodes import Ref, substitute
 from parity.recording.blueprint import Blueprint, Calls, Loss
 from parity.recording.data import Array
+
+_MOST_CALLS = 40  # to see a branch that Python takes at random
 
 
 def draw(caller: Caller, arrays: list[Array], resized: Iterable[list[Array]], targets: Inputs | None) -> Blueprint:
     """`resized` gives inputs of other sizes, to try in turn."""
-    index, model, layers, outputs = caller.index, caller.index.model, {}, []
-
-    def program(given: list[Array], call: Callable[[list[Any]], Any]) -> Program:
-        drawing = Drawing(index)
-        with caller.state_kept(), running():
-            tensors = caller.tensors(given)
-            with drawing.watching(tensors):
-                result = call(tensors)
-            layers.update(drawing.layers)
-            outputs.append(tensors_in(result))
-            return drawing.program(result)
-
-    inference, other = Calls(program(arrays, caller.predict)), None
+    index, model, drafter = caller.index, caller.index.model, _Drafter(caller)
+    inference, other = Calls(drafter.program(arrays, caller.predict)), None
+    if drafter.has_cell_outside_its_loop:  # which only a whole call can show
+        drafter.outputs.clear()
+        inference.given = drafter.program(arrays, caller.predict)
     has_code = any(not isinstance(n, Call) or getattr(n, "custom", False) for n in _nodes(inference.given))
     for option in resized if has_code or any(len(axes) > 1 for axes in inference.given.free_axes or [[0, 1]]) else ():
         with suppress(CannotCheck):
-            inference.resized, other = program(option, caller.predict), option
+            inference.resized, other = drafter.program(option, caller.predict), option
             break
     in_training = None
     if not own_step.only_trains(model):
         with suppress(CannotCheck):  # some models take other inputs in training
-            in_training = Calls(program(arrays, caller.train))
-            in_training.resized = program(other, caller.train) if other and has_code else None
+            in_training = Calls(drafter.program(arrays, caller.train))
+            if has_code:
+                first, unlike = drafter.repeated(other or arrays, caller.train)
+                in_training.resized, in_training.is_erratic = unlike or (first if other else None), unlike is not None
+    layers, outputs = drafter.layers, drafter.outputs
     given = targets.names if targets else []
     order = list(map(given.index, caller.output_names)) if set(given) == set(caller.output_names) else range(len(given))
     is_compiled = getattr(model, "optimizer", None) is not None
@@ -72,6 +72,51 @@ def draw(caller: Caller, arrays: list[Array], resized: Iterable[list[Array]], ta
             has_own_step=own_step.has_own_step(model),
             lines=_lines(index, inference.given, *([in_training.given] if in_training else [])),
         )
+
+
+class _Drafter:
+    def __init__(self, caller: Caller) -> None:
+        self._caller = caller
+        self.layers: dict[str, Any] = {}  # by scope, all that were called outside a stock layer
+        self.outputs: list[list[Any]] = []  # of each call
+
+    @property
+    def has_cell_outside_its_loop(self) -> bool:
+        return any(getattr(layer, "cell", None) in self.layers.values() for layer in self.layers.values())
+
+    def program(self, arrays: list[Array], call: Callable[[list[Any]], Any]) -> Program:
+        with self._caller.state_kept(), running():
+            return self._drawn(arrays, call)
+
+    def repeated(self, arrays: list[Array], call: Callable[[list[Any]], Any]) -> tuple[Program, Program | None]:
+        """A call, and a later one that differs from it because Python draws or counts something."""
+        with self._caller.state_kept(), attributes_kept(self._caller.index.model) as has_counted, running():
+            before, first = _generators(), self._drawn(arrays, call)
+            later = (self._drawn(arrays, call) for _ in range(_MOST_CALLS) if has_counted() or before != _generators())
+            return first, next((program for program in later if _summary(program) != _summary(first)), None)
+
+    def _drawn(self, arrays: list[Array], call: Callable[[list[Any]], Any]) -> Program:
+        drawing, tensors = Drawing(self._caller.index, set(map(id, self.layers.values()))), self._caller.tensors(arrays)
+        with drawing.watching(tensors):
+            result = call(tensors)
+        self.layers.update(drawing.layers)
+        self.outputs.append(tensors_in(result))
+        return drawing.program(result)
+
+
+def _generators() -> bytes:
+    """How far Python's and NumPy's global generators have come."""
+    return pickle.dumps((random.getstate(), np.random.get_state()))
+
+
+def _summary(program: Program) -> list[Any]:
+    """What two calls have in common if they compute the same, apart from TensorFlow's own draws."""
+
+    def constant(ref: Ref) -> Any:
+        return program.constants[ref.value].tobytes() if ref.value in program.constants else None
+
+    arguments = ((node.args, {**node.kwargs, "seed": None}) for node in program.all_nodes())
+    return [[node.kind for node in program.all_nodes()], repr(substitute(list(arguments), Ref, constant))]
 
 
 def _nodes(program: Program) -> list[Any]:
@@ -152,4 +197,4 @@ def _own_loss(index: Index, loss: Any, outputs: list[Any], target: Array | None)
     found: list[Program] = []
     with suppress(Exception):  # it is the user's code, on a target that may be made up
         found.extend(map(program, outputs))
-    return Calls(*found) if found else None
+    return Calls(found[0], next(iter(found[1:]), None)) if found else None

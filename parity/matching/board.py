@@ -53,6 +53,9 @@ class Board:
         self.values, self.anchors, self.found, self.computed, self.borrowed, self.edits = {}, {}, {}, {}, {}, {}
         self.waiting, self.claimed, self.released = {}, {}, {}
         self._bound: Mapping[int, None] = {}  # operands that are linked, though their tensor may not be whole yet
+        self._unchanged: Mapping[int, int] = {}  # results that happen to equal the Keras tensor that went in
+        moves = [(step.outputs[0], step.inputs[0]) for step in run.steps if step.only_moves and len(step.inputs) == 1]
+        self._moved_from = {a: b for a, b in moves if a != b and run.tensors[a].size == run.tensors[b].size}
         self.operations_run = 0  # in all, including those that were undone
         self._undo: list[Callable[[], Any]] = []
         self._matches: dict[tuple[int, int], tuple[Array, Anchor | None]] = {}
@@ -229,18 +232,27 @@ class Board:
         """
         if op.kind == "join" or (op.kind in MOVES and array.size == self.graph.values[op.inputs[0]].size):
             return None
-        given = {self.anchors[source].tensor for source in map(self._before_moves, op.inputs) if source in self.anchors}
-        anchor = min(self.aligner.find(array), key=lambda found: found.tensor in given, default=None)
+        given = {self._unmoved(tensor) for tensor in map(self._tensor_behind, op.inputs) if tensor is not None}
+        anchor = min(self.aligner.find(array), key=lambda found: self._unmoved(found.tensor) in given, default=None)
         if anchor is None:
             return None
         self._put(self.computed, anchor.tensor, (value, anchor.arrangement, array))
-        return None if anchor.tensor in given else anchor
+        if self._unmoved(anchor.tensor) not in given:
+            return anchor
+        self._put(self._unchanged, value, anchor.tensor)
+        return None
 
-    def _before_moves(self, value: int) -> int:
-        """The anchor that a value only rearranges, if there is one."""
+    def _unmoved(self, tensor: int) -> int:
+        """The Keras tensor that this one only rearranges, or itself."""
+        while tensor in self._moved_from:
+            tensor = self._moved_from[tensor]
+        return tensor
+
+    def _tensor_behind(self, value: int) -> int | None:
+        """The Keras tensor that a value holds, perhaps rearranged, if there is one."""
         while value not in self.anchors and (op := self.graph.producer(value)) and op.kind in RESHAPES | TRANSPOSES:
             value = op.inputs[0]
-        return value
+        return self.anchors[value].tensor if value in self.anchors else self._unchanged.get(value)
 
     def _usual_axes(self, tensor: int, value: int) -> tuple[int, ...]:
         """Channels come first beside a convolution. Elsewhere the batch and time axes stay as they last were."""

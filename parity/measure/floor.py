@@ -162,9 +162,12 @@ def loses_precision(keras: Array, rounded: Array, exact: Array, distance: Distan
 
 def _ideal(size: "float | Array", rounding: Rounding) -> "float | Array":
     """The error that even the best computation of values of this size has."""
-    # A running sum of n equal terms can be off by n/4 epsilons, which has to stay within the limit.
-    drift = min(rounding.pooled / 4 / LIMIT, _HIGHEST_FLOOR / 4 / EPSILON) if rounding.pooled > 1 else 0.0
-    return size * (rounding.epsilon / 2 + EPSILON * ((rounding.growth - 1) / 2 + drift))
+    return size * (rounding.epsilon / 2 + EPSILON * ((rounding.growth - 1) / 2 + _drift(rounding.pooled)))
+
+
+def _drift(terms: int) -> float:
+    """A running sum of n equal terms can be off by n/4 epsilons, which has to stay within the limit."""
+    return min(terms / 4 / LIMIT, _HIGHEST_FLOOR / 4 / EPSILON) if terms > 1 else 0.0
 
 
 def _by_channel(gap: Array, magnitude: Array, *noises: Array) -> list[Array]:
@@ -212,13 +215,13 @@ def is_rounded_table(keras: Array, torch: Array) -> bool:
     return bool(gaps.max() > _FORMULA_EPSILONS * EPSILON and (gaps <= allowed).all())
 
 
-def gradient_floor(size: float, layer_size: float, noise: float, rows: int, epsilon: float) -> float:
+def gradient_floor(size: float, layer_size: float, noise: float, rows: int, epsilon: float, is_bias: bool) -> float:
     """The floor of a gradient of this RMS size, which sums over `rows` and has the measured `noise`.
 
     A gradient that should be exactly zero is all rounding error, which scales with `layer_size`: the size of
-    the largest gradient in its layer.
+    the largest gradient in its layer. Keras adds a bias's gradient up in one running sum.
     """
-    summing = _GRADIENT_EPSILONS + math.sqrt(rows) / 4 + rows / 256  # Keras adds a bias's gradient up in one run
+    summing = _GRADIENT_EPSILONS + math.sqrt(rows) / 4 + max(rows / 256, _drift(rows) * is_bias)
     return noise + (EPSILON * summing + 2 * (epsilon - EPSILON)) * (size + layer_size / 4) + _UNDERFLOW
 
 

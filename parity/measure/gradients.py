@@ -97,9 +97,10 @@ class Reference:
         found = np.zeros_like(expected) if exact is None else exact
         size = rms(expected) + self._largest * (exact is not None and is_zero_gradient(rms(exact), self._largest))
         noise = 0.0 if rounded is None else rms(rounded - found)
-        floor = gradient_floor(size, self._layer_sizes[self._layer(key)], noise, self._rows, self._epsilon)
         errors = np.nan_to_num(np.abs(expected - found), nan=np.inf)
         shape = plan.outline.weights[key].shape if key >= 0 else plan.run.tensors[plan.run.inputs[~key]].shape
+        layer_size = self._layer_sizes[self._layer(key)]
+        floor = gradient_floor(size, layer_size, noise, self._rows, self._epsilon, is_bias=key >= 0 and len(shape) == 1)
         positions = sample_positions(math.prod(shape))
         sampled = errors[: len(positions)]  # a sample is shown before a projection, since it has a place
         worst = int(sampled.argmax() if sampled.max() > LIMIT * floor else errors.argmax())

@@ -22,6 +22,7 @@ class Calls:
 
     given: Program
     resized: Program | None = None
+    is_erratic: bool = False  # they also differ by what Python has drawn or counted
 
 
 @dataclass
@@ -69,7 +70,7 @@ def each_program(blueprint: Blueprint, change: Callable[[Program], Any]) -> Blue
     """A copy in which every program has gone through `change`."""
 
     def changed(calls: Any) -> Any:
-        return calls and Calls(change(calls.given), calls.resized and change(calls.resized))
+        return calls and replace(calls, given=change(calls.given), resized=calls.resized and change(calls.resized))
 
     losses = [loss and replace(loss, code=changed(loss.code)) for loss in blueprint.losses]
     return replace(

@@ -128,8 +128,8 @@ def _padding(plan: Plan, run: SteppedPass, index: int, step: Embedding) -> Itera
 
 def _feeding(plan: Plan, step: Step) -> Step | None:
     """The step that computes this one's input, if nothing else uses that."""
-    while (index := plan.flow.producer.get(step.inputs[0])) is not None and len(plan.flow.users[step.inputs[0]]) == 1:
-        step = plan.steps[index]
+    while step.inputs and step.inputs[0] in plan.flow.producer and len(plan.flow.users[step.inputs[0]]) == 1:
+        step = plan.steps[plan.flow.producer[step.inputs[0]]]
         if not step.only_moves:
             return step
     return None

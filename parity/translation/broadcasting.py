@@ -1,5 +1,6 @@
 """Bring the operands of an elementwise operation into one layout."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,7 +15,8 @@ def aligned(w: Writer, operands: Sequence[Any], *, as_tensors: bool = False) -> 
     items = [w.tensor(x) if as_tensors or _is_tensor(x) else w.operand(x) for x in operands]
     tensors = [x for x in items if isinstance(x, Var) and not x.is_number]
     rank = max((x.rank for x in tensors), default=0)
-    layouts = [x.layout for x in tensors if x.rank == rank and any(x.free)]
+    most = max((math.prod(x.shape) for x in tensors if any(x.free)), default=0)
+    layouts = [x.layout for x in tensors if x.rank == rank and any(x.free) and math.prod(x.shape) == most]
     usual = w.wished if w.result.channels and rank == w.out.rank else channels_at(1, rank) if rank > 3 else plain(rank)
     layout = usual if usual in layouts else layouts[0] if layouts else plain(rank)
     return [_fitted(w, x, layout) if x in tensors else x for x in items], layout
@@ -27,7 +29,8 @@ def _is_tensor(x: Any) -> bool:
 def _fitted(w: Writer, x: Var, layout: Layout) -> Var:
     missing = len(layout) - x.rank
     if not missing or x.rank == 0:
-        return w.arranged(x, layout) if x.rank else x
+        is_there = all(a == b or (x.shape[a] == 1 and not x.free[a]) for a, b in zip(x.layout, layout, strict=False))
+        return x if is_there else w.arranged(x, layout)
     axes = [axis - missing for axis in layout]  # those that it lacks are negative
     x = w.arranged(x, tuple(axis for axis in axes if axis >= 0))
     first = next(position for position, axis in enumerate(axes) if axis >= 0)

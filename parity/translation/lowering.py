@@ -47,7 +47,7 @@ def lower(
     moves_channels: bool = True,
 ) -> Lowered:
     """With `logits`, a final softmax or sigmoid is left out."""
-    modes = [compared(each.given, each.resized) for each in (calls, training) if each]
+    modes = [compared(each) for each in (calls, training) if each]
     for mode in modes:
         mode.program = simplifying.simplified(mode.program)
     sized = merged(*modes) if training else modes[0]

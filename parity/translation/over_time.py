@@ -64,9 +64,10 @@ def rnn(w: Writer, layer: Layer, blanks: list[Var], one_step: OneStep) -> list[V
     steps = [_step(w, blank, blank.layout, n) for n, blank in enumerate(blanks)]
     start = len(w.lines)
     results = one_step(steps)
+    returned = results[1:] if results[:1] == results[1:2] else results
     last = w.lines[-1].frames if len(w.lines) > start else w.frames
     outer, w.frames = w.frames, last[: len(w.frames) + 1]  # the cell itself returns all its results as one
-    packed = w.line(f"({', '.join(repr(w.plain(result)) for result in results)},)", hint="results")
+    packed = w.line(f"({', '.join(repr(w.plain(result)) for result in returned)},)", hint="results")
     w.frames = outer
     options = (f", mask={w.flags(mask)}" if mask else "") + ", zeros=True" * bool(
         mask and layer["zero_output_for_mask"]

@@ -4,6 +4,7 @@ A size that Python has taken out of a shape is a constant in the program. It is 
 two calls show which one it is. Otherwise its node is marked as unwritable.
 """
 
+import math
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -11,8 +12,11 @@ import numpy as np
 
 from parity.program.calls import Program, Scope, StockCall, descend
 from parity.program.nodes import Node, Ref, Value, leaves
+from parity.recording.blueprint import Calls
+from parity.recording.data import Array
 
 UNWRITABLE = "unwritable"
+_POWERS = (0.5, -0.5, -1)  # of a size, as in `math.sqrt(length)`
 
 
 @dataclass
@@ -21,15 +25,17 @@ class Sized:
     free: dict[int, tuple[bool, ...]] = field(default_factory=dict)  # by value and axis
 
 
-def compared(given: Program, resized: Program | None) -> Sized:
+def compared(calls: Calls) -> Sized:
     """Without a second call, only the rows can be free."""
+    given, resized = calls.given, calls.resized
     if resized is None:
         has_free_rows = given.free_axes is None or all(0 in axes for axes in given.free_axes)
         data = (n for n in range(len(given.values)) if n not in given.weights and n not in given.constants)
         return Sized(
             given, {n: tuple(has_free_rows and not a for a in range(len(given.values[n].shape))) for n in data}
         )
-    comparison = _Comparison(replace(given, values=list(given.values)), resized)
+    cause = "what Python draws or counts" if calls.is_erratic else "a size that Python has built in"
+    comparison = _Comparison(replace(given, values=list(given.values)), resized, cause)
     for pair in zip(given.inputs, resized.inputs, strict=True):
         comparison.pair(*pair)
     comparison.program.nodes = comparison.nodes(given.nodes, resized.nodes, given.inputs)
@@ -41,8 +47,8 @@ class _BuiltIn(Exception):
 
 
 class _Comparison:
-    def __init__(self, program: Program, resized: Program) -> None:
-        self.program, self._resized = program, resized
+    def __init__(self, program: Program, resized: Program, cause: str) -> None:
+        self.program, self._resized, self._cause = program, resized, cause
         self.free: dict[int, tuple[bool, ...]] = {}
         self._other_shapes: dict[int, tuple[int, ...]] = {}
 
@@ -58,7 +64,8 @@ class _Comparison:
         middle = nodes[start : len(nodes) - end]
         done = [each for pair in zip(nodes[:start], others, strict=False) for each in self._node(*pair, inputs)]
         if middle or len(others) != len(nodes):
-            done.append(_as_one(middle or others[start : start + 1], "code whose steps depend on a size", not middle))
+            what = f"code whose steps depend on {self._cause}"
+            done.append(_as_one(middle or others[start : start + 1], what, not middle))
         rest = zip(nodes[len(nodes) - end :], others[len(others) - end :], strict=True)
         return done + [each for pair in rest for each in self._node(*pair, inputs)]
 
@@ -67,12 +74,13 @@ class _Comparison:
         if isinstance(node, Scope) and isinstance(other, Scope):
             node = replace(node, body=self.nodes(node.body, other.body, node.inputs))
         elif node.kind != "assume":
+            seed = {"seed": node.kwargs["seed"]} if "seed" in node.kwargs else {}  # Keras 2 draws one for each call
             try:
-                given, others = (node.args, node.kwargs), (other.args, other.kwargs)
+                given, others = (node.args, node.kwargs), (other.args, {**other.kwargs, **seed})
                 args, kwargs = self._restored(given, others, [*node.inputs, *inputs], before)
                 node = replace(node, args=args, kwargs=kwargs)
             except _BuiltIn:
-                before, node = [], _as_one([node], f"{node.kind} with a size that Python has built in", False)
+                before, node = [], _as_one([node], f"{node.kind} with {self._cause}", False)
         for pair in zip(node.outputs, other.outputs, strict=False):
             self.pair(*pair)
         if isinstance(node, StockCall) and isinstance(other, StockCall) and node.before_activation is not None:
@@ -95,25 +103,52 @@ class _Comparison:
             a, b = self.program.constants.get(given.value), self._resized.constants.get(other.value)
             if a is None or b is None or np.array_equal(a, b, equal_nan=a.dtype.kind == "f"):
                 return given
-            if not (np.array_equal(a, np.arange(len(a.flat))) and np.array_equal(b, np.arange(len(b.flat)))):
-                return self._restored(a.tolist(), b.tolist(), near, before)
-            stop = self._restored(len(a), len(b), near, before)
-            return self._added(before, "arange", (stop,), self.program.values[given.value], free=(True,))
+            return self._array(a, b, self.program.values[given.value], near, before)
         if given == other or (given != given and other != other):
             return given
-        for value in (value for value in near if value in self._other_shapes):
-            for axis, sizes in enumerate(
-                zip(self.program.values[value].shape, self._other_shapes[value], strict=False)
-            ):
-                if sizes == (given, other):
-                    return self._added(before, "axis_size", (Ref(value), axis), Value((), "python_int"), free=())
+        sizes = [
+            (value, axis, *pair)
+            for value in near
+            for axis, pair in enumerate(
+                zip(self.program.values[value].shape, self._other_shapes.get(value, ()), strict=False)
+            )
+        ]
+        for power in (1, *_POWERS) if isinstance(given, float) and isinstance(other, float) else (1,):
+            for value, axis, n, m in sizes:
+                if n and m and _is_near(given, n**power) and _is_near(other, m**power):
+                    size = self._added(before, "axis_size", (Ref(value), axis), Value((), "python_int"), free=())
+                    return (
+                        size
+                        if power == 1
+                        else self._added(before, "power", (size, power), Value((), "python_float"), ())
+                    )
         raise _BuiltIn
+
+    def _array(self, a: Array, b: Array, like: Value, near: list[int], before: list[Node]) -> Any:
+        """A constant that NumPy has made of sizes: a range, or a mask with one value in each triangle."""
+        if all(np.array_equal(each, np.arange(each.size)) for each in (a, b)):
+            return self._added(before, "arange", (self._restored(len(a), len(b), near, before),), like, free=(True,))
+        for diagonal in (0, -1) if a.ndim == b.ndim > 1 and a.size and b.size else ():
+            below, above = (max(a, b, key=np.size)[..., row, column].item(0) for row, column in ((-1, 0), (0, -1)))
+            if all(np.array_equal(x, np.where(np.tril(np.ones(x.shape), diagonal), below, above)) for x in (a, b)):
+                free = tuple(n != m for n, m in zip(a.shape, b.shape, strict=True))
+                flags, shape = Value(a.shape, "bool"), self._restored(a.shape, b.shape, near, before)
+                ones = self._added(before, "ones", (shape,), flags, free)
+                lower = self._added(before, "tril", (ones, diagonal), flags, free)
+                kind, args = ("cast", (like.dtype,)) if (below, above) == (1, 0) else ("where", (below, above))
+                return self._added(before, kind, (lower, *args), like, free)
+        return self._restored(a.tolist(), b.tolist(), near, before)
 
     def _added(self, before: list[Node], kind: str, args: Any, result: Value, free: tuple[bool, ...]) -> Ref:
         self.program.values.append(result)
         self.free[value := len(self.program.values) - 1] = free
         before.append(Node(kind, args, {}, [value]))
         return Ref(value)
+
+
+def _is_near(constant: Any, number: float) -> bool:
+    """A float may have gone through float32."""
+    return math.isclose(constant, number, rel_tol=1e-7) if isinstance(constant, float) else constant == number
 
 
 def _alike(nodes: list[Node], others: list[Node]) -> int:

@@ -1,5 +1,7 @@
 """Models with code of their own. Each function returns a model, or a model and its inputs."""
 
+import math
+
 import keras
 import numpy as np
 import tensorflow as tf
@@ -427,3 +429,65 @@ def mixed_precision():
     return keras.Sequential(
         [keras.Input((4,)), L.Dense(3, "relu", dtype="mixed_bfloat16"), L.Dense(2, dtype="float32")]
     )
+
+
+class BuiltInSizes(keras.Model):
+    def __init__(self):
+        super().__init__()
+        self.attention = L.MultiHeadAttention(2, 2)
+
+    def call(self, x):
+        length = x.shape[1]
+        x = self.attention(x, x, attention_mask=np.tril(np.ones((1, length, length), "bool")))
+        scores = x @ ops.swapaxes(x, 1, 2) + np.triu(np.full((length, length), -9.0, "float32"), 1)
+        return ops.sum(ops.softmax(scores) @ x, 1) / math.sqrt(length)
+
+
+CASES["built_in_sizes"] = lambda: (BuiltInSizes(), numbers(3, 5, 4))
+
+
+class Feedback(keras.Model):
+    """One cell reads the sequence, and then goes on from its own predictions."""
+
+    def __init__(self):
+        super().__init__()
+        self.cell, self.head = L.LSTMCell(5), L.Dense(3)
+        self.warm_up = L.RNN(self.cell, return_state=True)
+
+    def call(self, x):
+        x, *state = self.warm_up(x)
+        return self.head(self.cell(self.head(x), state)[0])
+
+
+CASES["feedback"] = lambda: (Feedback(), numbers(3, 5, 3))
+
+
+class Nodes(keras.Model):
+    def __init__(self):
+        super().__init__()
+        self.features, self.first, self.last = tf.constant(numbers(9, 4)), L.Dense(3), L.Dense(2)
+
+    def call(self, ids):
+        return self.last(tf.gather(self.first(self.features), ids))
+
+
+CASES["layer_on_a_constant"] = lambda: (Nodes(), ids(9, 4))
+
+
+@case
+def operations_that_seem_idle():
+    """On these values `abs`, the offset and the floor all leave their operand as it is, nearly."""
+    root = L.Lambda(lambda x: ops.sqrt(ops.maximum(ops.abs(x) + 1e-9, 0.0)))
+    return keras.Sequential([keras.Input((2, 4)), L.Dense(6), L.Lambda(ops.square), L.Flatten(), root, L.Dense(2)])
+
+
+@case
+def attention_of_two_widths():
+    x, y = keras.Input((5, 8)), keras.Input((7, 8))
+    memory = L.MultiHeadAttention(2, 8)(y, y)
+    return keras.Model([x, y], L.MultiHeadAttention(2, 4)(L.MultiHeadAttention(2, 4)(x, x), memory))
+
+
+@case
+def own_activity_penalty():
+    return keras.Sequential([keras.Input((4,)), L.Dense(3, activity_regularizer=lambda x: ops.sum(x**4)), L.Dense(1)])

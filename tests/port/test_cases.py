@@ -51,7 +51,11 @@ def test_a_bundled_twin_is_written_and_trains_alike(file, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("family", "seed"), [(family, seed) for family in ("dense", "layers", "varied") for seed in range(1, 5)]
+    ("family", "seed"),
+    [
+        *((family, seed) for family in ("dense", "layers", "varied") for seed in range(1, 5)),
+        ("layers", 141),  # a bias's gradient is a long sum of nearly equal terms
+    ],
 )
 def test_a_random_model_is_written_and_matches(family, seed, tmp_path):
     twin = Twin(family, seed)

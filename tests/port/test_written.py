@@ -1,6 +1,7 @@
 """What a written file is like: its text, its first weights, its two modes, and what it does where it has a gap."""
 
 import json
+import random
 import runpy
 
 import keras
@@ -160,15 +161,40 @@ class Branch(layers.Layer):
         return shape
 
 
+class Noisy(layers.Layer):
+    def call(self, x, training=False):
+        return x + np.random.normal(size=3).astype("float32") if training else x
+
+
+class Skipping(layers.Layer):
+    def call(self, x, training=False):
+        return x if training and random.random() < 0.3 else ops.tanh(x)
+
+
+class Counting(layers.Layer):
+    def __init__(self):
+        super().__init__()
+        self.step = 0
+
+    def call(self, x, training=False):
+        self.step += training
+        return x * (self.step / 100) if training else x
+
+
 @pytest.mark.parametrize(
     ("layer", "words"),
     [
         (Spectrum, r"bessel_i0e at .*test_written.py:\d+: return ops.tanh"),
         (Steps, "steps depend on a size"),
+        (Noisy, "add with what Python draws or counts"),
+        (Skipping, "steps depend on what Python draws or counts"),
+        (Counting, "multiply with what Python draws or counts"),
         (Branch, "reads a tensor"),
     ],
 )
 def test_what_cannot_be_written_raises_at_its_place_and_the_rest_is_there(layer, words, tmp_path):
+    keras.utils.set_random_seed(0)
+
     class Model(keras.Model):
         def __init__(self):
             super().__init__()

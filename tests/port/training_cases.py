@@ -138,3 +138,22 @@ def recurrent_dropout():
     model = keras.Sequential([keras.Input((4, 3)), L.LSTM(3, dropout=0.2, recurrent_dropout=0.3), L.Dense(1)])
     model.compile("sgd", "mse")
     return model, numbers(4, 4, 3), numbers(4, 1)
+
+
+@case
+def dropout_over_time():
+    each = L.TimeDistributed
+    stack = [each(L.Conv1D(4, 2)), each(L.SpatialDropout1D(0.3)), each(L.Flatten()), each(L.Dropout(0.2))]
+    model = keras.Sequential([keras.Input((3, 4, 2)), *stack, L.GRU(2)])
+    model.compile("sgd", "mse")
+    return model, numbers(4, 3, 4, 2), numbers(4, 2)
+
+
+@case
+def own_loss_on_one_channel():
+    def overlap(target, output):
+        return -keras.ops.sum(keras.ops.ravel(target) * keras.ops.ravel(output))
+
+    model = keras.Sequential([keras.Input((6, 6, 2)), L.Conv2D(1, 3, padding="same", activation="sigmoid")])
+    model.compile("sgd", overlap)
+    return model, numbers(4, 6, 6, 2), numbers(4, 6, 6, 1)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections import Counter
+from collections.abc import Container
 from typing import Any
 
 import tensorflow as tf
@@ -23,8 +24,10 @@ _HARMLESS = {"__init__", "get_config", "from_config", "compute_output_shape", "c
 
 
 class Drawing(Capture):
-    def __init__(self, index: Index) -> None:
+    def __init__(self, index: Index, called: Container[int] = ()) -> None:
+        """A cell whose id is in `called` also serves outside its loop, so it stays a layer of its own there too."""
         super().__init__(index, seed=0)
+        self._called = called
         self.layers: dict[str, Any] = {}  # by scope, which here tells every layer apart
         self._scopes: dict[int, str] = {}
         self._made: list[Counter[str]] = [Counter()]  # for each open call, the layers that were made during it
@@ -48,7 +51,8 @@ class Drawing(Capture):
             with _arguments_heard(layer, received):
                 return call(*args, **kwargs)
 
-        if stock_class(layer) == "TimeDistributed" or (stock_class(layer) == "RNN" and not _whole(layer)):
+        is_loop = stock_class(layer) == "RNN" and (not _whole(layer) or id(layer.cell) in self._called)
+        if is_loop or stock_class(layer) == "TimeDistributed":
             return self._over_time(run, layer, scope, args, kwargs, received)
         stock = _whole(layer) if tensors_in((args, kwargs)) else None
         if stock is None:
@@ -62,8 +66,18 @@ class Drawing(Capture):
         else:
             node = self._start(StockCall, stock_class(layer) or type(layer).__name__, scope, args, kwargs)
             result = self._run_whole(node, stock, layer, lambda: run(layer, *untraced(args), **untraced(kwargs)))
+            self._own_penalty(node, layer.activity_regularizer, result)
         self._name_arguments(node, scope, received)
         return result
+
+    def _own_penalty(self, node: StockCall, penalty: Any, result: Any) -> None:
+        """The user's activity regulariser is code like any other."""
+        if penalty is None or type(penalty).__module__.startswith(("keras.", "tf_keras.")):
+            return
+        node.config["activity_regularizer"] = None
+        self.watch_function(penalty if inspect.isfunction(penalty) else type(penalty).__call__)
+        for tensor in tensors_in(result):
+            self._builder.add("add_loss", (self._builder.argument(penalty(tensor) / tensor.shape[0]),), {}, [])
 
     def _run_whole(self, node: StockCall, stock: Stock, layer: Any, call: Any) -> Any:
         builder = self._builder

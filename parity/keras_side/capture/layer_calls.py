@@ -113,7 +113,7 @@ class Capture:
             activation = holder.activation
             patch = patches.replaced(holder, "activation", activate)
         elif stock.kind == "Dropout" or stock.kind.startswith("SpatialDropout"):
-            dropout = stand_ins.seeded_dropout(layer, self._seed, f"dropout {self._dropouts}", on_draw)
+            dropout = stand_ins.seeded_dropout(layer, stock.layer, self._seed, f"dropout {self._dropouts}", on_draw)
             patch = patches.replaced(layer, "call", dropout)
         elif stock.kind == "MaxPooling3D" and layer.data_format == "channels_last":
             patch = patches.replaced(layer, "call", stand_ins.pool_with_one_winner(layer))

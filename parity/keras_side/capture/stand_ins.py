@@ -16,19 +16,24 @@ from parity.recording.data import Array
 _CHANNELS_IN_A_BLOCK = 16  # of oneDNN's kernels
 
 
-def seeded_dropout(layer: Any, seed: int, label: str, on_draw: Callable[[Array, Any], None]) -> Any:
-    """Dropout with a seeded mask, which PyTorch can be given too. `on_draw` gets the mask and the input."""
+def seeded_dropout(layer: Any, dropout: Any, seed: int, label: str, on_draw: Callable[[Array, Any], None]) -> Any:
+    """Dropout with a seeded mask, which PyTorch can be given too. `on_draw` gets the mask and the input.
+
+    `layer` is the dropout itself, or a `TimeDistributed` around it, which draws anew at each time step.
+    """
     original = layer.call
 
-    def call(inputs: Any, training: Any = False) -> Any:
-        if not (training and layer.rate > 0):
-            return original(inputs, training=training)
-        wanted = layer._get_noise_shape(inputs) if hasattr(layer, "_get_noise_shape") else layer.noise_shape
-        wanted = inputs.shape if wanted is None else wanted
-        shape = [int(n) if n is not None else inputs.shape[axis] for axis, n in enumerate(wanted)]
-        keep: Array = seeded.uniform(shape, seed, label) > 2 * layer.rate - 1
+    def call(inputs: Any, training: Any = False, **others: Any) -> Any:
+        if not (training and dropout.rate > 0):
+            return original(inputs, training=training, **others)
+        step = inputs if layer is dropout else inputs[:, 0]
+        wanted = dropout._get_noise_shape(step) if hasattr(dropout, "_get_noise_shape") else dropout.noise_shape
+        wanted = step.shape if wanted is None else wanted
+        shape = [int(n) if n is not None else step.shape[axis] for axis, n in enumerate(wanted)]
+        shape[1:1] = [] if layer is dropout else [inputs.shape[1]]
+        keep: Array = seeded.uniform(shape, seed, label) > 2 * dropout.rate - 1
         on_draw(keep, inputs)
-        return inputs * tf.cast(keep / (1 - layer.rate), inputs.dtype)
+        return inputs * tf.cast(keep / (1 - dropout.rate), inputs.dtype)
 
     return call
 

@@ -31,7 +31,8 @@ def bindings(step: Kernel, site: Site, scene: Scene) -> Iterator[Binding]:
         yield _with_bias(Binding([site], [], site.data, site.output, [tied]), step, site, scene)
     elif _fits(shape, site):
         columns = input_order(step, site, scene)
-        for rows in (None, *scene.aligner.output_orders.get(step.outputs[0], ())):
+        orders = scene.aligner.output_orders.get(step.outputs[0], ())  # of the last axis, which may be one head's
+        for rows in (None, *(order for order in orders if len(order) == shape[0])):
             how = ("as is" if slot.flipped else "transposed") if len(shape) == 2 else "output channels first"
             how += "" if rows is None and columns is None else f", {REORDERED}"
             how += "" if rows is None else " of units"

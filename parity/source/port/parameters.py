@@ -103,7 +103,8 @@ class Parameters:
                 and _agree(values, [n // 2 for n in own])
             ):
                 return f"{name} // 2"
-            if varies and (setting.role, parameter.role) == ("groups", "in_channels") and _agree(values, own):
+            is_depthwise = (setting.role, parameter.role) == ("groups", "in_channels") and max(own) > 1
+            if is_depthwise and _agree(values, own):
                 return name
             is_layer_width = setting.role.endswith(("features", "channels")) and min(own) >= 8
             if _family(setting.role) == _family(parameter.role) == "width" and (varies or is_layer_width):

@@ -74,6 +74,15 @@ class _Polisher(ast.NodeTransformer):
             return ast.BinOp(node.left, ast.Sub(), right.operand)
         return node
 
+    def visit_Tuple(self, node: ast.Tuple) -> ast.expr:
+        """`(f(x)[0], f(x)[1])` is all that a cell returns."""
+        self.generic_visit(node)
+        first = node.elts[0].value if len(node.elts) > 1 and isinstance(node.elts[0], ast.Subscript) else None
+        is_cell = isinstance(first, ast.Call) and ast.unparse(first.func).startswith("self.")
+        if first and is_cell and all(ast.unparse(x) == f"{ast.unparse(first)}[{n}]" for n, x in enumerate(node.elts)):
+            return first
+        return node
+
     def visit_Lambda(self, node: ast.Lambda) -> ast.expr:
         """A function that only hands its arguments on is the one that it hands them to."""
         self.generic_visit(node)

@@ -26,7 +26,7 @@ def port(recording: Recording, request: Request, progress: Callable[[str], None]
     has_targets = blueprint.has_targets or (bool(blueprint.settings["optimizer"]) and not any(blueprint.losses))
     made = module(
         blueprint,
-        recording.outline,
+        outline,
         recording.weight,
         logits=request.torch_logits,
         trains=has_targets or not request.is_twin,

@@ -47,10 +47,11 @@ def unroll(
 def run_cell(
     cell: Any, x: Tensor, states: Sequence[Tensor], mask: Tensor | None = None, zeros: bool = False
 ) -> tuple[Tensor, ...]:
-    """Run a cell that returns its output and then its states over a sequence."""
+    """Run a cell that returns its states, after its output if that is not the first state."""
     outputs, output = [], None
     for step in range(x.shape[1]):
         new = cell(x[:, step], *states)
+        new = (new[0], *new) if len(new) == len(states) else new
         if mask is not None:
             new = skip_masked(mask[:, step], new, (None if zeros else output, *states))
         output, *states = new
