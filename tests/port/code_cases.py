@@ -491,3 +491,17 @@ def attention_of_two_widths():
 @case
 def own_activity_penalty():
     return keras.Sequential([keras.Input((4,)), L.Dense(3, activity_regularizer=lambda x: ops.sum(x**4)), L.Dense(1)])
+
+
+class ToldOfAMask(L.Layer):
+    def __init__(self):
+        super().__init__()
+        self.attention = L.MultiHeadAttention(2, 3)
+
+    def call(self, x):
+        return self.attention(x, x, query_mask=x[..., 0] > 0, key_mask=x[..., 1] > -1)
+
+
+@case
+def ignored_query_mask():
+    return keras.Sequential([keras.Input((5, 4)), ToldOfAMask()])

@@ -98,7 +98,8 @@ def _restored(w: Writer, layer: Layer, result: Var, query: Var) -> Var:
 def _mask(w: Writer, layer: Layer, query: Var, key: Var) -> Var | None:
     """All of a call's masks as one that broadcasts to (rows, heads, queries, keys). The causal one is left out."""
     masks = {name: layer.kwargs.get(f"{name}_mask") for name in _INPUTS}
-    masks["query"] = masks["query"] or next(iter(layer.kwargs["masks"]), None)
+    if layer.kind == "MultiHeadAttention" or not masks["query"]:  # that layer ignores its argument `query_mask`
+        masks["query"] = next(iter(layer.kwargs["masks"]), None)
     terms = [
         f"{w.flags(mask)}[:, None, {':, None' if name == 'query' else 'None'}]"
         for name, mask in masks.items()
