@@ -68,8 +68,12 @@ class Chain:
         tensors, wide = list(self.run.tensors), dict[int, Array]()
         stretches = [stretch for stretch in self.stretches if stretch.results[0] in wanted]
         readers = Counter(tensor for stretch in stretches for tensor in self.reads(stretch))
+
+        def latest(tensor: int) -> Array:
+            return wide.get(tensor, tensors[tensor])
+
         for stretch in stretches:
-            results = self.translated(stretch)(self.operands(stretch, lambda n: wide.get(n, tensors[n])))
+            results = self.translated(stretch)(self.operands(stretch, latest))
             for tensor, result in zip(stretch.results, results, strict=True):
                 tensors[tensor] = self.as_recorded(tensor, result)
                 wide |= {} if rounds else {tensor: result}

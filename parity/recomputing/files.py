@@ -25,7 +25,7 @@ def write(recording: Recording, path: str | os.PathLike[str], sources: dict[str,
 
 
 class _Changed:
-    """A recording in which every pass has gone through `_changed`. Only one is in memory at a time."""
+    """A recording in which every pass has gone through `change`. Only one is in memory at a time."""
 
     def __init__(self, recording: Recording, change: Callable[[Pass], Pass]) -> None:
         self._recording, self._change, self.outline = recording, change, recording.outline

@@ -11,6 +11,7 @@ from itertools import count
 
 import numpy as np
 
+from parity.layers.step import Shape
 from parity.measure.floor import EPSILON, LIMIT, Rounding, is_finite, judge
 from parity.recomputing import samples
 from parity.recomputing.chain import Chain, Stretch
@@ -92,7 +93,7 @@ def _gives_keras(chain: Chain, stretch: Stretch, outline: Outline) -> bool:
 def _rounding(chain: Chain, stretch: Stretch, outline: Outline) -> Rounding:
     step, run, length = stretch.step, chain.run, 1
     if step.inputs:
-        weights = {role: outline.weights[weight].shape for role, weight in step.weights.items()}
+        weights: dict[str, Shape] = {role: outline.weights[weight].shape for role, weight in step.weights.items()}
         length = step.sum_length(run.tensors[step.inputs[0]].shape, run.tensors[step.outputs[0]].shape, weights)
     is_absolute = step.is_curved and not (run.varies == "constants" and step.is_arithmetic)
     return Rounding(EPSILON, is_absolute, length, length if step.averages else 1)

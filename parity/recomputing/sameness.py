@@ -42,8 +42,8 @@ def _is_same_pass(old: Pass, new: Pass) -> bool:
     if not (_is_close(given(old), given(new), 0.0) and _is_close(outputs(old), outputs(new), _slack(old, new))):
         return False
     may_flip = not _is_close(outputs(old), outputs(new), 0.0)
-    gradients = (_flat([*run.weight_gradients, *run.input_gradients]) for run in (old, new))
-    return _are_close_gradients(*gradients, _FLIPS if may_flip else _SUMS)
+    first, second = (_flat([*run.weight_gradients, *run.input_gradients]) for run in (old, new))
+    return _are_close_gradients(first, second, _FLIPS if may_flip else _SUMS)
 
 
 def _is_same_training(old: Training, new: Training) -> bool:
