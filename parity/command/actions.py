@@ -1,12 +1,14 @@
 """What each subcommand does. Each writes its result to `out` and returns the exit status."""
 
+import os
 import sys
 from argparse import Namespace
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
-from typing import TextIO
+from typing import NoReturn, TextIO
 
 from parity.atomic import atomic_path
 from parity.command.explain import explain
@@ -37,9 +39,30 @@ def _check(arguments: Namespace, out: TextIO) -> int:
     _require_outputs(arguments, pairs)
     if "diff" in arguments or "fix" in arguments:
         return _mend(pairs, arguments, out)
+    if "watch" in arguments:
+        _watch(arguments, out)
     with progress() as show, Runner(show) as runner:
         reports = runner.check_all(pairs)
     return _publish(reports, arguments, out)
+
+
+def _watch(arguments: Namespace, out: TextIO) -> NoReturn:
+    if not hasattr(os, "fork"):
+        raise CannotCheck("--watch forks a process for each check, which this system cannot do. Run it under WSL.")
+    from parity.project.watch.loop import Watcher
+
+    def publish(reports: Sequence[Report]) -> None:
+        try:
+            _require_outputs(arguments, watcher.pairs)
+            _publish(reports, arguments, out)
+        except CannotCheck as error:
+            print(f"parity: {error}", file=sys.stderr)
+        out.flush()
+
+    outputs = [path for path in _destinations(arguments).values() if isinstance(path, Path)]
+    streams = [Path(f"/dev/fd/{stream.fileno()}") for stream in (out, sys.stderr)]  # either may lead to a file
+    with closing(Watcher(lambda: select(arguments), [*outputs, *streams], progress)) as watcher:
+        watcher.run(publish)
 
 
 def _mend(pairs: Sequence[Pair], arguments: Namespace, out: TextIO) -> int:

@@ -105,9 +105,10 @@ def _add_judging(command: argparse.ArgumentParser) -> None:
 
 
 def _add_editing(command: argparse.ArgumentParser) -> None:
-    add = command.add_argument_group("edits to the port's source").add_mutually_exclusive_group().add_argument
+    add = command.add_argument_group("editing the port").add_mutually_exclusive_group().add_argument
     add("--diff", action="store_true", help="print the edits that were tried and work, and change no file")
     add("--fix", action="store_true", help="make those edits")
+    add("--watch", action="store_true", help="check again at each save, until Ctrl-C")
 
 
 def _add_reports(command: argparse.ArgumentParser) -> None:

@@ -50,6 +50,12 @@ def downwards(top: Path, skipped: Sequence[str] = ()) -> Iterator[Path]:
         children[:] = sorted(name for name in children if not _matches(folder, name, (*_SKIPPED, *skipped)))
 
 
+def is_searched(folder: str) -> bool:
+    """Whether `downwards` would look into this folder."""
+    is_environment = any(os.path.lexists(os.path.join(folder, mark)) for mark in _ENVIRONMENT_MARKS)
+    return not (is_environment or _matches(*os.path.split(folder), _SKIPPED))
+
+
 def _matches(folder: str, name: str, patterns: Sequence[str]) -> bool:
     return any(
         fnmatch(os.path.join(folder, name), os.path.join("*", pattern)) if os.sep in pattern else fnmatch(name, pattern)

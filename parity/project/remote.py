@@ -46,7 +46,7 @@ class RemoteRecording:
 
     @cached_property
     def opening(self) -> Opening:
-        (opening,) = self._call("opening")
+        (opening,) = self.call("opening")
         return opening
 
     @property
@@ -56,7 +56,7 @@ class RemoteRecording:
     def weight(self, index: int) -> Array:
         if self.opening.weights is not None:
             return self.opening.weights[index]
-        (weight,) = self._call("weight", index)
+        (weight,) = self.call("weight", index)
         return weight
 
     def weights_digest(self) -> bytes:
@@ -66,32 +66,33 @@ class RemoteRecording:
         return digest.digest()
 
     def probes(self, drawn: Sequence[int] = ()) -> Iterator[Pass]:
-        return self._call("probes", list(drawn)) if drawn else self._call("probes")
+        return self.call("probes", list(drawn)) if drawn else self.call("probes")
 
     def aimed(self, leads: Leads) -> Iterator[Pass]:
-        return self._call("aimed", leads)
+        return self.call("aimed", leads)
 
     def runs(self, weights: Sequence[Array] | None = None) -> Iterator[Pass]:
-        return self._call("runs") if weights is None else self._call("runs", list(weights))
+        return self.call("runs") if weights is None else self.call("runs", list(weights))
 
     def training(self, weights: Sequence[Array] | None = None) -> Training | None:
-        (training,) = self._call("training") if weights is None else self._call("training", list(weights))
+        (training,) = self.call("training") if weights is None else self.call("training", list(weights))
         return training
 
     def blueprint(self) -> Blueprint:
-        (blueprint,) = self._call("blueprint")
+        (blueprint,) = self.call("blueprint")
         return blueprint
 
     def save(self, weights: Sequence[Array], path: Path) -> None:
         """Write the Keras model, or its weights file, holding these weights."""
-        (_,) = self._call("save", list(weights), path)
+        (_,) = self.call("save", list(weights), path)
 
     def close(self) -> None:
         for stream in self._foreseen.values():
             self._worker.drop(stream)
         self._worker.close(self._job)
 
-    def _call(self, method: str, *arguments: Any) -> Iterator[Any]:
+    def call(self, method: str, *arguments: Any) -> Iterator[Any]:
+        """The results of one method of `KerasJob`."""
         if method in self._foreseen and not arguments:
             return self._worker.read(self._foreseen.pop(method))
         return self._worker.read(self._worker.start(self._job, method, *arguments))

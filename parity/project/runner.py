@@ -40,8 +40,10 @@ T = TypeVar("T")
 class Runner:
     """Owns the worker, which starts when a Keras model is first needed and ends with the `with` block."""
 
-    def __init__(self, progress: Callable[[str], None] = lambda text: None) -> None:
-        self._progress = progress
+    def __init__(
+        self, progress: Callable[[str], None] = lambda text: None, new_worker: Callable[[Path | None], Worker] = Worker
+    ) -> None:
+        self._progress, self._new_worker = progress, new_worker
         self._workers: dict[Path | None, Worker] = {}  # by interpreter
         self._queued: dict[Pair, RemoteRecording] = {}
 
@@ -207,7 +209,7 @@ class Runner:
 
     def _open(self, pair: Pair) -> RemoteRecording:
         if (python := interpreter_of(pair)) not in self._workers:
-            self._workers[python] = Worker(python)
+            self._workers[python] = self._new_worker(python)
         return RemoteRecording(self._workers[python], pair, read_for_worker(pair))
 
     @contextmanager

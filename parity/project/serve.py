@@ -17,6 +17,7 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from queue import Empty, SimpleQueue
 from threading import Thread, Timer
 from typing import Any, BinaryIO
@@ -55,6 +56,11 @@ class Schedule:
 
     def open(self, job: int, pair: Pair, data: bytes) -> None:
         self._jobs[job] = KerasJob(pair, data)
+
+    def keep_journal(self, path: Path) -> None:
+        from parity.project.watch.journal import keep_journal
+
+        keep_journal(path)
 
     def close(self, job: int) -> None:
         closing = self._jobs.pop(job)

@@ -44,6 +44,10 @@ class Spoiled(CannotCheck):
     """Another pair has changed the worker's global state, so this pair needs a new worker."""
 
 
+def how_it_ended(status: int) -> str:
+    return f"with exit status {status}" if status >= 0 else f"of signal {-status} ({signal.strsignal(-status)})"
+
+
 class Worker:
     def __init__(self, python: Path | None = None) -> None:
         """It runs in this interpreter, by default our own."""
@@ -73,6 +77,10 @@ class Worker:
         self.jobs += 1
         self._send("open", job, pair, b"".join(pickled(data)))  # it may not have imported NumPy yet
         return job
+
+    def keep_journal(self, path: Path) -> None:
+        """Have it note in this file every file that it opens from now on."""
+        self._send("keep_journal", path)
 
     def close(self, job: int) -> None:
         self._send("close", job)
@@ -145,7 +153,7 @@ class Worker:
 
     def _cause_of_death(self) -> str:
         status = self._process.returncode
-        how = f"with exit status {status}" if status >= 0 else f"of signal {-status} ({signal.strsignal(-status)})"
+        how = how_it_ended(status)
         hint = " The usual cause is running out of memory." if status < 0 and -status == signal.SIGKILL else ""
         if self._version is None:
             return f"{self._python} does not run as a Python interpreter: it ended {how}."

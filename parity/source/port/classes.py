@@ -247,9 +247,7 @@ class _Class:
             own = {held: self._attributes[member] for member, others in counterparts.items() if (held := others[n])}
             block.member.constructor = Code.of(f"{self._name}({'' if self._is_root else ', '.join(arguments)})")
             block.member.stored = next(iter(own)).stored if self._is_function else containers.stored_under(own)
-            block.member.hint = (
-                "block" if block.origin == "repeat" else snake_case(self._name)
-            )
+            block.member.hint = "block" if block.origin == "repeat" else snake_case(self._name)
 
 
 def _held(member: Member, name: str, value: ast.expr) -> ast.stmt:

@@ -219,7 +219,9 @@ def _is_natural(found: list[_Stretch], shape: str) -> bool:
     keeps_names = all(stretch.has_own_name or not any(line.name for line in stretch.lines) for stretch in found)
     is_small = sum(bool(line.members) for line in found[0].lines) < 3
     starts_with_layer = any(member.stored for member in found[0].lines[0].members)
-    return starts_with_layer and not (has_blocks or is_whole_body) and (keeps_names or (len(found) >= _MANY and is_small))
+    return (
+        starts_with_layer and not (has_blocks or is_whole_body) and (keeps_names or (len(found) >= _MANY and is_small))
+    )
 
 
 def _branching_parts(lines: Sequence[Line]) -> Iterator[list[Line]]:
