@@ -2,6 +2,7 @@ PYTHON ?= python3
 NEWEST_PYTHON := 3.13
 BIN := .venv/bin
 INSTALLED := .venv/installed
+PLAIN := .venv/plain
 EXAMPLE_PACKAGES := .venv/example-packages
 ENVIRONMENTS ?= .venv/environments
 OLD_TENSORFLOWS := $(ENVIRONMENTS)/tensorflow-2.10/installed $(ENVIRONMENTS)/tensorflow-2.15/installed
@@ -28,8 +29,11 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(INSTALLED)
-	$(BIN)/python -m benchmarks
+# In a plain install with no pins, as users have it. The benchmarks themselves need psutil and pytest.
+bench:
+	$(PYTHON) -m venv $(PLAIN)
+	$(PLAIN)/bin/pip install --quiet --upgrade --upgrade-strategy eager . psutil pytest
+	$(PLAIN)/bin/python -m benchmarks $(BENCH)
 
 # TensorFlow starts quietly only with both of these.
 mnist: export TF_CPP_MIN_LOG_LEVEL = 3

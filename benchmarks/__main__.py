@@ -1,6 +1,7 @@
 """Measure every row of docs/performance.md in one run, or the groups that are named."""
 
 import argparse
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -10,7 +11,7 @@ from pathlib import Path
 import numpy as np
 from prettytable import PrettyTable, TableStyle
 
-from benchmarks.measure import side_by_side, with_memory
+from benchmarks.measure import after_saves, side_by_side, with_memory
 
 ROOT = Path(__file__).parent.parent
 PARITY = [sys.executable, "-m", "parity"]
@@ -19,6 +20,7 @@ MIXERS = {
     "B/16": (59_880_472, "224, 16, 12, 768, 384, 3072, 1000"),
     "H/14": (431_069_952, "224, 14, 32, 1280, 640, 5120, 0"),
 }
+LARGE_ROUNDS = 3
 Row = tuple[str, str, str, bool]  # the work, what was measured, the target, whether it is met
 
 
@@ -32,18 +34,53 @@ def cold(scratch: Path) -> Iterator[Row]:
         check=True,
         capture_output=True,
     )
+    convnet = ["--keras", f"{ROOT}/models_keras/cnn.py:build", "-o", "cnn.py", "--force"]
     work = {
         "`parity check --bundled mlp`, with training": ([*PARITY, "check", "--bundled", "mlp"], 0.5),
         "`mlp` from a recording": ([*check, "--keras", "mlp.parity"], 0.2),
-        "`mlp` from a recording, with training": ([*check, "--keras", "mlp.parity", *training], 0.3),
+        "`mlp` from a recording, with training": ([*check, "--keras", "mlp.parity", *training], 0.2),
         "`parity check --bundled`, with training": ([*PARITY, "check", "--bundled"], 1.0),
+        "`parity port` of a small convnet, with its check": ([*PARITY, "port", *convnet], 0.6),
     }
     commands = {name: command for name, (command, _) in work.items()}
     times = side_by_side({"by hand": [sys.executable, f"{ROOT}/benchmarks/by_hand.py"], **commands}, scratch, rounds=5)
+    targets = {name: target for name, (_, target) in work.items()}
+    watching = "`--watch`, from saving `mlp`'s PyTorch file to the verdict, with training"
+    times[watching], targets[watching] = _watched_twin("mlp", scratch / "project"), 0.1
     yield "The hand-written script", f"{times['by hand']:.2f} s", "", True
-    for name, (_, target) in work.items():
+    for name, target in targets.items():
         ratio = times[name] / times["by hand"]
         yield name, f"{times[name]:.2f} s, {ratio:.2f}x the script", f"{target}x", ratio <= target
+
+
+def _watched_twin(name: str, project: Path) -> float:
+    for folder in ("models_keras", "models_torch"):
+        (project / folder).mkdir(parents=True)
+        shutil.copy(ROOT / folder / f"{name}.py", project / folder)
+    return after_saves([*PARITY, "check", "--watch"], project, project / f"models_torch/{name}.py", rounds=11)
+
+
+def _application(name: str, scratch: Path) -> tuple[list[str], list[str]]:
+    """The commands that port one of `keras.applications` to port.py, and that check this port."""
+    (scratch / "model.py").write_text(f"import keras\nbuild = lambda: keras.applications.{name}(weights=None)\n")
+    keras = ["--keras", "model.py:build"]
+    return [*PARITY, "port", *keras, "-o", "port.py", "--force"], [*PARITY, "check", *keras, "--torch", "port.py:build"]
+
+
+def watch(scratch: Path) -> Iterator[Row]:
+    write, check = _application("MobileNetV2", scratch)
+    subprocess.run(write, cwd=scratch, check=True, capture_output=True)
+    cold = side_by_side({"check": check}, scratch, rounds=LARGE_ROUNDS)["check"]
+    seconds = after_saves([*check, "--watch"], scratch, scratch / "port.py", rounds=LARGE_ROUNDS)
+    measured = f"{seconds:.1f} s, {seconds / cold:.2f}x its cold check"
+    yield "`--watch`, from saving MobileNetV2's PyTorch file to the verdict", measured, "0.33x", seconds <= cold / 3
+
+
+def port(scratch: Path) -> Iterator[Row]:
+    write, check = _application("ResNet50", scratch)
+    times = side_by_side({"port": write, "check": check}, scratch, rounds=LARGE_ROUNDS)
+    ratio = times["port"] / times["check"]
+    yield "`parity port` of ResNet-50", f"{times['port']:.1f} s, {ratio:.2f}x its check", "1.3x", ratio <= 1.3
 
 
 def start_up(scratch: Path) -> Iterator[Row]:
@@ -69,8 +106,8 @@ def warm(_: Path) -> Iterator[Row]:
     yield (
         "ResNet-50, batch of 2",
         f"{seconds:.1f} s, {seconds / plain:.1f}x a forward and backward pass",
-        "12x",
-        seconds <= 12 * plain,
+        "4x",
+        seconds <= 4 * plain,
     )
 
 
@@ -111,7 +148,7 @@ def mixers(scratch: Path) -> Iterator[Row]:
         )
 
 
-GROUPS = {group.__name__: group for group in (cold, start_up, warm, growth, mixers)}
+GROUPS = {group.__name__: group for group in (cold, watch, port, start_up, warm, growth, mixers)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -16,18 +16,23 @@ from parity.command.arguments import parser
 from parity.project.watch.stamps import has_changed, stamp
 
 KERAS = """
-import os
+import tempfile
+from pathlib import Path
 
 import h5py
 import keras
+import tensorflow as tf
 from shared import EPSILON
 
 print("Keras runs")
 
 
 def build():
-    with h5py.File("scale.h5") as file:  # HDF5 opens it, unseen by Python
-        scale = float(file["scale"][()])
+    with h5py.File("../outside/scale.h5") as file:  # Python sees neither of these files being opened
+        scale = float(file["scale"][()]) * float(tf.io.read_file("factor.txt").numpy())
+    with tempfile.TemporaryDirectory() as folder:  # what the code writes itself is no save
+        h5py.File(f"{folder}/scratch.h5", "w").close()
+    Path("built.txt").write_text("yes")
     layers = [keras.layers.Dense(4), keras.layers.LayerNormalization(epsilon=EPSILON), keras.layers.Rescaling(scale)]
     return keras.Sequential([keras.Input((5,)), *layers])
 """
@@ -93,9 +98,9 @@ class Watch:
 
 
 def write_scale(root, scale):
-    with h5py.File(root / ".scale.h5", "w") as file:
+    with h5py.File(root / "../outside/.scale.h5", "w") as file:
         file["scale"] = scale
-    (root / ".scale.h5").replace(root / "scale.h5")
+    (root / "../outside/.scale.h5").replace(root / "../outside/scale.h5")
 
 
 @pytest.fixture(scope="module")
@@ -105,6 +110,7 @@ def watch(tmp_path_factory):
         "models_keras/net.py": KERAS,
         "models_torch/net.py": TORCH,
         "models_torch/_settings.py": "EPSILON = 1e-3",
+        "factor.txt": "1",
         "shared.py": "EPSILON = 1e-3",
         "../outside/scale.txt": "2",
     }
@@ -162,9 +168,11 @@ def test_a_save_ends_a_check_that_is_stuck(watch):
 
 
 def test_data_files_on_either_side_and_outside_the_project(watch):
-    assert watch.save("../outside/scale.txt", "3") == ["mismatch"]
+    assert watch.save("../outside/scale.txt", "6") == ["mismatch"]
     write_scale(watch.root, 3)
-    assert watch.verdicts() == ["match"]
+    assert watch.verdicts() == ["mismatch"]
+    assert "Keras runs" in watch.output
+    assert watch.save("factor.txt", "2") == ["match"]
 
 
 def test_keras_code_is_run_afresh_after_a_patch_or_a_crash(watch):

@@ -92,6 +92,7 @@ class ForkedCheck:
     def close(self, pair: Pair) -> None:
         for stream in [stream for stream, (owner, _) in self._streams.items() if owner == pair]:
             self._streams.pop(stream)[1].close()
+        self._keras.release(pair)
 
     def start(self, stream: int, pair: Pair, question: Question) -> None:
         self._streams[stream] = pair, self._keras.answer(pair, question)

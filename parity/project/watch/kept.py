@@ -87,6 +87,11 @@ class KeptKeras:
         if self._has_room(size):
             model.answers[question], model.sizes[question] = values, size
 
+    def release(self, pair: Pair) -> None:
+        """The check has finished with this pair. A fix that was tried is not needed again."""
+        if pair.unsaved and pair in self.models:
+            self.models.pop(pair).recording.close()
+
     def failed(self) -> bool:
         """Note that the Keras side gave an error, which is never kept. Returns whether a worker died of it."""
         self.is_spent = True

@@ -87,8 +87,9 @@ class Watcher:
                 snapshot.cover(*_places(pairs))
         reports = self._run_check()
         saves = self._saves()
-        self._files.accept(self._torch.written | self._keras.journal.written)
-        self._keras_files.accept(self._keras.journal.written)
+        by_keras = self._keras.journal.take_written()
+        self._files.accept(by_keras | self._torch.take_written())
+        self._keras_files.accept(by_keras)
         return [] if saves else reports
 
     def _run_check(self) -> list[Report]:

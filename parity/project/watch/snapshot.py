@@ -1,6 +1,6 @@
 """The state of all the files that a check may depend on.
 
-Journals name what the code opens through Python. Libraries such as HDF5 open files unseen, so every other file in
+Journals name what the code opens through Python. Native libraries open files unseen, so every other file in
 the project counts too.
 """
 
@@ -78,7 +78,7 @@ class Snapshot:
             room -= len(entries)
             self.folders.add(folder)
             for entry in entries:
-                if entry.is_dir(follow_symlinks=False):
+                if entry.is_dir():
                     if is_searched(entry.path):
                         folders.append(entry.path)
                 elif not is_scratch(entry.name) and entry.path not in self._outputs:
