@@ -59,7 +59,7 @@ class KeptKeras:
 
     def open(self, pair: Pair, data: dict[str, Any]) -> None:
         if (python := interpreter_of(pair)) not in self._workers:
-            self._workers[python] = self._spares.pop(python, None) or Worker(python)
+            self._workers[python] = self._spares.pop(python) if python in self._spares else Worker(python)
             self._workers[python].keep_journal(self.journal.path)
         self.is_spent |= bool(pair.unsaved)  # a fix that is tried is code that the next check does not have
         self.models[pair] = Model(RemoteRecording(self._workers[python], pair, data))
@@ -79,7 +79,8 @@ class KeptKeras:
             deque(model.recording.call("probes", *model.probed), maxlen=0)
         if question.method == "probes":
             model.probed = question.arguments
-        values, size = [], 0
+        values: list[Any] = []
+        size = 0
         for value in model.recording.call(question.method, *question.arguments):
             size += sum(chunk.nbytes for chunk in pickled(value))
             values = [*values, value] if self._has_room(size) else []

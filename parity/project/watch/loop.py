@@ -134,8 +134,9 @@ class Watcher:
         unused = (path for path in self._files.changes() if not self._files.is_used(path))
         self._streaks = {path: self._streaks.get(path, 0) + 1 for path in unused}
         if echoes := sorted(path for path, streak in self._streaks.items() if streak >= _ECHO_CHECKS):
-            self._files.accept(echoes)
             print(f"Taken as output, for changing with every check: {some([*map(shown, echoes)])}", file=sys.stderr)
+            time.sleep(_LOG_SECONDS)  # that line may be on its way to one of them
+            self._files.accept(echoes)
 
     def _wait(self) -> set[str]:
         events = watchfiles.watch(
