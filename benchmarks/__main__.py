@@ -102,21 +102,26 @@ def _warm(*arguments: object) -> list[float]:
 def warm(_: Path) -> Iterator[Row]:
     seconds = _warm("rows", 64)[0]
     yield "Warm `parity.check` of `mlp`, 64 rows", f"{1000 * seconds:.0f} ms", "50 ms", seconds <= 0.05
-    seconds, plain, _memory = _warm("resnet")
-    yield (
-        "ResNet-50, batch of 2",
-        f"{seconds:.1f} s, {seconds / plain:.1f}x a forward and backward pass",
-        "4x",
-        seconds <= 4 * plain,
-    )
+    for work, arguments in {
+        "Warm check of ResNet-50, batch of 2": ["resnet"],
+        "The same for a 6-layer Transformer, 8 rows of 128 tokens": ["transformer", 128],
+        "The same for a two-layer bidirectional LSTM, 16 rows of 200 tokens": ["lstm", 200],
+    }.items():
+        seconds, plain, _memory = _warm(*arguments)
+        yield work, f"{seconds:.1f} s, {seconds / plain:.1f}x a forward and backward pass", "4x", seconds <= 4 * plain
 
 
 def growth(_: Path) -> Iterator[Row]:
-    for case, size in (("layers", 100), ("rows", 6000), ("branches", 4)):
+    for case, size in (("layers", 100), ("rows", 6000), ("branches", 4), ("lstm", 20)):
         small, large = _warm(case, size), _warm(case, 10 * size)
         time, memory = large[0] / small[0], large[2] / small[2]
         measured = f"{small[0]:.2f} to {large[0]:.2f} s: {time:.1f}x the time, {memory:.1f}x the memory"
-        yield f"{size:,} to {10 * size:,} {case}", measured, "12x", max(time, memory) <= 12
+        yield (
+            f"{size:,} to {10 * size:,} {'tokens in the LSTM' if case == 'lstm' else case}",
+            measured,
+            "12x",
+            max(time, memory) <= 12,
+        )
 
 
 def mixers(scratch: Path) -> Iterator[Row]:

@@ -4,8 +4,10 @@ Prints the seconds, the seconds of a baseline where there is one, and the proces
 """
 
 import resource
+import runpy
 import statistics
 import sys
+import tempfile
 import timeit
 from collections.abc import Callable
 from typing import Any
@@ -17,7 +19,7 @@ import torch
 from torch import nn
 
 import parity
-from benchmarks import resnet
+from benchmarks import resnet, sequences
 from models_keras import mlp as keras_mlp
 from models_torch import mlp as torch_mlp
 
@@ -37,6 +39,12 @@ def noise(*shape: int) -> np.ndarray:
     return np.random.default_rng(0).standard_normal(shape, "float32")
 
 
+def _with_its_port(model: Any, inputs: np.ndarray) -> tuple[Any, nn.Module, np.ndarray]:
+    with tempfile.TemporaryDirectory() as folder:
+        parity.port(model, f"{folder}/port.py", inputs)
+        return model, runpy.run_path(f"{folder}/port.py")["build"](), inputs
+
+
 def pair(case: str, size: int) -> tuple[Any, nn.Module, np.ndarray]:
     if case == "resnet":
         return (
@@ -44,6 +52,10 @@ def pair(case: str, size: int) -> tuple[Any, nn.Module, np.ndarray]:
             resnet.build(),
             noise(2, 224, 224, 3),
         )
+    if case == "transformer":
+        return _with_its_port(sequences.transformer(), sequences.tokens(8, size))
+    if case == "lstm":
+        return _with_its_port(sequences.bidirectional_lstm(), sequences.tokens(16, size))
     if case == "rows":
         return keras_mlp.build(), torch_mlp.build(), noise(size, 784)
     x = keras.Input((64,))
@@ -55,11 +67,11 @@ def pair(case: str, size: int) -> tuple[Any, nn.Module, np.ndarray]:
     return model, nn.Sequential(*(part for _ in range(size) for part in (nn.Linear(64, 64), nn.ReLU()))), noise(16, 64)
 
 
-def forward_and_backward(model: Any, port: nn.Module, images: np.ndarray) -> None:
+def forward_and_backward(model: Any, port: nn.Module, inputs: np.ndarray) -> None:
     with tf.GradientTape() as tape:
-        total = tf.reduce_sum(model(images))
+        total = tf.reduce_sum(model(inputs))
     tape.gradient(total, model.trainable_weights)
-    port.eval()(torch.tensor(np.moveaxis(images, -1, 1)).contiguous()).sum().backward()
+    port.eval()(torch.tensor(np.moveaxis(inputs, -1, 1)).contiguous()).sum().backward()
 
 
 def seconds(work: Callable[[], object]) -> float:
@@ -70,5 +82,5 @@ if __name__ == "__main__":
     case, size = sys.argv[1], int(sys.argv[2]) if len(sys.argv) > 2 else 0
     arguments = pair(case, size)
     checking = seconds(lambda: parity.assert_parity(*arguments))
-    baseline = seconds(lambda: forward_and_backward(*arguments)) if case == "resnet" else 0.0
+    baseline = seconds(lambda: forward_and_backward(*arguments)) if case in ("resnet", "transformer", "lstm") else 0.0
     print(checking, baseline, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024)

@@ -30,9 +30,9 @@ def summary(error: BaseException) -> str:
     return f"{type(error).__name__}: {text[:400]}" if text else type(error).__name__
 
 
-def some(names: Sequence[str]) -> str:
+def some(names: Sequence[str], most: int = 6) -> str:
     """The first few of these names, and how many more there are."""
-    return ", ".join(names[:6]) + (f" and {len(names) - 6} more" if len(names) > 6 else "")
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
 
 
 def shown(path: os.PathLike[str] | str) -> str:
