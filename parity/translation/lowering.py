@@ -54,7 +54,7 @@ def lower(
     program, heads = sized.program, simplifying.final_activations(sized.program)
     if logits:
         program.nodes = simplifying.without(program.nodes, list(heads.values()))
-    lowering = _Lowering(program, sized.free, blueprint, held, writer, moves_channels)
+    lowering = Lowering(program, sized.free, blueprint, held, writer, moves_channels)
     lowering.nodes(program.nodes[:-1])
     masks = {
         value: mask for node in program.nodes if isinstance(node, Call) for value, mask in node.result_masks.items()
@@ -67,7 +67,7 @@ def lower(
     )
 
 
-class _Lowering:
+class Lowering:
     def __init__(
         self,
         program: Any,

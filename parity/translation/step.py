@@ -16,7 +16,7 @@ from parity.recording.data import Weight, is_text
 from parity.translation.code import Code, Unwritable
 from parity.translation.held import Held
 from parity.translation.lines import Line, Stored, Var, needed
-from parity.translation.lowering import _Lowering
+from parity.translation.lowering import Lowering
 from parity.translation.simplifying import simplified
 from parity.translation.writer import Writer
 
@@ -51,7 +51,7 @@ class Steps:
         program = replace(self._program, nodes=nodes, inputs=reads)
         blueprint = Blueprint(Calls(program), None, Names(), self._is_keras_2, [], {}, {})
         w = Writer(precision, is_keras_2=self._is_keras_2)
-        lowering = _Lowering(program, {}, blueprint, Held(self._weights, _unknown, blueprint), w, moves_channels=False)
+        lowering = Lowering(program, {}, blueprint, Held(self._weights, _unknown, blueprint), w, moves_channels=False)
         lowering.nodes(nodes)
         outputs = [w.plain(lowering.resolved(Ref(value))) for value in results]
         lines = needed(w.lines, outputs)
