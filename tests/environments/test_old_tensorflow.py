@@ -12,6 +12,7 @@ import safetensors.torch
 import torch
 
 from parity.project.pair import Pair
+from parity.project.porting import port_request
 from parity.project.runner import Runner
 from tests.environments import ports
 
@@ -117,6 +118,24 @@ def test_weights_go_back_to_keras(runner, pair, name):
 
     assert runner.convert(back, back.root / name).ok
     assert runner.check(replace(back, keras_weights=name)).ok
+
+
+@pytest.mark.parametrize(
+    ("keras", "settings"),
+    [
+        *((name, {}) for name in ("convnet", "with_lambda", "raw_code", "recurrent", "masked", "text", "residual.h5")),
+        ("Attention", SEQUENCES),
+        *(
+            (name, {"inputs": TRAINING["inputs"], "targets": TRAINING["targets"]})
+            for name in ("scheduled", "with_nadam")
+        ),
+    ],
+)
+def test_a_port_is_written_and_matches(runner, pair, keras, settings, tmp_path):
+    old = replace(pair(keras, "", **settings), torch=None)
+    report = runner.port(old, port_request(old, tmp_path / "port.py", force=False)).report
+
+    assert report.ok, str(report)
 
 
 def test_a_recording_needs_the_interpreter_no_more(runner, pair):
