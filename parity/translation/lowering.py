@@ -147,7 +147,10 @@ class Lowering:
             self._unwritten(node, str(error) if isinstance(error, Unwritable) else "with these arguments")
 
     def _unwritten(self, node: Node, detail: str) -> None:
-        what = node.kwargs["what"] if node.kind == UNWRITABLE else f"{node.kind} {detail}".strip()
+        what = (
+            node.kwargs["what"] if node.kind == UNWRITABLE else f"{node.kind.removeprefix('kernel.')} {detail}".strip()
+        )
+        what = what.removeprefix("assume - ")
         span = node.span or getattr(node, "definition", None)
         where = f"{span.file}:{span.line}" if span else ""
         source = self._blueprint.lines.get(where)

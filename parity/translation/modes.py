@@ -13,6 +13,7 @@ import numpy as np
 
 from parity.program.calls import Call, Scope, descend
 from parity.program.nodes import Node, Ref, leaves, substitute
+from parity.translation.loops import LOOP
 from parity.translation.sizes import Sized
 
 ONLY = "only in one mode"
@@ -68,7 +69,7 @@ class _Merger:
         if not (isinstance(inference, Scope) and isinstance(training, Scope)):
             return replace(inference, args=args, kwargs=kwargs)
         body = self.nodes(inference.body, training.body)
-        if inference.stock in ("RNN", "TimeDistributed"):  # their results come from no node inside them
+        if inference.stock in ("RNN", "TimeDistributed", LOOP):  # their results come from no node inside them
             self._numbers.update(
                 (b, a) for a, b in zip(inference.outputs, training.outputs, strict=True) if b not in self._numbers
             )

@@ -11,6 +11,7 @@ from parity.program.nodes import leaves
 from parity.translation.code import Unwritable
 from parity.translation.layer import Layer
 from parity.translation.lines import Layout, Var
+from parity.translation.loops import LOOP
 from parity.translation.writer import Writer
 
 OneStep = Callable[[Sequence[Var]], list[Var]]
@@ -62,13 +63,7 @@ def rnn(w: Writer, layer: Layer, blanks: list[Var], one_step: OneStep) -> list[V
     if layer["go_backwards"]:
         x, mask = w.line(f"{x}.flip(1)", x), mask and w.line(f"{mask}.flip(1)", mask)
     steps = [_step(w, blank, blank.layout, n) for n, blank in enumerate(blanks)]
-    start = len(w.lines)
-    results = one_step(steps)
-    returned = results[1:] if results[:1] == results[1:2] else results
-    last = w.lines[-1].frames if len(w.lines) > start else w.frames
-    outer, w.frames = w.frames, last[: len(w.frames) + 1]  # the cell itself returns all its results as one
-    packed = w.line(f"({', '.join(repr(w.plain(result)) for result in returned)},)", hint="results")
-    w.frames = outer
+    results, packed = _packed(w, steps, one_step, repeats_a_state=True)
     options = (f", mask={w.flags(mask)}" if mask else "") + ", zeros=True" * bool(
         mask and layer["zero_output_for_mask"]
     )
@@ -81,6 +76,28 @@ def rnn(w: Writer, layer: Layer, blanks: list[Var], one_step: OneStep) -> list[V
         state.hint = "state"
     output = outputs if layer["return_sequences"] else w.line(f"{outputs}[:, -1]")
     return [output, *states] if layer["return_state"] else output
+
+
+def loop(w: Writer, layer: Layer, blanks: list[Var], one_step: OneStep) -> list[Var] | Var:
+    """A Python loop of the user's. See `loops.py`."""
+    states, results = list(map(w.plain, layer.kwargs["states"])), [each.like() for each in w.result.values]
+    steps = [_step(w, blank, blank.layout, n) for n, blank in enumerate(blanks)]
+    steps[0].hint = "t"
+    _, packed = _packed(w, steps, one_step)
+    code = f"run_steps(lambda {', '.join(step.hint for step in steps)}: {packed}, {layer.x}, {states})"
+    w.add(results, code, role="loop", unpacks=True)
+    return results if len(results) > 1 else results[0]
+
+
+def _packed(w: Writer, steps: list[Var], one_step: OneStep, *, repeats_a_state: bool = False) -> tuple[list[Var], Var]:
+    """The results of one step, and their tuple. A cell's output may be left out of it if it is the first state."""
+    start, results = len(w.lines), one_step(steps)
+    returned = results[1:] if repeats_a_state and results[:1] == results[1:2] else results
+    last = w.lines[-1].frames if len(w.lines) > start else w.frames
+    outer, w.frames = w.frames, last[: len(w.frames) + 1]  # the cell itself returns all its results as one
+    packed = w.line(f"({', '.join(repr(w.plain(result)) for result in returned)},)", hint="results")
+    w.frames = outer
+    return results, packed
 
 
 def _step(w: Writer, blank: Var, layout: Layout, position: int) -> Var:
@@ -100,4 +117,5 @@ def _with_time(layout: Layout) -> Layout:
 KINDS: dict[str, Callable[[Writer, Layer, list[Var], OneStep], Any]] = {
     "TimeDistributed": time_distributed,
     "RNN": rnn,
+    LOOP: loop,
 }

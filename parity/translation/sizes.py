@@ -14,8 +14,10 @@ from parity.program.calls import Program, Scope, StockCall, descend
 from parity.program.nodes import Node, Ref, Value, leaves
 from parity.recording.blueprint import Calls
 from parity.recording.data import Array
+from parity.translation.loops import LOOP, rolled
 
 UNWRITABLE = "unwritable"
+_MOST_OFFSET = 2  # from a size, as in `range(1, length)`
 _POWERS = (0.5, -0.5, -1)  # of a size, as in `math.sqrt(length)`
 
 
@@ -35,7 +37,8 @@ def compared(calls: Calls) -> Sized:
             given, {n: tuple(has_free_rows and not a for a in range(len(given.values[n].shape))) for n in data}
         )
     cause = "what Python draws or counts" if calls.is_erratic else "a size that Python has built in"
-    comparison = _Comparison(replace(given, values=list(given.values)), resized, cause)
+    given, resized = (replace(program, values=list(program.values)) for program in (given, resized))
+    comparison = _Comparison(given, resized, cause)
     for pair in zip(given.inputs, resized.inputs, strict=True):
         comparison.pair(*pair)
     comparison.program.nodes = comparison.nodes(given.nodes, resized.nodes, given.inputs)
@@ -58,7 +61,9 @@ class _Comparison:
         self.free[value] = tuple(not same_rank or n != self._other_shapes[value][a] for a, n in enumerate(shape))
 
     def nodes(self, nodes: list[Node], others: list[Node], inputs: list[int]) -> list[Node]:
-        """Where the two calls ran other nodes, as a Python loop over a free axis does, those become one."""
+        """Where the two calls ran other nodes, and not as a loop does, those become one."""
+        while len(nodes) != len(others) and (bodies := rolled([self.program, self._resized], [nodes, others])):
+            nodes, others = bodies
         start = _alike(nodes, others)
         end = _alike(nodes[start:][::-1], others[start:][::-1])
         middle = nodes[start : len(nodes) - end]
@@ -73,7 +78,7 @@ class _Comparison:
         before: list[Node] = []
         if isinstance(node, Scope) and isinstance(other, Scope):
             node = replace(node, body=self.nodes(node.body, other.body, node.inputs))
-        elif node.kind != "assume":
+        if node.kind == LOOP or not (isinstance(node, Scope) or node.kind == "assume"):
             seed = {"seed": node.kwargs["seed"]} if "seed" in node.kwargs else {}  # Keras 2 draws one for each call
             try:
                 given, others = (node.args, node.kwargs), (other.args, {**other.kwargs, **seed})
@@ -122,6 +127,10 @@ class _Comparison:
                         if power == 1
                         else self._added(before, "power", (size, power), Value((), "python_float"), ())
                     )
+        for value, axis, n, m in sizes if type(given) is type(other) is int else ():
+            if axis and given - n == other - m and abs(given - n) <= _MOST_OFFSET:
+                size = self._added(before, "axis_size", (Ref(value), axis), Value((), "python_int"), free=())
+                return self._added(before, "add", (size, given - n), Value((), "python_int"), free=())
         raise _BuiltIn
 
     def _array(self, a: Array, b: Array, like: Value, near: list[int], before: list[Node]) -> Any:

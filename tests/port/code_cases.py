@@ -505,3 +505,35 @@ class ToldOfAMask(L.Layer):
 @case
 def ignored_query_mask():
     return keras.Sequential([keras.Input((5, 4)), ToldOfAMask()])
+
+
+class TwoLoops(keras.Model):
+    def __init__(self):
+        super().__init__()
+        self.encoder, self.decoder, self.head, self.dropout = L.LSTMCell(4), L.GRUCell(4), L.Dense(2), L.Dropout(0.2)
+
+    def call(self, x, training=False):
+        states, outputs = [tf.zeros((tf.shape(x)[0], 4))] * 2, []
+        for t in range(x.shape[1]):
+            h, states = self.encoder(x[:, t], states)
+        for t in range(1, x.shape[1]):
+            h, _ = self.decoder(x[:, t] - x[:, t - 1], [h])
+            outputs.append(self.head(self.dropout(h, training=training))[:, None])
+        return tf.concat(outputs, 1)
+
+
+class OverPieces(keras.Model):
+    def build(self, shape):
+        self.kernel, self.head = self.add_weight((3, 3)), L.Dense(2)
+
+    def call(self, x):
+        h, doubled = x[:, 0], []
+        for piece in ops.unstack(x, axis=1):
+            h = ops.tanh((h + piece) @ self.kernel)
+            y = self.head(h)
+            doubled.append(2 * y)
+        return y + ops.mean(ops.stack(doubled), 0)
+
+
+CASES["two_loops"] = lambda: (TwoLoops(), numbers(3, 5, 3))
+CASES["loop_over_pieces"] = lambda: (OverPieces(), numbers(3, 5, 3))

@@ -150,7 +150,7 @@ class Spectrum(layers.Layer):
 
 class Steps(layers.Layer):
     def call(self, x):
-        return sum(x[:, step] * step for step in range(x.shape[1]))
+        return sum(x[:, step] * 0.9**step for step in range(x.shape[1]))
 
 
 class Branch(layers.Layer):

@@ -161,7 +161,9 @@ class _Assembly:
 
     def _docstring(self, inputs: list[Var], root: Frame, stored: dict[str, Stored], has_preparation: bool) -> str:
         name = identifier(self._blueprint.names.model or ("" if root.is_container else root.kind), "")
-        source = "what torch_inputs() makes of Keras's inputs" if has_preparation else " and ".join(map(_shape, inputs))
+        source = (
+            "what torch_inputs() makes of Keras's inputs" if has_preparation else " and ".join(map(_described, inputs))
+        )
         returned = [*map(_shape, self._outputs), *(f"the {name.replace('_', ' ')}" for name in self._extras)]
         lines = [
             f"The Keras model{f' {name}' if name else ''} in PyTorch.",
@@ -235,6 +237,12 @@ class _Assembly:
 
 def _unparsed(tree: ast.AST) -> str:
     return ast.unparse(ast.fix_missing_locations(tree))
+
+
+def _described(x: Var) -> str:
+    """Such as "words (batch, length) of integers"."""
+    kind = "" if x.is_floating else " of booleans" if x.dtype == "bool" else " of integers"
+    return f"{identifier(x.name, '')} {_shape(x)}{kind}".strip()
 
 
 def _shape(x: Var) -> str:

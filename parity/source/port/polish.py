@@ -74,6 +74,15 @@ class _Polisher(ast.NodeTransformer):
             return ast.BinOp(node.left, ast.Sub(), right.operand)
         return node
 
+    def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.expr:
+        """`not a == b` is `a != b`."""
+        self.generic_visit(node)
+        test = node.operand
+        opposites: dict[type, type] = {ast.Eq: ast.NotEq, ast.NotEq: ast.Eq}
+        if isinstance(node.op, ast.Not) and isinstance(test, ast.Compare) and type(test.ops[0]) in opposites:
+            return ast.Compare(test.left, [opposites[type(test.ops[0])]()], test.comparators)
+        return node
+
     def visit_Tuple(self, node: ast.Tuple) -> ast.expr:
         """`(f(x)[0], f(x)[1])` is all that a cell returns."""
         self.generic_visit(node)
