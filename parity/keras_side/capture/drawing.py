@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from parity.keras_side.capture import patches
 from parity.keras_side.capture.builder import tensors_in
+from parity.keras_side.capture.drawn_code import DrawnCode
 from parity.keras_side.capture.layer_calls import Capture
 from parity.keras_side.capture.sizes import untraced
 from parity.keras_side.configuration import STOCK_MODULES, configuration, stock_type
@@ -23,6 +24,8 @@ _HARMLESS = {"__init__", "get_config", "from_config", "compute_output_shape", "c
 
 
 class Drawing(Capture):
+    _RAW_CODE = DrawnCode
+
     def __init__(self, index: Index) -> None:
         super().__init__(index, seed=0)
         self.layers: dict[str, Any] = {}  # by scope, which here tells every layer apart

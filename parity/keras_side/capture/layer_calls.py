@@ -33,10 +33,12 @@ class Capture:
     `before_layer` is given each stock layer that has weights, its first input, and whether it is inside attention.
     """
 
+    _RAW_CODE = RawCode
+
     def __init__(self, index: Index, seed: int, before_layer: Callable[[Stock, Any, bool], None] | None = None) -> None:
         self._index, self._seed, self._before_layer = index, seed, before_layer
         self._builder = Builder(index)
-        self._raw_code = RawCode(self._builder)
+        self._raw_code = self._RAW_CODE(self._builder)
         self._library = library_of(index.model)
         self._patches = ExitStack()
         self._namespaces: set[int] = set()  # the ids of the namespaces whose aliases of raw operations are watched

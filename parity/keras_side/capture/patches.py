@@ -15,6 +15,7 @@ from typing import Any
 
 import tensorflow as tf
 from tensorflow.python.framework import op_callbacks
+from tensorflow.python.ops import custom_gradient
 
 from parity.keras_side.capture import functions, spans
 from parity.keras_side.capture.builder import EagerTensor
@@ -94,6 +95,10 @@ def raw_code_watched(library: Any, raw_code: RawCode) -> Iterator[None]:
             namespace.update({name: wrappers[name] for name in names})
         for owner, name, wrapper in _class_patches(library, EagerTensor.__add__):
             stack.enter_context(replaced(owner, name, wrapper))
+        # `tf.custom_gradient` has wrapped its function long before, but looks this one up in each call.
+        stack.enter_context(
+            replaced(custom_gradient, "_eager_mode_decorator", _gradient_heard(custom_gradient._eager_mode_decorator))
+        )
         yield
 
 
@@ -148,6 +153,14 @@ def _wrap(call: Any, function: Function) -> Any:
     return _unconverted(wrapper)
 
 
+def _gradient_heard(call: Any) -> Any:
+    def wrapper(*args: Any) -> Any:
+        raw_code = _recording()
+        return call(*args) if raw_code is None else raw_code.on_custom_gradient(call, *args)
+
+    return _unconverted(wrapper)
+
+
 def _unconverted(wrapper: Any) -> Any:
     wrapper.autograph_info__ = None  # AutoGraph leaves a function with this mark as it is
     return wrapper
@@ -179,8 +192,9 @@ def _wrappers() -> dict[Any, Any]:
 @lru_cache(maxsize=None)
 def _module_patches() -> list[tuple[dict[str, Any], dict[str, Any]]]:
     return [
-        (vars(module), {name: watched(item) for name, item in vars(module).items() if watched(item) is not item})
-        for module in functions.namespaces()
+        (items, {name: watched(items[name]) for name in names if watched(items.get(name)) is not items.get(name)})
+        for module, names in functions.namespaces()
+        for items in [vars(module)]
     ]
 
 

@@ -57,6 +57,10 @@ class RawCode:
             self._record(function, args, kwargs, outputs, events)
         return result
 
+    def on_custom_gradient(self, call: Callable[..., Any], function: Any, args: Any, kwargs: Any) -> Any:
+        """A check needs the forward code alone, since it takes its gradients from TensorFlow."""
+        return call(function, args, kwargs)
+
     def _record(self, function: Function, args: Any, kwargs: Any, outputs: list[Any], events: list[Any]) -> None:
         builder = self.builder
         try:

@@ -1,7 +1,7 @@
 import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import torch
 import torch.nn.functional as F
@@ -95,21 +95,6 @@ def sparsemax(x: Tensor, dim: int) -> Tensor:
     return F.relu(x - ((ordered.cumsum(dim) - 1) / counts).amax(dim, keepdim=True))
 
 
-def divide_or_zero(x: Tensor, y: Tensor) -> Tensor:
+def divide_or_zero(x: Tensor | float, y: Tensor) -> Tensor:
     """Zero where y is, and with no NaN in the gradient there."""
     return torch.where(y == 0, 0.0, x / torch.where(y == 0, 1.0, y))
-
-
-def gather_in_batches(x: Tensor, ids: Tensor, batch_dims: int) -> Any:
-    """Index the axis after the batch axes, with other ids for each row."""
-    rows = torch.meshgrid([torch.arange(n, device=x.device) for n in x.shape[:batch_dims]], indexing="ij")
-    shape = *x.shape[:batch_dims], *[1] * (ids.ndim - batch_dims)
-    return x[(*(row.reshape(shape) for row in rows), ids)]
-
-
-def segment_sum(x: Tensor, ids: Tensor, count: int) -> Tensor:
-    return x.new_zeros(count, *x.shape[1:]).index_add(0, ids, x)
-
-
-def segment_mean(x: Tensor, ids: Tensor, count: int) -> Tensor:
-    return segment_sum(x, ids, count) / segment_sum(torch.ones_like(x), ids, count).clamp(min=1)

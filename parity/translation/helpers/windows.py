@@ -56,3 +56,12 @@ def extract_patches(x: Tensor, size: Sizes, stride: Sizes, dilation: Sizes = 1) 
     for dim, (width, step, gap) in enumerate(zip(*sizes, strict=True), start=2):
         x = x.unfold(dim, (width - 1) * gap + 1, step)[..., ::gap]
     return x.movedim(1, -1).flatten(3)
+
+
+def fit_transposed(x: Tensor, sizes: Sequence[int]) -> Tensor:
+    """TensorFlow is told the size of a transposed convolution. It cuts both ends, or adds zeros at the end."""
+    pads: list[int] = []
+    for size, wanted in zip(x.shape[2:], sizes, strict=True):
+        start = max(size - wanted, 0) // 2
+        pads = [-start, wanted - size + start, *pads]
+    return F.pad(x, pads)

@@ -67,6 +67,6 @@ def assume(w: Writer, kind: str, x: Any, seen: Any, by: str) -> None:
     w.add([], f"require({'' if seen else 'not '}{x}, {message})", role="effect")
 
 
-@writes("kernel.assert kernel.noop tf.debugging.Assert tf.Assert tf.print kernel.printv2")
+@writes("kernel.assert kernel.noop tf.debugging.Assert tf.Assert tf.print kernel.printv2 tf.no_op")
 def nothing(w: Writer, kind: str, *_: Any, **__: Any) -> None:
     """Keras's code checks or prints something, which changes no result."""

@@ -3,13 +3,14 @@
 import math
 import operator
 from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from parity.translation import activations
 from parity.translation.broadcasting import aligned
-from parity.translation.code import Unwritable
+from parity.translation.code import arguments
 from parity.translation.lines import Var
 from parity.translation.registry import writes
 from parity.translation.writer import Writer
@@ -42,6 +43,8 @@ _OPERATORS: dict[str, tuple[str, Callable[..., Any]]] = {
     "left_shift": ("{} << {}", operator.lshift),
     "right_shift": ("{} >> {}", operator.rshift),
 }
+_OPERATORS |= {f"tf.bitwise.{name}": _OPERATORS[name] for name in _OPERATORS if "bitwise" in name or "shift" in name}
+_OPERATORS |= {f"bitwise_{name}": _OPERATORS[name] for name in ("left_shift", "right_shift")}
 _ON_NUMBERS: dict[str, tuple[str, Callable[..., Any]]] = {
     **{
         name: (f"math.{name}({{}})", getattr(math, name))
@@ -58,7 +61,7 @@ _ON_NUMBERS: dict[str, tuple[str, Callable[..., Any]]] = {
 _SAME_NAME = """abs sqrt rsqrt exp exp2 expm1 log log1p log2 log10 sin cos tan sinh cosh
     arcsin arccos arctan arctan2 arcsinh
     arccosh arctanh erf erfc erfinv lgamma floor ceil trunc sign sinc isnan isinf isfinite isneginf isposinf maximum
-    minimum fmax fmin fmod hypot logaddexp logaddexp2 copysign heaviside deg2rad rad2deg real imag angle conj i0 signbit
+    minimum fmax fmin fmod hypot logaddexp logaddexp2 copysign heaviside deg2rad rad2deg real angle conj i0 signbit
     logical_xor gcd lcm float_power"""
 _FUNCTIONS = {
     **{name: f"torch.{name.replace('arc', 'a')}({{}})" for name in _SAME_NAME.split()},
@@ -67,15 +70,19 @@ _FUNCTIONS = {
     "cbrt": "torch.sign({0}) * torch.abs({0}) ** (1 / 3)",
     "bitwise_not": "~{}",
     "bitwise_invert": "~{}",
-    "tf.math.xlogy": "torch.xlogy({})",
-    "tf.math.lgamma": "torch.lgamma({})",
-    "tf.math.erfc": "torch.erfc({})",
-    "tf.math.real": "torch.real({})",
-    "tf.math.imag": "torch.imag({})",
+    "tf.bitwise.invert": "~{}",
+    **{f"tf.math.{name}": f"torch.{name}({{}})" for name in "xlogy lgamma digamma erfc erfinv real angle conj".split()},
+    **{f"tf.math.{name}": f"torch.special.{name}({{}})" for name in ("xlog1py", "ndtri")},
+    **{f"tf.math.bessel_{name}": f"torch.special.{name}({{}})" for name in ("i0", "i0e", "i1", "i1e")},
+    "tf.math.rint": "torch.round({})",
+    "tf.truncatediv": "torch.div({}, rounding_mode='trunc')",
+    "tf.truncatemod": "torch.fmod({})",
     "tf.complex": "torch.complex({})",
     "tf.dtypes.complex": "torch.complex({})",
     "stop_gradient": "{}.detach()",
 }
+# PyTorch raises in the backward pass of its plain forms of these.
+_WITHOUT_GRADIENT = {"floor_divide": "torch.floor({} / {})", "heaviside": "torch.heaviside({}, {}).detach()"}
 _LOGIC = {"logical_and": "{} & {}", "logical_or": "{} | {}", "logical_not": "~{}"}
 
 
@@ -94,9 +101,11 @@ def _on_numbers(w: Writer, kind: str, operands: tuple[Any, ...]) -> Var:
 def elementwise(w: Writer, kind: str, *operands: Any) -> Any:
     if all(map(is_number, operands)) and (kind in _OPERATORS or kind in _ON_NUMBERS):
         return _on_numbers(w, kind, operands)
-    if any(map(_is_sizes, operands)) and kind in _OPERATORS and all(is_number(x) or _is_sizes(x) for x in operands):
-        columns = [x if isinstance(x, list | tuple) else [x] * w.out.shape[0] for x in operands]
-        return [_on_numbers(w, kind, row) for row in zip(*columns, strict=True)]
+    if (kind in _OPERATORS or kind in _ON_NUMBERS) and (rows := _by_axis(w, operands)):
+        return [_on_numbers(w, kind, row) for row in rows]
+    if kind in _WITHOUT_GRADIENT and w.out.is_floating:
+        (a, b), layout = aligned(w, operands, as_tensors=kind == "heaviside")
+        return w.line(_WITHOUT_GRADIENT[kind].format(a, b), layout=layout)
     if kind in ("maximum", "minimum") and sum(map(is_number, operands)) == 1:
         x, bound = sorted(operands, key=is_number)
         return clip(w, "clip", x, *((bound, None) if kind == "maximum" else (None, bound)))
@@ -112,7 +121,18 @@ def elementwise(w: Writer, kind: str, *operands: Any) -> Any:
     )
 
 
-def _is_sizes(x: Any) -> bool:
+def _by_axis(w: Writer, operands: tuple[Any, ...]) -> list[tuple[Any, ...]]:
+    """Where the operands are shapes, with constants or not, their numbers for each axis. A shape so stays a list."""
+    if w.out.rank != 1 or not any(map(is_sizes, operands)):
+        return []
+    columns = [w.static(x) if isinstance(x, np.ndarray) else x for x in operands]
+    columns = [list(x) if isinstance(x, list | tuple) else [x] for x in columns]
+    if not all(is_number(item) for column in columns for item in column):
+        return []
+    return list(zip(*(column * (w.out.shape[0] // len(column)) for column in columns), strict=True))
+
+
+def is_sizes(x: Any) -> bool:
     return isinstance(x, list | tuple) and all(map(is_number, x)) and any(isinstance(item, Var) for item in x)
 
 
@@ -125,22 +145,35 @@ def clip(w: Writer, kind: str, x: Any, low: Any, high: Any) -> Var:
     bounds = {name: bound for name, bound in (("min", low), ("max", high)) if bound is not None}
     is_mixed = len(set(map(is_number, bounds.values()))) > 1
     (x, *values), layout = aligned(w, [w.tensor(x), *bounds.values()], as_tensors=is_mixed)
-    arguments = (
+    if len(values) == 2 and not all(map(is_number, bounds.values())):  # where they cross, Keras gives the lower bound
+        return w.line(f"{x}.clamp(max={values[1]}).clamp(min={values[0]})", layout=layout)
+    given = (
         map(str, values)
         if len(values) == 2
         else (f"{name}={value}" for name, value in zip(bounds, values, strict=True))
     )
-    return w.line(f"{x}.clamp({', '.join(arguments)})", layout=layout)
+    return w.line(f"{x}.clamp({', '.join(given)})", layout=layout)
 
 
-@writes("where tf.where kernel.selectv2", channels="same")
-def where(w: Writer, kind: str, condition: Any, x1: Any = None, x2: Any = None, x: None = None, y: None = None) -> Var:
-    if x1 is None:
-        if kind == "where":
-            raise Unwritable("with one argument")
+@writes("where nonzero tf.where kernel.selectv2 kernel.select", channels="same")
+def where(w: Writer, kind: str, condition: Any, x1: Any = None, x2: Any = None, x: None = None, y: None = None) -> Any:
+    if x1 is None and kind == "tf.where":
         return w.line(f"{w.plain(condition)}.nonzero()")
+    if x1 is None:
+        return tuple(w.several(f"{w.plain(condition)}.nonzero(as_tuple=True)"))
+    if rows := _by_axis(w, (condition, x1, x2)):
+        return [either_number(w, *row) for row in rows]
+    if kind == "kernel.select" and 0 < (rows := w.tensor(condition)).rank < w.out.rank:  # it then chooses whole rows
+        sizes = {"shape": (*rows.shape, *[1] * (w.out.rank - 1)), "free": (*rows.free, *[False] * (w.out.rank - 1))}
+        condition = w.line(f"{rows}[:{', None' * (w.out.rank - 1)}]", dtype="bool", **sizes)
     parts, layout = aligned(w, [w.flags(condition), x1, x2])
     return w.line(f"torch.where({', '.join(map(str, parts))})", layout=layout)
+
+
+def either_number(w: Writer, condition: Any, a: Any, b: Any) -> Any:
+    if not isinstance(condition, Var) or condition.known is not None:
+        return a if w.static(condition) else b
+    return w.number(f"{w.operand(a)} if {condition} else {w.operand(b)}", dtype=w.out.dtype)
 
 
 @writes("divide_no_nan", channels="same")
@@ -149,16 +182,69 @@ def divide_no_nan(w: Writer, kind: str, *operands: Any) -> Var:
     return w.line(f"divide_or_zero({a}, {b})", layout=layout)
 
 
-@writes("tf.add_n tf.math.add_n kernel.addn", channels="same")
+@writes("tf.math.reciprocal_no_nan", channels="same")
+def reciprocal_no_nan(w: Writer, kind: str, x: Any) -> Var:
+    x = w.tensor(x)
+    return w.keeping(f"divide_or_zero(1, {x})", x)
+
+
+@writes("tf.math.multiply_no_nan tf.math.xdivy", channels="same")
+def zero_wins(w: Writer, kind: str, *operands: Any) -> Var:
+    (a, b), layout = aligned(w, operands, as_tensors=True)
+    code = (
+        f"{a} / torch.where({a} == 0, 1.0, {b})" if kind.endswith("xdivy") else f"torch.where({b} == 0, 0.0, {a} * {b})"
+    )
+    return w.line(code, layout=layout)
+
+
+@writes("imag tf.math.imag", channels="same")
+def imaginary(w: Writer, kind: str, x: Any) -> Var:
+    x = w.tensor(x)
+    return w.keeping(f"{x}.imag" if "complex" in x.dtype else f"torch.zeros_like({x})", x)
+
+
+@writes("isclose", channels="same")
+def isclose(w: Writer, kind: str, a: Any, b: Any, rtol: float, atol: float, equal_nan: bool) -> Var:
+    (a, b), layout = aligned(w, [w.floating(a), w.floating(b)])
+    settings = arguments("rtol=1e-05, atol=1e-08, equal_nan=False", rtol, atol, equal_nan)
+    return w.line(f"torch.isclose({a}, {b}, {settings})", layout=layout)
+
+
+@writes("isin", channels="same")
+def isin(w: Writer, kind: str, x: Any, members: Any, assume_unique: bool = False, invert: bool = False) -> Var:
+    x = w.tensor(x)
+    return w.keeping(f"{'~' * bool(invert)}torch.isin({x}, {w.tensor(members)})", x)
+
+
+@writes("tf.math.polyval", channels="same")
+def polynomial(w: Writer, kind: str, coefficients: list[Any], x: Any) -> Var:
+    (x, first, *rest), layout = aligned(w, [w.tensor(x), *coefficients])
+    code = reduce(lambda total, term: f"({total}) * {x} + {term}", rest, f"{first}")
+    return w.line(code if rest else f"torch.zeros_like({x}) + {first}", layout=layout)
+
+
+@writes("tf.nn.silu", channels="same")
+def scaled_silu(w: Writer, kind: str, x: Any, beta: Any) -> Var:
+    (x, beta), layout = aligned(w, [x, beta])
+    return w.line(f"{x} * torch.sigmoid({beta} * {x})", layout=layout)
+
+
+@writes("tf.nn.crelu", channels="same")
+def crelu(w: Writer, kind: str, x: Any, axis: int = -1) -> Var:
+    x = w.tensor(x)
+    return w.keeping(f"F.relu(torch.cat([{x}, -{x}], dim={x.dim(axis)}))", x)
+
+
+@writes("tf.add_n tf.math.add_n tf.math.accumulate_n kernel.addn", channels="same")
 def add_n(w: Writer, kind: str, operands: list[Any], **_: Any) -> Var:
     parts, layout = aligned(w, operands, as_tensors=True)
     return w.line(" + ".join(map(repr, parts)), layout=layout)
 
 
-@writes("kernel.biasadd", channels="same")
+@writes("kernel.biasadd tf.nn.bias_add", channels="same")
 def bias_add(w: Writer, kind: str, x: Any, bias: Any, data_format: str = "NHWC") -> Any:
-    if data_format != "NHWC":
-        raise Unwritable("with channels first")
+    if data_format.startswith("NC") and w.out.rank > 2:
+        return w.line(f"{w.plain(x)} + {w.plain(bias)}[:{', None' * (w.out.rank - 2)}]")
     return elementwise(w, "add", x, bias)
 
 
@@ -177,10 +263,12 @@ def nan_to_num(w: Writer, kind: str, x: Any, **values: Any) -> Var:
     return w.keeping(f"torch.nan_to_num({x}{''.join(given)})", x)
 
 
-@writes("cast array copy saturate_cast tf.ensure_shape tf.debugging.check_numerics", channels="same")
+@writes("cast array copy saturate_cast tf.saturate_cast tf.ensure_shape tf.debugging.check_numerics", channels="same")
 def cast(w: Writer, kind: str, x: Any, *_: Any, **__: Any) -> Any:
     """Every float has the model's precision and every index is a long, so a cast within either is nothing."""
     dtype = w.out.dtype
+    if is_sizes(x) and "complex" not in dtype:
+        return [cast(w, kind, item) for item in x]
     if isinstance(x, list | tuple):
         is_kept = "int" in dtype and all(is_number(item) and not _is_floating(item) for item in x)
         if is_kept or not any(isinstance(item, Var) for item in np.ravel(np.array(x, object))):
@@ -200,7 +288,7 @@ def cast(w: Writer, kind: str, x: Any, *_: Any, **__: Any) -> Any:
         return w.keeping(f"{x}.real", x)
     if w.dtype(dtype) == w.dtype(x.dtype):
         return x
-    if kind == "saturate_cast" and dtype == "uint8":
+    if kind.endswith("saturate_cast") and dtype == "uint8":
         x = w.keeping(f"{x}.clamp(0, 255)", x)
     method = w.dtype(dtype).removeprefix("torch.").replace("uint8", "byte")
     return w.line(f"{x}.{method}()", x, dtype=dtype, hint=x.hint)

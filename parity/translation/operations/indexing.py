@@ -123,16 +123,41 @@ def gather(w: Writer, kind: str, x: Any, ids: Any, axis: Any = None, batch_dims:
     """Only a gather with batch axes keeps TensorFlow's name."""
     x, ids = w.plain(x), w.ids(ids)
     batch_dims %= ids.rank + 1 if batch_dims >= 0 else ids.rank
-    if axis is not None and axis % x.rank != batch_dims:
-        raise Unwritable("along this axis")
-    return w.line(f"gather_in_batches({x}, {ids}, {int(batch_dims)})")
+    axis = batch_dims if axis is None else w.static(axis) % x.rank
+    if axis == batch_dims and ids.rank == x.rank == batch_dims + 1:
+        return w.line(f"{x}.gather({axis}, {ids})")
+    if axis == batch_dims:
+        return w.line(f"gather_in_batches({x}, {ids}, {int(batch_dims)})")
+    # The axes between the batch axes and the gathered one come before those of the ids.
+    between = tuple(range(batch_dims, axis))
+    back = f".movedim({tuple(n + ids.rank - batch_dims for n in between)}, {between})"
+    return w.line(f"gather_in_batches({x}.movedim({axis}, {batch_dims}), {ids}, {batch_dims}){back}")
 
 
-@writes("tf.gather_nd")
+@writes("tf.gather_nd kernel.gathernd")
 def gather_nd(w: Writer, kind: str, x: Any, ids: Any, batch_dims: int = 0, **_: Any) -> Var:
     if batch_dims:
-        raise Unwritable("with batch_dims")
+        return w.line(f"gather_nd_in_batches({w.plain(x)}, {w.ids(ids)}, {int(batch_dims)})")
     return w.line(f"{w.plain(x)}[{w.ids(ids)}.unbind(-1)]")
+
+
+@writes("tf.reverse_sequence")
+def reverse_sequence(w: Writer, kind: str, x: Any, lengths: Any, seq_axis: int, batch_axis: Any = None) -> Var:
+    x = w.plain(x)
+    axes = (batch_axis or 0) % x.rank, seq_axis % x.rank
+    there, back = ("", "") if axes == (0, 1) else (f".movedim({axes}, (0, 1))", f".movedim((0, 1), {axes})")
+    return w.line(f"reverse_within({x}{there}, {w.ids(lengths)}){back}")
+
+
+@writes("tf.dynamic_partition")
+def partition(w: Writer, kind: str, x: Any, ids: Any, count: int) -> tuple[Var, ...]:
+    x, ids = w.plain(x), w.ids(ids)
+    return tuple(w.line(f"{x}[{ids} == {n}]", like) for n, like in enumerate(w.result.values))
+
+
+@writes("slice_update")
+def slice_update(w: Writer, kind: str, x: Any, starts: Any, updates: Any) -> Var:
+    return w.line(f"with_slice({w.plain(x)}, {w.sizes(starts)}, {w.plain(updates)})")
 
 
 @writes("tf.boolean_mask")
@@ -140,12 +165,13 @@ def boolean_mask(w: Writer, kind: str, x: Any, mask: Any, axis: Any = None) -> V
     return w.line(f"{w.plain(x)}[{':, ' * (axis or 0)}{w.plain(w.flags(mask))}]")
 
 
-@writes("scatter_update tf.tensor_scatter_nd_update tf.tensor_scatter_nd_add")
+@writes("scatter_update tf.tensor_scatter_nd_update tf.tensor_scatter_nd_add tf.tensor_scatter_nd_sub")
 def scatter_update(w: Writer, kind: str, x: Any, ids: Any, updates: Any, reduction: Any = None, **_: Any) -> Var:
     if reduction not in (None, "add"):
         raise Unwritable("with this reduction")
-    adds = ", accumulate=True" * bool(reduction or kind.endswith("add"))
-    return w.line(f"{w.plain(x)}.index_put({w.ids(ids)}.unbind(-1), {w.plain(updates)}{adds})")
+    adds = ", accumulate=True" * bool(reduction or kind.endswith(("add", "sub")))
+    values = f"{'-' * kind.endswith('sub')}{w.plain(updates)}"
+    return w.line(f"{w.plain(x)}.index_put({w.ids(ids)}.unbind(-1), {values}{adds})")
 
 
 @writes("scatter tf.scatter_nd")
@@ -165,6 +191,17 @@ def one_hot(w: Writer, kind: str, x: Any, depth: Any, axis: int = -1, dtype: Any
     return w.line(code if axis % w.out.rank == ids.rank else f"{code}.movedim(-1, {int(axis)})")
 
 
+@writes("tf.one_hot")
+def one_hot_with_values(
+    w: Writer, kind: str, x: Any, depth: Any, on_value: Any, off_value: Any, axis: Any, **_: Any
+) -> Var:
+    ids, axis = w.ids(x), -1 if axis is None else axis
+    on, off = (w.operand(default if value is None else value) for value, default in ((on_value, 1), (off_value, 0)))
+    is_on = f"{ids}.unsqueeze(-1) == torch.arange({w.operand(depth, 'num_classes')}, device={ids}.device)"
+    moved = "" if axis % w.out.rank == ids.rank else f".movedim(-1, {int(axis)})"
+    return w.line(f"torch.where({is_on}, {on}, {off}).to({w.dtype(w.out.dtype)}){moved}")
+
+
 @writes("tf.sequence_mask")
 def sequence_mask(w: Writer, kind: str, lengths: Any, maxlen: Any = None, dtype: Any = None) -> Var:
     lengths = w.plain(lengths)
@@ -181,8 +218,8 @@ def digitize(w: Writer, kind: str, x: Any, edges: Any) -> Var:
     return w.line(f"torch.bucketize({w.plain(x)}, {edges}, right=True)")
 
 
-@writes("searchsorted")
-def searchsorted(w: Writer, kind: str, edges: Any, x: Any, side: str = "left") -> Var:
+@writes("searchsorted tf.searchsorted")
+def searchsorted(w: Writer, kind: str, edges: Any, x: Any, side: str = "left", out_type: Any = None) -> Var:
     return w.line(
         f"torch.searchsorted({w.plain(edges)}, {w.plain(x)}, right={Setting('right', side == 'right', False)})"
     )

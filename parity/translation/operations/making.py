@@ -2,9 +2,12 @@
 
 from typing import Any
 
+import numpy as np
+
+from parity.translation.broadcasting import aligned
 from parity.translation.code import Setting, Unwritable
 from parity.translation.lines import Var
-from parity.translation.operations.elementwise import elementwise
+from parity.translation.operations.elementwise import elementwise, is_sizes
 from parity.translation.registry import writes
 from parity.translation.writer import Writer
 
@@ -26,8 +29,17 @@ def full(w: Writer, kind: str, sizes: Any, value: Any, **_: Any) -> Var:
     return w.line(f"torch.full({tuple(w.sizes(sizes))}, {w.operand(value)}{w.placed(w.out.dtype, natural)})")
 
 
+@writes("tf.constant")
+def constant(w: Writer, kind: str, value: Any, shape: Any, **_: Any) -> Any:
+    """Only a constant that is given a shape keeps TensorFlow's name."""
+    values = np.array(w.static(value), w.out.dtype)
+    return full(w, kind, shape, values.item()) if values.size == 1 else values.reshape(w.out.shape)
+
+
 @writes("zeros_like ones_like full_like kernel.zeroslike kernel.oneslike", channels="same")
-def like(w: Writer, kind: str, x: Any, *value: Any, **_: Any) -> Var:
+def like(w: Writer, kind: str, x: Any, *value: Any, **_: Any) -> Any:
+    if is_sizes(x) and not value and "int" in w.out.dtype:
+        return [int("ones" in kind)] * len(x)
     x, name = w.tensor(x), "full" if value else "ones" if "ones" in kind else "zeros"
     typed = "" if w.dtype(x.dtype) == w.dtype(w.out.dtype) else f", dtype={w.dtype(w.out.dtype)}"
     return w.line(f"torch.{name}_like({', '.join(map(str, [x, *map(w.operand, value)]))}{typed})", layout=x.layout)
@@ -68,7 +80,7 @@ def eye(
     if kind == "tri":
         return w.line(f"torch.ones({_shape(w, [rows, columns or rows])}{placed}).tril({int(k) or ''})")
     if k:
-        raise Unwritable("off the diagonal")
+        return w.line(f"torch.ones({_shape(w, [rows, columns or rows])}{placed}).tril({int(k)}).triu({int(k)})")
     code = f"torch.eye({_shape(w, [rows, columns] if columns else [rows])}{placed})"
     return w.line(f"{code}.expand({_shape(w, batch_shape)}, -1, -1)" if batch_shape else code)
 
@@ -112,7 +124,24 @@ def uniform(w: Writer, kind: str, sizes: Any, minval: Any = 0.0, maxval: Any = 1
         return w.line(
             f"torch.randint({w.operand(minval)}, {w.operand(maxval)}, {tuple(w.sizes(sizes))}{w.placed('int')})"
         )
-    return _spread(w, _drawn(w, "rand", sizes), w.static(maxval) - w.static(minval), minval)
+    noise = _drawn(w, "rand", sizes)
+    if isinstance(minval, int | float) and isinstance(maxval, int | float):
+        return _spread(w, noise, maxval - minval, minval)
+    (noise, low, high), layout = aligned(w, [noise, minval, maxval])
+    return w.line(f"{low} + ({high} - {low}) * {noise}", layout=layout)
+
+
+@writes("random.shuffle tf.random.shuffle", channels="same")
+def shuffle(w: Writer, kind: str, x: Any, axis: int = 0) -> Var:
+    x = w.tensor(x)
+    return w.keeping(f"{x}.index_select({x.dim(axis)}, torch.randperm({w.size(x, axis)}, device={x}.device))", x)
+
+
+@writes("random.beta random.gamma random.binomial")
+def sampled(w: Writer, kind: str, sizes: Any, *parameters: Any, dtype: Any = None) -> Var:
+    given = [f"{w.plain(w.floating(each))}.expand({_shape(w, sizes)})" for each in parameters]
+    name = kind.removeprefix("random.").title()
+    return w.line(f"torch.distributions.{name}({', '.join(given)}{', 1.0' * (name == 'Gamma')}).sample()")
 
 
 @writes("random.dropout", channels="same")

@@ -1,4 +1,4 @@
-"""Convolutions, pooling, attention and operations on images, as functions."""
+"""Convolutions, pooling, attention and losses, as functions."""
 
 from typing import Any
 
@@ -9,7 +9,6 @@ from parity.translation import windows
 from parity.translation.code import Setting, Unwritable, arguments
 from parity.translation.lines import Var
 from parity.translation.registry import writes
-from parity.translation.stock.images import resized
 from parity.translation.stock.pooling import pooled
 from parity.translation.writer import Writer
 
@@ -30,7 +29,8 @@ def conv(
     x, kernel = w.channels_first(x, data_format), w.tensor(kernel)
     rank, channels = x.rank - 2, x.shape[x.layout[1]]
     if not isinstance(padding, str):
-        raise Unwritable("with explicit padding")
+        pairs = w.static(padding)
+        x, padding = windows.padded(w, x, [tuple(pairs[axis]) for axis in x.layout[2:]]), "valid"
     window = Window(
         kernel.shape[:rank], *(_spatial(each, rank, data_format) for each in (strides, dilation_rate or dilations))
     )
@@ -42,6 +42,53 @@ def conv(
     x, pads = windows.for_convolution(w, x, window, padding.lower())
     settings = arguments("stride=1, padding=0, dilation=1, groups=1", window.stride, pads, window.dilation, groups)
     return w.keeping(f"F.conv{rank}d({x}, {kernel}, {settings})", x)
+
+
+@writes("kernel.conv2d kernel.conv3d kernel.depthwiseconv2dnative", channels=1)
+def conv_kernel(
+    w: Writer, kind: str, x: Any, kernel: Any, strides: Any, padding: str, data_format: str, dilations: Any, **rest: Any
+) -> Var:
+    """Keras 2's `K.conv2d` and `tf.compat.v1.nn` reach the kernels through no known function."""
+    pads = np.reshape(rest["explicit_paddings"], (-1, 2)) if padding == "EXPLICIT" else padding
+    return conv(w, kind, x, kernel, strides, pads, data_format, dilations=dilations)
+
+
+@writes("kernel.conv2dbackpropinput", channels="same")
+def conv_transpose_kernel(
+    w: Writer, kind: str, shape: Any, kernel: Any, x: Any, strides: Any, padding: str, data_format: str, dilations: Any,
+    explicit_paddings: Any = None, **_: Any,
+) -> Var:  # fmt: skip
+    return conv_transpose_to_shape(
+        w, kind, x, kernel, shape, strides, explicit_paddings or padding, data_format, dilations
+    )
+
+
+@writes("tf.nn.atrous_conv2d", channels=1)
+def atrous_conv(w: Writer, kind: str, x: Any, kernel: Any, rate: Any, padding: str) -> Var:
+    return conv(w, "conv", x, kernel, 1, padding, dilation_rate=rate)
+
+
+@writes("separable_conv tf.nn.separable_conv2d", channels=1)
+def separable_conv(w: Writer, kind: str, x: Any, depthwise: Any, pointwise: Any, *args: Any, **kwargs: Any) -> Var:
+    between, pointwise = conv(w, "depthwise_conv", x, depthwise, *args, **kwargs), w.tensor(pointwise)
+    rank = between.rank - 2
+    return w.keeping(f"F.conv{rank}d({between}, {w.arranged(pointwise, (rank + 1, rank, *range(rank)))})", between)
+
+
+@writes(*(f"tf.nn.conv{rank}_transpose" for rank in ("", "1d", "2d", "3d")), channels=1)
+def conv_transpose_to_shape(
+    w: Writer, kind: str, x: Any, kernel: Any, shape: Any, strides: Any, padding: Any = "SAME", data_format: Any = None,
+    dilations: Any = None,
+) -> Var:  # fmt: skip
+    """The gradient of a convolution on an input of this shape, which is cut out of the full transposed convolution."""
+    if not isinstance(padding, str):
+        raise Unwritable("with explicit padding")
+    x, kernel = w.channels_first(x, data_format), w.tensor(kernel)
+    rank, sizes = x.rank - 2, w.sizes(shape)
+    settings = arguments("stride=1, dilation=1", *(_spatial(each, rank, data_format) for each in (strides, dilations)))
+    full = f"F.conv_transpose{rank}d({x}, {w.arranged(kernel, (rank + 1, rank, *range(rank)))}, {settings})"
+    wanted = [sizes[axis] for axis in x.layout[2:]]
+    return w.keeping(f"fit_transposed({w.keeping(full, x)}, {wanted})", x)
 
 
 @writes("conv_transpose", channels=1)
@@ -74,22 +121,38 @@ def pool(
     return pooled(w, x, "Max" if "max" in kind else "Avg", size, strides, padding.lower())
 
 
+@writes("kernel.maxpool kernel.avgpool kernel.maxpool3d kernel.avgpool3d", channels=1)
+def pool_kernel(
+    w: Writer, kind: str, x: Any, ksize: Any, strides: Any, padding: str, data_format: str, **_: Any
+) -> Var:
+    if padding == "EXPLICIT":
+        raise Unwritable("with explicit padding")
+    return pool(w, kind, x, ksize, strides, padding, data_format)
+
+
+@writes("tf.nn.pool", channels=1)
+def any_pool(
+    w: Writer, kind: str, x: Any, size: Any, pooling_type: str, strides: Any = None, dilations: Any = None, **rest: Any
+) -> Var:
+    if set(dilations or [1]) != {1}:
+        raise Unwritable("with dilations")
+    return pool(w, pooling_type.lower(), x, size, strides or 1, **rest)
+
+
+@writes("unfold fold")
+def fold(w: Writer, kind: str, x: Any, *sizes: Any, dilation: Any = 1, padding: Any = 0, stride: Any = 1) -> Var:
+    """Keras has these with PyTorch's arguments, and with the channels first."""
+    names = "output_size, kernel_size" if kind == "fold" else "kernel_size"
+    settings = arguments(f"{names}, dilation=1, padding=0, stride=1", *w.static([*sizes, dilation, padding, stride]))
+    return w.line(f"F.{kind}({w.plain(x)}, {settings})")
+
+
 @writes("adaptive_average_pool adaptive_max_pool", channels=1)
 def adaptive_pool(w: Writer, kind: str, x: Any, size: Any, data_format: Any = None) -> Var:
     x = w.channels_first(x, data_format)
     return w.keeping(
         f"F.adaptive_{'max' if 'max' in kind else 'avg'}_pool{x.rank - 2}d({x}, {w.operand(size, 'size')})", x
     )
-
-
-@writes("image.resize tf.image.resize", channels=1)
-def resize(
-    w: Writer, kind: str, x: Any, size: Any, interpolation: str = "bilinear", method: Any = None,
-    antialias: bool = False, data_format: Any = None, **rest: Any,
-) -> Var:  # fmt: skip
-    if any(is_on for name, is_on in rest.items() if name.endswith("aspect_ratio")):
-        raise Unwritable("that keeps the aspect ratio")
-    return resized(w, w.channels_first(x, data_format), w.sizes(size), method or interpolation, antialias)
 
 
 @writes("depth_to_space tf.nn.depth_to_space space_to_depth tf.nn.space_to_depth", channels=1)
@@ -125,14 +188,6 @@ def local_response(
     x, size = w.channels_first(x), 2 * depth_radius + 1
     settings = arguments("size, alpha=0.0001, beta=0.75, k=1.0", size, float(f"{alpha * size:.12g}"), beta, bias)
     return w.keeping(f"F.local_response_norm({x}, {settings})", x, f"nn.LocalResponseNorm({settings})")
-
-
-@writes("image.rgb_to_grayscale tf.image.rgb_to_grayscale", channels="same")
-def grayscale(w: Writer, kind: str, x: Any, data_format: Any = None) -> Var:
-    x = w.floating(x)
-    red, green, blue = w.several(f"{x}.split(1, dim={x.dim(1 if data_format == 'channels_first' else -1)})", [x] * 3)
-    red.hint, green.hint, blue.hint = "red", "green", "blue"
-    return w.keeping(f"0.2989 * {red} + 0.587 * {green} + 0.114 * {blue}", x)
 
 
 @writes("dot_product_attention")
@@ -172,10 +227,10 @@ def attention(
 
 @writes("binary_crossentropy")
 def binary_crossentropy(w: Writer, kind: str, target: Any, output: Any, from_logits: bool = False) -> Var:
+    """`F.binary_cross_entropy` raises on a target outside [0, 1], which Keras takes."""
     target, output = w.plain(w.floating(target)), w.plain(output)
-    if from_logits:
-        return w.line(f"F.binary_cross_entropy_with_logits({output}, {target}, reduction='none')")
-    return w.line(f"F.binary_cross_entropy({output}.clamp(1e-7, 1 - 1e-7), {target}, reduction='none')")
+    scores = output if from_logits else f"{output}.logit(1e-7)"
+    return w.line(f"F.binary_cross_entropy_with_logits({scores}, {target}, reduction='none')")
 
 
 @writes("tf.nn.sigmoid_cross_entropy_with_logits")
@@ -199,3 +254,18 @@ def crossentropy(w: Writer, kind: str, target: Any, output: Any, from_logits: bo
 @writes("tf.nn.softmax_cross_entropy_with_logits tf.nn.sparse_softmax_cross_entropy_with_logits")
 def softmax_crossentropy(w: Writer, kind: str, labels: Any, logits: Any, axis: int = -1) -> Var:
     return crossentropy(w, "sparse" if "sparse" in kind else "categorical_crossentropy", labels, logits, True, axis)
+
+
+@writes("tf.nn.weighted_cross_entropy_with_logits")
+def weighted_crossentropy(w: Writer, kind: str, labels: Any, logits: Any, weight: Any) -> Var:
+    operands = f"{w.plain(logits)}, {w.plain(labels)}, pos_weight={w.plain(w.floating(weight))}"
+    return w.line(f"F.binary_cross_entropy_with_logits({operands}, reduction='none')")
+
+
+@writes("ctc_loss")
+def ctc_loss(
+    w: Writer, kind: str, target: Any, output: Any, target_length: Any, output_length: Any, mask_index: int
+) -> Var:
+    logs = f"{w.plain(output)}.log_softmax(-1).transpose(0, 1)"
+    operands = f"{logs}, {w.ids(target)}, {w.ids(output_length)}, {w.ids(target_length)}"
+    return w.line(f"F.ctc_loss({operands}, {arguments('blank=0', mask_index)}, reduction='none')")

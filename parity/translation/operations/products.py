@@ -1,4 +1,4 @@
-"""Matrix products, linear algebra and Fourier transforms."""
+"""Matrix products and linear algebra."""
 
 from typing import Any
 
@@ -8,11 +8,14 @@ from parity.translation.registry import writes
 from parity.translation.writer import Writer
 
 _FUNCTIONS = {
-    **{name: f"torch.linalg.{name}" for name in ("inv", "det", "solve", "logdet")},
+    **{name: f"torch.linalg.{name}" for name in ("inv", "det", "solve")},
     **{f"tf.linalg.{name}": f"torch.linalg.{name}" for name in ("inv", "det", "solve", "cholesky", "cross")},
     **{name: f"torch.{name}" for name in ("outer", "inner", "kron", "vdot", "cdist", "logdet")},
-    **{f"tf.signal.{name}": f"torch.fft.{name.removesuffix('d')}" for name in ("fft", "ifft", "fft2d", "ifft2d")},
     "tf.linalg.expm": "torch.linalg.matrix_exp",
+    "tf.linalg.logdet": "torch.logdet",
+    "tf.linalg.adjoint": "torch.adjoint",
+    "tf.linalg.eigvalsh": "torch.linalg.eigvalsh",
+    "corrcoef": "torch.corrcoef",
 }
 
 
@@ -81,41 +84,53 @@ def trace(w: Writer, kind: str, x: Any, offset: int = 0, axis1: int = -2, axis2:
     return w.line(f"{w.plain(x)}.diagonal({int(offset)}, {int(axis1)}, {int(axis2)}).sum(-1)")
 
 
-def _parts(w: Writer, code: str) -> tuple[Var, Var]:
-    """Keras has a complex tensor as its real and its imaginary part."""
-    spectrum = w.line(code, dtype="complex64", hint="spectrum")
-    return w.line(f"{spectrum}.real"), w.line(f"{spectrum}.imag")
+@writes("slogdet tf.linalg.slogdet eigh tf.linalg.eigh")
+def pair(w: Writer, kind: str, x: Any) -> tuple[Var, ...]:
+    return tuple(w.several(f"torch.linalg.{kind.rpartition('.')[2]}({w.plain(x)})"))
 
 
-@writes("fft fft2 ifft2")
-def fft(w: Writer, kind: str, x: Any) -> tuple[Var, Var]:
-    name = {"fft": "fft", "fft2": "fft2", "ifft2": "ifft2"}[kind]
-    return _parts(w, f"torch.fft.{name}(torch.complex({w.plain(x[0])}, {w.plain(x[1])}))")
+@writes("cholesky")
+def cholesky(w: Writer, kind: str, x: Any, upper: bool = False) -> Var:
+    return w.line(f"torch.linalg.cholesky({w.plain(x)}){'.mH' * bool(upper)}")
 
 
-@writes("rfft tf.signal.rfft")
-def rfft(w: Writer, kind: str, x: Any, fft_length: Any = None) -> Any:
-    code = f"torch.fft.rfft({w.plain(x)}{f', n={w.sizes(fft_length)[0]}' if fft_length is not None else ''})"
-    return _parts(w, code) if kind == "rfft" else w.line(code)
+@writes("tf.linalg.cholesky_solve")
+def cholesky_solve(w: Writer, kind: str, factor: Any, b: Any) -> Var:
+    return w.line(f"torch.cholesky_solve({w.plain(b)}, {w.plain(factor)})")
 
 
-@writes("irfft tf.signal.irfft")
-def irfft(w: Writer, kind: str, x: Any, fft_length: Any = None) -> Var:
-    spectrum = f"torch.complex({w.plain(x[0])}, {w.plain(x[1])})" if kind == "irfft" else w.plain(x)
-    return w.line(f"torch.fft.irfft({spectrum}{f', n={w.sizes(fft_length)[0]}' if fft_length is not None else ''})")
+@writes("solve_triangular tf.linalg.triangular_solve")
+def solve_triangular(w: Writer, kind: str, a: Any, b: Any, lower: bool, adjoint: bool = False) -> Var:
+    a, b = w.plain(a), w.plain(b)
+    column, back = (".unsqueeze(-1)", ".squeeze(-1)") if kind == "solve_triangular" and b.rank < a.rank else ("", "")
+    operands = f"{a}{'.mH' * bool(adjoint)}, {b}{column}"
+    return w.line(f"torch.linalg.solve_triangular({operands}, upper={bool(lower) == bool(adjoint)}){back}")
 
 
-@writes("stft")
-def stft(
-    w: Writer, kind: str, x: Any, length: Any, step: Any, fft_length: Any, window: Any = "hann", center: bool = True
-) -> Any:
-    x, (length, step, size) = w.plain(x), w.sizes([length, step, fft_length])
-    windows = {"hann": "torch.hann_window", "hamming": "torch.hamming_window", None: "torch.ones"}
-    shape = (
-        f"{windows[window]}({length}{w.placed('float')})"
-        if not isinstance(window, Var) and window in windows
-        else w.plain(window)
-    )
-    return _parts(
-        w, f"torch.stft({x}, {size}, {step}, {length}, {shape}, center={bool(center)}, return_complex=True).mT"
-    )
+@writes("pinv tf.linalg.pinv")
+def pinv(w: Writer, kind: str, x: Any, rcond: Any = None, validate_args: bool = False) -> Var:
+    return w.line(f"torch.linalg.pinv({w.plain(x)}{'' if rcond is None else f', rtol={w.operand(rcond)}'})")
+
+
+@writes("matrix_power")
+def matrix_power(w: Writer, kind: str, x: Any, n: Any) -> Var:
+    return w.line(f"torch.linalg.matrix_power({w.plain(x)}, {w.operand(n, 'power')})")
+
+
+@writes("svd tf.linalg.svd")
+def svd(w: Writer, kind: str, x: Any, full_matrices: bool, compute_uv: bool) -> Any:
+    """TensorFlow has the values first, and V where Keras and PyTorch have its transpose."""
+    if not compute_uv:
+        return w.line(f"torch.linalg.svdvals({w.plain(x)})")
+    code = f"torch.linalg.svd({w.plain(x)}, full_matrices={bool(full_matrices)})"
+    if kind == "svd":
+        return tuple(w.several(code))
+    values, left, right = w.result.values
+    u, s, vh = w.several(code, [left, values, right])
+    return s, u, w.line(f"{vh}.mH", right)
+
+
+@writes("qr tf.linalg.qr")
+def qr(w: Writer, kind: str, x: Any, mode: str = "reduced", full_matrices: bool = False) -> tuple[Var, ...]:
+    option = ", mode='complete'" * (full_matrices or mode == "complete")
+    return tuple(w.several(f"torch.linalg.qr({w.plain(x)}{option})"))

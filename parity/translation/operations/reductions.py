@@ -3,9 +3,11 @@
 import math
 from typing import Any
 
+import numpy as np
+
 from parity.translation.broadcasting import aligned
 from parity.translation.code import Setting, Unwritable
-from parity.translation.lines import Layout, Var
+from parity.translation.lines import Layout, Var, plain
 from parity.translation.operations.elementwise import is_number
 from parity.translation.registry import writes
 from parity.translation.writer import Writer
@@ -15,6 +17,7 @@ _METHODS = {
     **{"max": "amax", "min": "amin", "kernel.max": "amax", "kernel.min": "amin", "kernel.prod": "prod"},
     **{"kernel.any": "any", "kernel.all": "all", "nansum": "nansum", "nanmean": "nanmean"},
 }
+_SEGMENTS = ("sum", "mean", "max", "min")
 
 
 def reduced(w: Writer, x: Var, axis: Any, keepdims: Any) -> tuple[str, Layout]:
@@ -43,13 +46,17 @@ def reduction(
         return x
     x = w.plain(x) if method.startswith("arg") and axis is None else x
     arguments, layout = reduced(w, x, axis, keepdims or keep_dims)
-    if rest.get("initial") is not None or (method == "prod" and arguments.startswith("(")):
-        raise Unwritable("with these arguments")
+    if method == "prod" and (arguments.startswith("(") or not arguments.partition(",")[0]):
+        dims = sorted((x.layout.index(n % x.rank) for n in w.static(axis) or range(x.rank)), reverse=True)
+        calls = (f".prod({dim}{', keepdim=True' * bool(keepdims or keep_dims)})" for dim in dims)
+        return w.line(f"{x}{''.join(calls) if arguments else '.prod()'}", layout=layout)
     if method == "logsumexp" and not arguments:
         arguments = str(tuple(range(x.rank)))
     if method in ("var", "std"):
         arguments = f"{arguments}, correction=0".removeprefix(", ")
-    return w.line(f"{x}.{method}({arguments})", layout=layout)
+    initial = rest.get("initial")
+    bound = "" if initial is None else f".clamp({'min' if method == 'amax' else 'max'}={w.operand(initial)})"
+    return w.line(f"{x}.{method}({arguments}){bound}", layout=layout)
 
 
 @writes("moments")
@@ -58,10 +65,31 @@ def moments(w: Writer, kind: str, x: Any, axes: Any, keepdims: bool = False, **_
 
 
 @writes("average")
-def average(w: Writer, kind: str, x: Any, axis: Any = None, weights: None = None) -> Var:
-    if weights is not None:
-        raise Unwritable("with weights")
-    return reduction(w, "mean", x, axis)
+def average(w: Writer, kind: str, x: Any, axis: Any = None, weights: Any = None) -> Var:
+    if weights is None:
+        return reduction(w, "mean", x, axis)
+    x, weights = w.plain(x), w.plain(weights)
+    if weights.rank < x.rank:  # there is one for each position along the axis
+        return w.line(f"({x}.movedim({int(axis)}, -1) * {weights}).sum(-1) / {weights}.sum()")
+    dims = reduced(w, x, axis, False)[0]
+    return w.line(f"({x} * {weights}).sum({dims}) / {weights}.sum({dims})")
+
+
+@writes("tf.nn.weighted_moments")
+def weighted_moments(w: Writer, kind: str, x: Any, axes: Any, weights: Any, keepdims: Any = False) -> tuple[Var, ...]:
+    x = w.plain(x)
+    dims = x.dims(w.static(axes))
+    weights = w.line(f"{w.plain(w.floating(weights))}.expand_as({x})", x, hint="weights")
+    shares = w.line(f"divide_or_zero({weights}, {weights}.sum({dims}, keepdim=True))", x, hint="shares")
+    mean = w.line(f"({shares} * {x}).sum({dims}, keepdim=True)", hint="mean")
+    variance = w.line(f"({shares} * ({x} - {mean}) ** 2).sum({dims}{', keepdim=True' * bool(keepdims)})")
+    return mean if keepdims else w.line(f"{mean}.squeeze({dims})"), variance
+
+
+@writes("tf.nn.l2_loss tf.nn.zero_fraction")
+def over_all(w: Writer, kind: str, x: Any) -> Var:
+    x = w.tensor(x)
+    return w.line(f"{x}.square().sum() / 2" if kind.endswith("loss") else f"({x} == 0).{w.float}().mean()")
 
 
 @writes("count_nonzero tf.math.count_nonzero")
@@ -72,19 +100,54 @@ def count_nonzero(w: Writer, kind: str, x: Any, axis: Any = None, keepdims: Any 
 
 @writes("median")
 def median(w: Writer, kind: str, x: Any, axis: Any = None, keepdims: bool = False) -> Var:
-    x = w.floating(x)
-    arguments, layout = reduced(w, x, axis, keepdims)
-    return w.line(f"{x}.quantile(0.5, {arguments})", layout=layout)
+    return quantile(w, "quantile", x, 0.5, axis, keepdims=keepdims)
+
+
+@writes("quantile percentile")
+def quantile(
+    w: Writer, kind: str, x: Any, q: Any, axis: Any = None, method: str = "linear", keepdims: bool = False
+) -> Var:
+    """PyTorch takes one axis, so several are joined first."""
+    x, axis, shares = w.plain(w.floating(x)), w.static(axis), np.divide(w.static(q), 100 if kind == "percentile" else 1)
+    axes = sorted(n % x.rank for n in (range(x.rank) if axis is None else np.ravel(axis).tolist()))
+    share = f"{x}.new_tensor({shares.tolist()})" if shares.ndim else w.operand(float(shares), "q")
+    option = f", interpolation={method}" * (method != "linear")
+    if len(axes) == 1:
+        return w.line(f"{x}.quantile({share}, {axes[0]}{', keepdim=True' * bool(keepdims)}{option})")
+    joined = f"{x}.movedim({tuple(axes)}, {tuple(range(-len(axes), 0))}).flatten({-len(axes)})"
+    kept = "".join(f".unsqueeze({n + shares.ndim})" for n in axes if keepdims)
+    return w.line(f"{joined}.quantile({share}, -1{option}){kept}")
 
 
 @writes("norm tf.norm tf.linalg.norm tf.math.reduce_euclidean_norm")
 def norm(w: Writer, kind: str, x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Var:
     x, is_usual = w.floating(x), ord in (None, "euclidean", "fro")
     arguments, layout = reduced(w, x, axis, keepdims)
-    if not is_usual and (arguments.startswith("(") or isinstance(ord, str)):
-        raise Unwritable("of a matrix")
+    if not is_usual and (arguments.startswith("(") or (kind == "norm" and axis is None and x.rank == 2)):
+        order = ord if isinstance(ord, str) else float(ord)
+        return w.line(f"torch.linalg.matrix_norm({x}, {order}, {arguments or x.dims([0, 1])})", layout=layout)
     order = "" if is_usual or ord == 2 else f", ord={float(ord)}"
     return w.line(f"torch.linalg.vector_norm({x}{order}{f', dim={arguments}' if arguments else ''})", layout=layout)
+
+
+@writes("tf.linalg.normalize")
+def with_norm(w: Writer, kind: str, x: Any, ord: Any, axis: Any) -> tuple[Var, Var]:
+    x = w.plain(x)
+    w.result.values.reverse()  # the norm is written first
+    length = norm(w, "tf.norm", x, ord, axis, keepdims=True)
+    return w.line(f"{x} / {length}", x), length
+
+
+@writes("tf.linalg.global_norm")
+def global_norm(w: Writer, kind: str, parts: Any) -> Var:
+    return w.line(f"torch.sqrt({' + '.join(f'{w.tensor(x)}.square().sum()' for x in parts if x is not None)})")
+
+
+@writes("tf.clip_by_norm", channels="same")
+def clip_by_norm(w: Writer, kind: str, x: Any, limit: Any, axes: Any = None) -> Var:
+    x, limit = w.floating(x), w.operand(limit, "max_norm")
+    dims = "" if axes is None else f", dim={reduced(w, x, axes, True)[0]}"
+    return w.keeping(f"{x} * {limit} / torch.linalg.vector_norm({x}{dims}).clamp(min={limit})", x)
 
 
 @writes("normalize tf.nn.l2_normalize tf.math.l2_normalize tf.linalg.l2_normalize", channels="same")
@@ -125,8 +188,16 @@ def batch_norm(
     scale: Any = None,
     epsilon: Any = 1e-3,
 ) -> Var:
-    if axis % w.out.rank != w.out.rank - 1:
-        raise Unwritable("along this axis")
+    after = w.out.rank - 1 - axis % w.out.rank
+
+    def spread(values: Any) -> Any:
+        if values is None or not after:
+            return values
+        values = w.plain(values)
+        sizes = {"shape": (*values.shape, *[1] * after), "free": (False,) * (1 + after), "layout": plain(1 + after)}
+        return w.line(f"{values}[:{', None' * after}]", values, **sizes)
+
+    mean, variance, offset, scale = map(spread, (mean, variance, offset, scale))
     return given_statistics(w, kind, x, mean, variance, offset, scale, epsilon)
 
 
@@ -140,16 +211,29 @@ def given_statistics(
     return w.line(f"({x} - {mean}) * torch.rsqrt({variance} + {w.operand(epsilon, 'eps')}){tail}", layout=layout)
 
 
-@writes("cumsum cumprod tf.math.cumsum tf.math.cumprod", channels="same")
+@writes("kernel.fusedbatchnormv3", channels="same")
+def fused_batch_norm(
+    w: Writer, kind: str, x: Any, scale: Any, offset: Any, mean: Any, variance: Any, epsilon: float, data_format: str,
+    is_training: bool, **_: Any,
+) -> tuple[Any, ...]:  # fmt: skip
+    """Its other results are the statistics, and then what only its gradient reads."""
+    if is_training:
+        raise Unwritable("in training")
+    axis, epsilon = 1 if data_format.startswith("NC") else -1, float(str(np.float32(epsilon)))
+    return batch_norm(w, kind, x, mean, variance, axis, offset, scale, epsilon), mean, variance, mean, variance, None
+
+
+@writes("cumsum cumprod tf.math.cumsum tf.math.cumprod tf.math.cumulative_logsumexp", channels="same")
 def cumulative(
     w: Writer, kind: str, x: Any, axis: Any = None, dtype: Any = None, exclusive: bool = False, reverse: bool = False
 ) -> Var:
     x = w.tensor(x) if axis is not None else w.line(f"{w.plain(x)}.flatten()")
-    dim, method = x.dim(w.static(axis) or 0), "cumsum" if kind.endswith("sum") else "cumprod"
-    if exclusive and method == "cumprod":
-        raise Unwritable("that leaves each element out")
-    code = f"{x}.flip({dim}).{method}({dim}).flip({dim})" if reverse else f"{x}.{method}({dim})"
-    return w.keeping(f"{code} - {x}" if exclusive else code, x)
+    dim, method = x.dim(w.static(axis) or 0), "logcumsumexp" if kind.endswith("exp") else kind.rpartition(".")[2]
+    code = f"{x}.flip({dim})" if reverse else f"{x}"
+    if exclusive:
+        first = {"cumsum": 0, "cumprod": 1, "logcumsumexp": -math.inf}[method]
+        code = f"shifted({code}, {dim}, first={first})"
+    return w.keeping(f"{code}.{method}({dim}){f'.flip({dim})' * bool(reverse)}", x)
 
 
 @writes("diff")
@@ -170,10 +254,37 @@ def top_k(w: Writer, kind: str, x: Any, k: Any = 1, **_: Any) -> list[Var]:
     return w.several(f"{w.plain(x)}.topk({w.operand(k, 'k')})")
 
 
-@writes("segment_sum tf.math.unsorted_segment_sum tf.math.unsorted_segment_mean")
-def segment_sum(w: Writer, kind: str, x: Any, ids: Any, num_segments: Any = None, sorted: bool = False) -> Var:
-    x, ids = w.plain(x), w.ids(ids)
-    if ids.rank != 1:
-        raise Unwritable("with ids of several axes")
+@writes("in_top_k tf.nn.in_top_k tf.math.in_top_k")
+def in_top_k(w: Writer, kind: str, ids: Any, scores: Any, k: Any) -> Var:
+    scores = w.plain(scores)
+    return w.line(f"({scores} > {scores}.gather(-1, {w.ids(ids)}.unsqueeze(-1))).sum(-1) < {w.operand(k, 'k')}")
+
+
+@writes(*(f"{way}segment_{name}" for way in ("", "tf.math.", "tf.math.unsorted_") for name in _SEGMENTS))
+def segments(w: Writer, kind: str, x: Any, ids: Any, num_segments: Any = None, sorted: bool = False) -> Var:
+    """TensorFlow's sorted form gives zero for an empty segment."""
+    x, ids, name = w.plain(x), w.ids(ids), kind.rpartition("_")[2]
     count = f"int({ids}.max()) + 1" if num_segments is None else w.operand(num_segments, "size")
-    return w.line(f"segment_{'mean' if kind.endswith('mean') else 'sum'}({x}, {ids}, {count})")
+    operands = f"{x}.flatten(0, {ids.rank - 1}), {ids}.flatten()" if ids.rank > 1 else f"{x}, {ids}"
+    if name in ("sum", "mean"):
+        return w.line(f"segment_{name}({operands}, {count})")
+    is_sorted = sorted or kind.startswith("tf.math.segment")
+    return w.line(f"segment_extreme({operands}, {count}, 'a{name}'{', empty=0' * is_sorted})")
+
+
+@writes("bincount tf.math.bincount")
+def bincount(w: Writer, kind: str, x: Any, weights: Any = None, minlength: Any = None, **rest: Any) -> Var:
+    ids = w.ids(x)
+    if rest.get("maxlength") is not None or rest.get("binary_output") or weights is not None:
+        raise Unwritable("with these arguments")
+    least = w.operand(minlength or 0, "size")
+    if w.out.rank == 1:
+        counts = w.line(f"{ids}.flatten().bincount(minlength={least})", dtype="int64")
+    else:
+        counts = w.line(f"F.one_hot({ids}.long(), max({least}, int({ids}.max()) + 1)).sum(-2)", dtype="int64")
+    return w.floating(counts) if w.out.is_floating else counts
+
+
+@writes("tf.math.invert_permutation")
+def invert_permutation(w: Writer, kind: str, x: Any) -> Var:
+    return w.line(f"{w.ids(x)}.argsort()")

@@ -6,7 +6,7 @@ import numpy as np
 
 from parity.translation.code import Unwritable
 from parity.translation.lines import Var
-from parity.translation.operations.elementwise import is_number
+from parity.translation.operations.elementwise import is_number, is_sizes
 from parity.translation.registry import writes
 from parity.translation.reshaping import reshaped, transposed
 from parity.translation.stock.merging import joined
@@ -26,6 +26,12 @@ def shape(w: Writer, kind: str, x: Any, **_: Any) -> list[Any]:
     return [axis_size(w, kind, x, axis) for axis in range(rank)]
 
 
+@writes("tf.broadcast_dynamic_shape")
+def broadcast_shape(w: Writer, kind: str, *shapes: Any) -> list[Var]:
+    number = Var((), "int", (), (), is_number=True)
+    return w.several(f"torch.broadcast_shapes({w.sizes(shapes[0])}, {w.sizes(shapes[1])})", [number] * w.out.shape[0])
+
+
 @writes("size tf.rank")
 def size(w: Writer, kind: str, x: Any, **_: Any) -> Any:
     x = w.tensor(x)
@@ -36,6 +42,8 @@ def size(w: Writer, kind: str, x: Any, **_: Any) -> Any:
 def reshape(w: Writer, kind: str, x: Any, sizes: Any) -> Any:
     if isinstance(x, np.ndarray) and not any(w.out.free):
         return x.reshape(w.out.shape)
+    if is_sizes(x) and w.out.rank == 1:
+        return x
     if is_number(x) and w.out.shape == (1,) and "int" in w.out.dtype:
         return [x]
     return reshaped(w, w.tensor(x), w.sizes(sizes))
@@ -227,7 +235,7 @@ def triangle(w: Writer, kind: str, x: Any, k: Any = 0) -> Var:
     return w.line(f"{w.plain(x)}.{'tril' if kind == 'tril' else 'triu'}({w.operand(k, 'diagonal') if k else ''})")
 
 
-@writes("tf.linalg.band_part")
+@writes("tf.linalg.band_part kernel.matrixbandpart")
 def band_part(w: Writer, kind: str, x: Any, lower: Any, upper: Any) -> Var:
     """A negative bound keeps the whole triangle."""
     bounds = (("triu", "-", lower), ("tril", "", upper))
@@ -244,6 +252,23 @@ def diagonal(
     return w.line(f"{w.plain(x)}.diagonal({int(offset or k)}, {int(axis1)}, {int(axis2)})")
 
 
+@writes("tf.linalg.set_diag")
+def set_diagonal(w: Writer, kind: str, x: Any, values: Any, k: int = 0, **_: Any) -> Var:
+    return w.line(f"{w.plain(x)}.diagonal_scatter({w.plain(values)}, {int(k)}, -2, -1)")
+
+
+@writes("diagflat")
+def diagflat(w: Writer, kind: str, x: Any, k: int = 0) -> Var:
+    return w.line(f"torch.diagflat({w.plain(x)}{f', {int(k)}' if k else ''})")
+
+
+@writes("tf.linalg.tensor_diag tf.linalg.tensor_diag_part")
+def tensor_diagonal(w: Writer, kind: str, x: Any) -> Var:
+    if w.out.rank + (x := w.plain(x)).rank != 3:
+        raise Unwritable("with several axes")
+    return w.line(f"torch.diag({x})")
+
+
 @writes("diag tf.linalg.diag")
 def diag(w: Writer, kind: str, x: Any, k: int = 0, **_: Any) -> Var:
     return w.line(f"torch.{'diag' if kind == 'diag' else 'diag_embed'}({w.plain(x)}{f', {int(k)}' if k else ''})")
@@ -252,14 +277,3 @@ def diag(w: Writer, kind: str, x: Any, k: int = 0, **_: Any) -> Var:
 @writes("meshgrid tf.meshgrid")
 def meshgrid(w: Writer, kind: str, *axes: Any, indexing: str = "xy") -> tuple[Var, ...]:
     return tuple(w.several(f"torch.meshgrid({list(map(w.plain, axes))}, indexing={indexing!r})"))
-
-
-@writes("extract_sequences tf.signal.frame")
-def frames(
-    w: Writer, kind: str, x: Any, length: Any, step: Any, pad_end: bool = False, pad_value: Any = 0, axis: int = -1
-) -> Var:
-    x = w.plain(x)
-    if pad_end:
-        raise Unwritable("with pad_end")
-    moved = "" if axis % x.rank == x.rank - 1 else f".movedim(-1, {axis % x.rank + 1})"
-    return w.line(f"{x}.unfold({int(axis)}, {w.operand(length, 'length')}, {w.operand(step, 'step')}){moved}")

@@ -1,0 +1,26 @@
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+def scan(
+    step: Callable[..., list[Tensor]],
+    rows: Sequence[Any],
+    carries: list[Tensor],
+    reverse: bool = False,
+    keeps_carries: bool = False,
+) -> list[Tensor]:
+    """A step gives the next carries and its results. Returns the last carries, and the results stacked."""
+    kept = []
+    for row in rows[::-1] if reverse else rows:
+        returned = step(row, *carries)
+        carries = returned[: len(carries)]
+        kept.append(carries if keeps_carries else returned[len(carries) :])
+    return [*carries, *map(torch.stack, zip(*(kept[::-1] if reverse else kept), strict=True))]
+
+
+def with_gradient(y: Tensor, x: Tensor, slope: Tensor) -> Tensor:
+    """Keras's custom gradient: the values of y, whose gradient reaches x times the slope."""
+    return y + (x - x.detach()) * slope.detach()

@@ -1,0 +1,79 @@
+"""Branches, loops and custom gradients. `keras_side/capture/callbacks.py` says what each of these nodes means."""
+
+from typing import Any
+
+from parity.translation.broadcasting import aligned
+from parity.translation.code import Unwritable
+from parity.translation.lines import Var
+from parity.translation.operations.elementwise import either_number, is_number
+from parity.translation.registry import writes
+from parity.translation.writer import Writer
+
+
+@writes("choose", channels="same")
+def choose(w: Writer, kind: str, condition: Any, a: Any, b: Any) -> Any:
+    if not isinstance(condition, Var) or condition.known is not None or (is_number(a) and is_number(b)):
+        return either_number(w, condition, a, b)
+    a, b = w.tensor(a), w.tensor(b)
+    if a.rank != b.rank:
+        raise Unwritable("between tensors of other ranks")
+    return w.keeping(f"{a} if {condition} else {w.arranged(b, a.layout)}", a)
+
+
+def _bound(w: Writer, hint: str) -> Var:
+    """A variable that the line of the loop binds. Whatever is computed from it moves into that line."""
+    x = w.out.like(hint=hint)
+    w.add([x], "None", role="step")
+    return x
+
+
+@writes("loop_row")
+def loop_row(w: Writer, kind: str, sequence: Any) -> Var:
+    return _bound(w, "step")
+
+
+@writes("loop_carry")
+def loop_carry(w: Writer, kind: str, first: Any, position: int) -> Var:
+    return _bound(w, f"carry{position}")
+
+
+def _source(w: Writer, rows: list[Var], sequences: list[Any]) -> list[Var]:
+    """The rows of several sequences are one tuple, since only the name `step` is kept free for them."""
+    for n, row in enumerate(rows if len(rows) > 1 else ()):
+        row.hint = f"step[{n}]"
+    return list(map(w.plain, sequences))
+
+
+@writes("loop_map")
+def loop_map(w: Writer, kind: str, y: Any, rows: list[Var], sequences: list[Any]) -> Var:
+    given, result = _source(w, rows, sequences), w.out.like()
+    source = given[0] if len(given) == 1 else f"zip({', '.join(map(repr, given))})"
+    name = rows[0] if len(rows) == 1 else "step"
+    w.add([result], f"torch.stack([{w.plain(y)} for {name} in {source}])", role="loop")
+    return result
+
+
+@writes("loop_scan")
+def loop_scan(
+    w: Writer, kind: str, carries: Any, ys: Any, rows: list[Var], sequences: Any, carried: list[Var], firsts: Any,
+    reverse: bool,
+) -> tuple[Var, ...]:  # fmt: skip
+    given, results = _source(w, rows, sequences), [x.like(hint="state") for x in w.result.values]
+    is_stacked = list(ys) == list(carries)  # as in `tf.scan`, where the step then need not be written twice
+    returned = list(map(w.plain, carries if is_stacked else [*carries, *ys]))
+    source = f"list({given[0]})" if len(given) == 1 else f"list(zip({', '.join(map(repr, given))}))"
+    step = f"lambda step, {', '.join(x.hint for x in carried)}: {returned}"
+    options = ", reverse=True" * bool(reverse) + ", keeps_carries=True" * is_stacked
+    w.add(results, f"scan({step}, {source}, {list(map(w.plain, firsts))}{options})", role="loop", unpacks=True)
+    return tuple(results)
+
+
+@writes("with_slope", channels="same")
+def with_slope(w: Writer, kind: str, *operands: Any) -> Var:
+    (y, x, slope), layout = aligned(w, operands, as_tensors=True)
+    return w.line(f"with_gradient({y}, {x}, slope={slope})", layout=layout)
+
+
+@writes("refuse")
+def refuse(w: Writer, kind: str, *_: Any, why: str) -> None:
+    raise Unwritable(f"- {str.__str__(why)}")
