@@ -10,6 +10,7 @@ from tests.port.code_cases import numbers
 
 CASES = {}
 KERNEL = numbers(3, 3, 3, 4)
+WARP = [0.9, 0.2, 0.3, -0.1, 1.1, 0.6, 0.01, 0]
 
 
 def code(shape, first=lambda: L.Dense(6)):
@@ -42,7 +43,7 @@ def lookups(x):
         tf.gather(x, ids, axis=2, batch_dims=1),
         tf.reverse_sequence(x, ids[:, 0] + 1, 1, 0),
         x[..., :5] * tf.one_hot(ids, 5, 0.9, 0.1),
-        ops.slice_update(x, [0, 1, 1], 2 * x[:, :2, :3]),
+        x * ops.slice_update(ops.stop_gradient(x), [0, 1, 1], ops.stop_gradient(x[:, :2, :3])),
         tf.linalg.set_diag(x, 2 * x[..., 0]),
         tf.math.unsorted_segment_max(tf.transpose(x, [1, 0, 2]), [0, 1, 0, 1, 2], 3),
         ops.rearrange(x, "b t (h d) -> b h t d", h=2),
@@ -81,10 +82,19 @@ def signals(x):
     ]
 
 
+def unpooled(x):
+    values, places = tf.nn.max_pool_with_argmax(x, 2, 2, "SAME", include_batch_in_index=True)
+    flat = tf.scatter_nd(tf.reshape(places, (-1, 1)), tf.reshape(values, [-1]), [tf.size(x, tf.int64)])
+    return tf.reshape(flat, tf.shape(x))
+
+
 @code((6, 8, 2), first=image)
 def pictures(x):
     return [
         tf.image.rgb_to_yuv(x),
+        tf.image.resize(x, (3, 4), "bicubic", antialias=True),
+        x * ops.image.affine_transform(ops.stop_gradient(x), ops.array(WARP), fill_mode="reflect"),
+        unpooled(x),
         tf.image.per_image_standardization(x),
         tf.image.sobel_edges(x),
         tf.image.total_variation(x),
@@ -105,7 +115,7 @@ def keras_2_backend(x):
         K.pool2d(x, (3, 3), padding="same", pool_mode="avg"),
         K.resize_images(x, 2, 2, "channels_last"),
         K.switch(x > 0.5, x, -x),
-        K.dot(x, 2 * K.eye(3)),
+        x + K.ones((3,)),
     ]
 
 

@@ -20,7 +20,7 @@ _TABLES = set(
 )
 # Keras makes these of a few other operations, which are recorded in their place.
 _FORMULAS = set(
-    """rearrange multi_hot psnr polar select ptp fliplr flipud hsplit vsplit dsplit dstack column_stack view_as_real
+    """rearrange multi_hot psnr select ptp fliplr flipud hsplit vsplit dsplit dstack column_stack view_as_real
     view_as_complex image.crop_images image.pad_images image.gaussian_blur image.map_coordinates""".split()
 )
 _WINDOWS = ("hann_window", "hamming_window")

@@ -47,3 +47,12 @@ def ssim_map(
     mean_a, mean_b, product, squares = (F.conv2d(x, kernel, groups=a.shape[1]) for x in (a, b, a * b, a**2 + b**2))
     cross, own, c1, c2 = 2 * mean_a * mean_b, mean_a**2 + mean_b**2, (k1 * max_val) ** 2, (k2 * max_val) ** 2
     return (cross + c1) / (own + c1) * (2 * product - cross + c2) / (squares - own + c2)
+
+
+def warp_images(x: Tensor, transforms: Tensor, padding_mode: str) -> Tensor:
+    """Eight numbers take each pixel of the result to its place in x. As in TensorFlow, they get no gradient."""
+    matrices = F.pad(transforms.detach(), (0, 1), value=1).reshape(-1, 1, 3, 3)
+    rows, columns = torch.meshgrid([torch.arange(n).to(x) for n in x.shape[2:]], indexing="ij")
+    places = torch.stack([columns, rows, torch.ones_like(rows)], -1) @ matrices.mT
+    grid = (2 * places[..., :2] / places[..., 2:] + 1) / x.new_tensor([x.shape[3], x.shape[2]]) - 1
+    return F.grid_sample(x, grid.expand(len(x), -1, -1, -1), padding_mode=padding_mode, align_corners=False)

@@ -11,7 +11,7 @@ import numpy as np
 from parity.translation import activations
 from parity.translation.broadcasting import aligned
 from parity.translation.code import arguments
-from parity.translation.lines import Var
+from parity.translation.lines import Var, plain
 from parity.translation.registry import writes
 from parity.translation.writer import Writer
 
@@ -163,11 +163,17 @@ def where(w: Writer, kind: str, condition: Any, x1: Any = None, x2: Any = None, 
         return tuple(w.several(f"{w.plain(condition)}.nonzero(as_tuple=True)"))
     if rows := _by_axis(w, (condition, x1, x2)):
         return [either_number(w, *row) for row in rows]
-    if kind == "kernel.select" and 0 < (rows := w.tensor(condition)).rank < w.out.rank:  # it then chooses whole rows
-        sizes = {"shape": (*rows.shape, *[1] * (w.out.rank - 1)), "free": (*rows.free, *[False] * (w.out.rank - 1))}
-        condition = w.line(f"{rows}[:{', None' * (w.out.rank - 1)}]", dtype="bool", **sizes)
+    if kind == "kernel.select" and 0 < (flags := w.tensor(condition)).rank < w.out.rank:  # it then chooses whole rows
+        condition = with_axes_after(w, flags, w.out.rank - 1)
     parts, layout = aligned(w, [w.flags(condition), x1, x2])
     return w.line(f"torch.where({', '.join(map(str, parts))})", layout=layout)
+
+
+def with_axes_after(w: Writer, x: Any, count: int) -> Var:
+    """A vector that broadcasts along an axis other than the last."""
+    x = w.plain(x)
+    shape, free = (*x.shape, *[1] * count), (*x.free, *[False] * count)
+    return w.line(f"{x}[:{', None' * count}]", x, shape=shape, free=free, layout=plain(len(shape)))
 
 
 def either_number(w: Writer, condition: Any, a: Any, b: Any) -> Any:
@@ -244,7 +250,7 @@ def add_n(w: Writer, kind: str, operands: list[Any], **_: Any) -> Var:
 @writes("kernel.biasadd tf.nn.bias_add", channels="same")
 def bias_add(w: Writer, kind: str, x: Any, bias: Any, data_format: str = "NHWC") -> Any:
     if data_format.startswith("NC") and w.out.rank > 2:
-        return w.line(f"{w.plain(x)} + {w.plain(bias)}[:{', None' * (w.out.rank - 2)}]")
+        bias = with_axes_after(w, bias, w.out.rank - 2)
     return elementwise(w, "add", x, bias)
 
 
@@ -325,3 +331,9 @@ def activation_kernel(w: Writer, kind: str, x: Any, alpha: float | None = None) 
 def threshold(w: Writer, kind: str, x: Any, limit: Any, default: Any) -> Var:
     x = w.floating(x)
     return w.keeping(f"F.threshold({x}, {w.operand(limit)}, {w.operand(default)})", x)
+
+
+@writes("polar", channels="same")
+def polar(w: Writer, kind: str, *operands: Any) -> Var:
+    (length, angle), layout = aligned(w, operands, as_tensors=True)
+    return w.line(f"{length} * torch.exp(1j * {angle})", layout=layout)

@@ -21,6 +21,7 @@ _COLOURS = {
     "rgb_to_yiq": [[0.299, 0.59590059, 0.2115], [0.587, -0.27455667, -0.52273617], [0.114, -0.32134392, 0.31119955]],
     "yiq_to_rgb": [[1, 1, 1], [0.95598634, -0.27201283, -1.10674021], [0.6208248, -0.64720424, 1.70423049]],
 }
+_FILLS = {"reflect": "reflection", "nearest": "border", "constant": "zeros"}
 
 
 def _batch(w: Writer, x: Any, data_format: Any = None) -> Var:
@@ -43,7 +44,10 @@ def resize(
     x = w.channels_first(x, data_format)
     if rest.get("crop_to_aspect_ratio"):
         x = w.line(f"crop_to_ratio({x}, {size[0]}, {size[1]})", x)
-    y = resized(w, x, size, method, antialias)
+    if method == "bicubic" and antialias:  # with this, PyTorch has TensorFlow's kernel
+        y = w.keeping(f"F.interpolate({x}, {tuple(size)}, mode='bicubic', antialias=True)", x)
+    else:
+        y = resized(w, x, size, method, antialias)
     return w.line(f"{y}[0]", w.result.values[1], layout=tuple(n - 1 for n in y.layout[1:])) if is_alone else y
 
 
@@ -93,6 +97,16 @@ def crop_and_resize(
         raise Unwritable("with these arguments")
     x = _batch(w, x)
     return w.keeping(f"crop_and_resize({x}[{w.ids(rows)}], {w.plain(w.floating(boxes))}, {tuple(w.sizes(size))})", x)
+
+
+@writes("image.affine_transform", channels=1)
+def warp(
+    w: Writer, kind: str, x: Any, transform: Any, interpolation: str, fill_mode: str, fill_value: Any, data_format: Any
+) -> Var:
+    if fill_mode not in _FILLS or interpolation != "bilinear" or fill_value:
+        raise Unwritable("with these arguments")
+    x = _batch(w, x, data_format)
+    return w.keeping(f"warp_images({x}, {w.plain(w.floating(transform))}, {_FILLS[fill_mode]!r})", x)
 
 
 @writes("tf.image.rot90", channels="same")
@@ -151,8 +165,13 @@ def adjusted(w: Writer, kind: str, x: Any, *amount: Any, gamma: Any = 1, gain: A
 def randomly_adjusted(w: Writer, kind: str, x: Any, *bounds: Any) -> Var:
     """One amount is drawn for the whole batch."""
     x, limits = w.tensor(x), list(map(w.operand, bounds))
-    between = f"-{limits[0]}, {limits[0]}" if len(limits) == 1 else f"{limits[0]}, {limits[1]}"
-    return adjusted(w, kind, x, w.line(f"{x}.new_empty(()).uniform_({between})", Var((), x.dtype, (), ())))
+    share = f"torch.rand((){w.placed('float')})"
+    amount = (
+        f"{limits[0]} * (2 * {share} - 1)"
+        if len(limits) == 1
+        else f"{limits[0]} + ({limits[1]} - {limits[0]}) * {share}"
+    )
+    return adjusted(w, kind, x, w.line(amount, Var((), x.dtype, (), ())))
 
 
 @writes("tf.image.random_flip_left_right tf.image.random_flip_up_down", channels="same")

@@ -130,6 +130,21 @@ def pool_kernel(
     return pool(w, kind, x, ksize, strides, padding, data_format)
 
 
+@writes("tf.nn.max_pool_with_argmax", channels=1)
+def pool_with_places(
+    w: Writer, kind: str, x: Any, size: Any, strides: Any, padding: str, include_batch_in_index: bool, **_: Any
+) -> tuple[Var, Var]:
+    """PyTorch counts a place within its channel, and TensorFlow within an image whose channels are last."""
+    x, size, strides = w.channels_first(x), _spatial(size, 2, None), _spatial(strides, 2, None)
+    if padding == "SAME" and (size != strides or max(size) > 2):  # it may then pad at the start, which moves the places
+        raise Unwritable("with this padding")
+    settings = arguments("size, stride, ceil_mode=False", size, strides, padding == "SAME")
+    y, places = w.several(f"F.max_pool2d({x}, {settings}, return_indices=True)", layout=x.layout)
+    code = f"{places} * {x}.shape[1] + torch.arange({x}.shape[1], device={x}.device)[:, None, None]"
+    rows = f" + {x}[0].numel() * torch.arange(len({x}), device={x}.device)[:, None, None, None]"
+    return y, w.line(code + rows * bool(include_batch_in_index), places)
+
+
 @writes("tf.nn.pool", channels=1)
 def any_pool(
     w: Writer, kind: str, x: Any, size: Any, pooling_type: str, strides: Any = None, dilations: Any = None, **rest: Any
@@ -241,8 +256,13 @@ def sigmoid_crossentropy(w: Writer, kind: str, labels: Any, logits: Any) -> Var:
 @writes("categorical_crossentropy sparse_categorical_crossentropy")
 def crossentropy(w: Writer, kind: str, target: Any, output: Any, from_logits: bool = False, axis: int = -1) -> Var:
     output, dim = w.plain(output), Setting("dim", int(axis))
-    shares = f"({output} / {output}.sum({dim}, keepdim=True)).clamp(1e-7, 1 - 1e-7)"
-    logs = w.line(f"{output}.log_softmax({dim})" if from_logits else f"{shares}.log()", output)
+    if from_logits:
+        code = f"{output}.log_softmax({dim})"
+    elif kind == "categorical_crossentropy":
+        code = f"({output} / {output}.sum({dim}, keepdim=True)).clamp(1e-7, 1 - 1e-7).log()"
+    else:  # here Keras clips first, and then normalises
+        code = f"{output}.clamp(1e-7, 1 - 1e-7).log().log_softmax({dim})"
+    logs = w.line(code, output)
     if kind == "categorical_crossentropy":
         return w.line(f"-({w.plain(target)} * {logs}).sum({dim})")
     ids = w.ids(target)

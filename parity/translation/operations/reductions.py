@@ -7,8 +7,8 @@ import numpy as np
 
 from parity.translation.broadcasting import aligned
 from parity.translation.code import Setting, Unwritable
-from parity.translation.lines import Layout, Var, plain
-from parity.translation.operations.elementwise import is_number
+from parity.translation.lines import Layout, Var
+from parity.translation.operations.elementwise import is_number, with_axes_after
 from parity.translation.registry import writes
 from parity.translation.writer import Writer
 
@@ -189,15 +189,10 @@ def batch_norm(
     epsilon: Any = 1e-3,
 ) -> Var:
     after = w.out.rank - 1 - axis % w.out.rank
-
-    def spread(values: Any) -> Any:
-        if values is None or not after:
-            return values
-        values = w.plain(values)
-        sizes = {"shape": (*values.shape, *[1] * after), "free": (False,) * (1 + after), "layout": plain(1 + after)}
-        return w.line(f"{values}[:{', None' * after}]", values, **sizes)
-
-    mean, variance, offset, scale = map(spread, (mean, variance, offset, scale))
+    if after:
+        mean, variance, offset, scale = (
+            None if values is None else with_axes_after(w, values, after) for values in (mean, variance, offset, scale)
+        )
     return given_statistics(w, kind, x, mean, variance, offset, scale, epsilon)
 
 
