@@ -115,6 +115,8 @@ def keras_2_backend(x):
         K.pool2d(x, (3, 3), padding="same", pool_mode="avg"),
         K.resize_images(x, 2, 2, "channels_last"),
         K.switch(x > 0.5, x, -x),
+        K.switch(K.max(x) > 0, 2 * x, -x),
+        K.mean(x, tf.range(1, 3)),
         x + K.ones((3,)),
     ]
 
@@ -130,6 +132,7 @@ def callbacks(x):
     return [
         straight_through(x),
         ops.cond(ops.max(x) > 0, lambda: 2 * x, lambda: ops.sin(x)),
+        tf.cond(tf.shape(x)[1] > 45, lambda: x[:, :45], lambda: 3 * x),
         tf.map_fn(lambda pair: tf.matmul(pair[0], pair[1], True), (x, 2 * x), fn_output_signature=tf.float32),
         tf.scan(lambda state, row: tf.tanh(state + row), steps, tf.zeros_like(steps[0]), reverse=True),
         ops.scan(lambda state, row: (state / 2 + row, state * row), 1 + steps[0], steps),

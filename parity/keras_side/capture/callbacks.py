@@ -15,7 +15,7 @@ of all the steps of a loop, and the gradient that `tf.custom_gradient` declares.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -34,25 +34,21 @@ def cond(builder: Builder, call: Any, pred: Any, true_fn: Any, false_fn: Any) ->
         return call()
     with builder.paused():
         is_true = bool(pred)
-    start, other = len(builder.body), None
-    taken = (true_fn if is_true else false_fn)()
-    middle = len(builder.body)
-    try:
-        other = (false_fn if is_true else true_fn)()
-        tf.nest.assert_same_structure(taken, other, check_types=False)
-        has_both = taken is not None and not _has_effects(builder.body[start:])
-    except Exception:  # it is the user's code, on data that the condition keeps from it
-        has_both = False
-    if not has_both:
-        del builder.body[middle:]
+    start, results, nodes = len(builder.body), {}, {}
+    for side, branch in ((True, true_fn), (False, false_fn)):  # in one order, so that any two calls can be compared
+        before = len(builder.body)
+        # The other branch is the user's code on data that the condition keeps from it.
+        with suppress(*([] if side == is_true else [Exception])):
+            results[side] = branch()
+        nodes[side] = builder.body[before:]
+    values = [tf.nest.flatten(results.get(side)) for side in (True, False)]
+    is_alike = len(values[0]) == len(values[1]) and all(x is not None for each in values for x in each)
+    if not is_alike or _has_effects(builder.body[start:]):
+        builder.body[start:] = nodes[is_true]
         builder.assume(pred, is_true, "value")
-        return taken
-
-    def chosen(value: Any, otherwise: Any) -> Any:
-        operands = (pred, value, otherwise) if is_true else (pred, otherwise, value)
-        return _node(builder, "choose", operands, value)
-
-    return tf.nest.map_structure(chosen, taken, other, check_types=False)
+        return results[is_true]
+    chosen = [_node(builder, "choose", (pred, a, b), a if is_true else b) for a, b in zip(*values)]
+    return tf.nest.pack_sequence_as(results[is_true], chosen)
 
 
 def mapped(builder: Builder, call: Any, function: Any, sequences: Any) -> Any:

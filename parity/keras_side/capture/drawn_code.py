@@ -45,7 +45,10 @@ class DrawnCode(RawCode):
     def on_function(self, function: Function, call: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         builder, name = self.builder, function.name
         if name in _FORMULAS:
-            return call(*args, **kwargs)
+            start, result = len(builder.body), call(*args, **kwargs)
+            # They compare sizes only to check their arguments, or to skip a step that would change nothing.
+            builder.body[start:] = [node for node in builder.body[start:] if node.kwargs.get("by") != "comparison"]
+            return result
         if name in _TABLES and not any(map(builder.varies, tensors_in((args, kwargs)))):
             with builder.paused():
                 return call(*untraced(args), **untraced(kwargs))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from types import FunctionType
@@ -15,7 +15,6 @@ import tensorflow as tf
 from parity.program.vocabulary import TRANSLATIONS
 
 _TENSORFLOW = "tf tf.nn tf.linalg tf.math tf.image tf.signal tf.random tf.bitwise tf.__operators__".split()
-_OLDER = ("cond", "map_fn")
 _KERAS = {"keras.ops": "", "keras.ops.image": "image.", "keras.random": "random."}
 _BACKEND = {"core": "", "numpy": "", "nn": "", "math": "", "linalg": "", "image": "image.", "random": "random."}
 _NOT_OPERATIONS = set(
@@ -62,8 +61,8 @@ def known_functions() -> dict[Any, Function]:
         for name, function in _members(_resolve(path)):
             if function not in found or f"{path}.{name}" in TRANSLATIONS:
                 found[function] = Function(f"{path}.{name}", function)
-    # Keras 2's `K.switch` and `K.map_fn` call these older forms.
-    found.update((getattr(tf.compat.v1, name), Function(f"tf.{name}", getattr(tf.compat.v1, name))) for name in _OLDER)
+    for module, name in older_functions():
+        found[getattr(module, name)] = Function(f"tf.{name}", getattr(module, name))
     public = {
         prefix + name: function
         for module, prefix in _KERAS.items()
@@ -79,13 +78,16 @@ def known_functions() -> dict[Any, Function]:
     return found
 
 
-def namespaces() -> list[tuple[Any, Iterable[str]]]:
-    """The modules through which those functions are called, each with the names to look at."""
+def namespaces() -> list[Any]:
+    """The modules through which those functions are called."""
     keras = [*_modules("keras.ops"), *_modules("keras.random"), *_modules("keras.src.backend")]
     # Keras 2 imports TensorFlow as `tensorflow.compat.v2`.
-    whole = [*map(_resolve, _TENSORFLOW), *(_resolve(f"tf.compat.v2{path[2:]}") for path in _TENSORFLOW), *keras]
-    older = dict.fromkeys([tf.compat.v1, tf.compat.v2.compat.v1], _OLDER)
-    return [*((module, list(vars(module))) for module in whole), *older.items()]
+    return [*map(_resolve, _TENSORFLOW), *(_resolve(f"tf.compat.v2{path[2:]}") for path in _TENSORFLOW), *keras]
+
+
+def older_functions() -> list[tuple[Any, str]]:
+    """The forms in `tf.compat.v1` that `K.switch` and `K.map_fn` call, by module and name."""
+    return [(module, name) for module in (tf.compat.v1, tf.compat.v2.compat.v1) for name in ("cond", "map_fn")]
 
 
 def _resolve(path: str) -> Any:

@@ -93,6 +93,9 @@ def raw_code_watched(library: Any, raw_code: RawCode) -> Iterator[None]:
             names = [name for name, wrapper in wrappers.items() if namespace.get(name) is wrapper.__wrapped__]
             stack.callback(namespace.update, {name: namespace[name] for name in names})
             namespace.update({name: wrappers[name] for name in names})
+        for module, name in functions.older_functions():  # these modules have a cache, which only `setattr` renews
+            stack.callback(setattr, module, name, getattr(module, name))
+            setattr(module, name, watched(getattr(module, name)))
         for owner, name, wrapper in _class_patches(library, EagerTensor.__add__):
             stack.enter_context(replaced(owner, name, wrapper))
         # `tf.custom_gradient` has wrapped its function long before, but looks this one up in each call.
@@ -192,9 +195,8 @@ def _wrappers() -> dict[Any, Any]:
 @lru_cache(maxsize=None)
 def _module_patches() -> list[tuple[dict[str, Any], dict[str, Any]]]:
     return [
-        (items, {name: watched(items[name]) for name in names if watched(items.get(name)) is not items.get(name)})
-        for module, names in functions.namespaces()
-        for items in [vars(module)]
+        (vars(module), {name: watched(item) for name, item in vars(module).items() if watched(item) is not item})
+        for module in functions.namespaces()
     ]
 
 

@@ -11,6 +11,8 @@ from parity.translation.operations.elementwise import elementwise, is_sizes
 from parity.translation.registry import writes
 from parity.translation.writer import Writer
 
+_MOST_AXES = 6  # a range no longer than this may be a list of axes, so its values are kept at hand
+
 
 def _shape(w: Writer, sizes: Any) -> str:
     return ", ".join(map(str, w.sizes(sizes))) or "()"
@@ -53,7 +55,10 @@ def arange(w: Writer, kind: str, start: Any, stop: Any = None, step: Any = None,
     )
     is_float = any(isinstance(bound, float) or getattr(bound, "is_floating", False) for bound in bounds)
     arguments = ", ".join(str(w.sizes([bound])[0]) for bound in bounds)
-    return w.line(f"torch.arange({arguments}{w.placed(w.out.dtype, 'float' if is_float else 'int')})")
+    fixed = [bound.known if isinstance(bound, Var) else bound for bound in bounds]
+    is_axes = not w.out.is_floating and w.out.shape[0] <= _MOST_AXES and all(isinstance(n, int) for n in fixed)
+    code = f"torch.arange({arguments}{w.placed(w.out.dtype, 'float' if is_float else 'int')})"
+    return w.line(code, known=list(range(*fixed)) if is_axes else None)
 
 
 @writes("linspace tf.linspace")

@@ -180,6 +180,16 @@ def shuffle(w: Writer, kind: str, x: Any, block: Any, data_format: Any = None) -
     return w.keeping(f"{name}({x}, {w.operand(block, 'scale')})", x)
 
 
+@writes("kernel.depthtospace kernel.spacetodepth", channels=1)
+def shuffle_kernel(w: Writer, kind: str, x: Any, block_size: int, data_format: str) -> Var:
+    return shuffle(w, kind, x, block_size, data_format)
+
+
+@writes("kernel.extractimagepatches", channels=1)
+def patches_kernel(w: Writer, kind: str, x: Any, ksizes: Any, strides: Any, rates: Any, padding: str) -> Var:
+    return extract_patches(w, kind, x, ksizes, strides, rates, padding)
+
+
 @writes("image.extract_patches tf.image.extract_patches", channels=1)
 def extract_patches(
     w: Writer, kind: str, x: Any, size: Any, strides: Any = None, dilation_rate: Any = 1, padding: str = "valid",

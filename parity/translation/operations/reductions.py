@@ -59,6 +59,11 @@ def reduction(
     return w.line(f"{x}.{method}({arguments}){bound}", layout=layout)
 
 
+@writes("kernel.argmax kernel.argmin")
+def arg_kernel(w: Writer, kind: str, x: Any, axis: Any, output_type: Any) -> Var:
+    return reduction(w, kind.removeprefix("kernel."), x, axis)
+
+
 @writes("moments")
 def moments(w: Writer, kind: str, x: Any, axes: Any, keepdims: bool = False, **_: Any) -> tuple[Var, Var]:
     return reduction(w, "mean", x, axes, keepdims), reduction(w, "var", x, axes, keepdims)

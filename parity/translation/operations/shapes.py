@@ -103,8 +103,8 @@ def moveaxis(w: Writer, kind: str, x: Any, source: Any, destination: Any) -> Var
 
 @writes("concatenate", channels="same")
 def concatenate(w: Writer, kind: str, parts: list[Any], axis: Any = 0) -> Any:
-    if "int" in w.out.dtype and w.out.rank == 1 and not any(isinstance(part, Var) for part in parts):
-        return [item for part in parts for item in (part.tolist() if isinstance(part, np.ndarray) else part)]
+    if "int" in w.out.dtype and w.out.rank == 1 and not any(isinstance(x, Var) and x.known is None for x in parts):
+        return [item for part in parts for item in (part if isinstance(part, list | tuple) else w.static(part))]
     return joined(w, parts, w.static(axis))
 
 
@@ -122,6 +122,12 @@ def stack(w: Writer, kind: str, parts: Any, axis: int = 0, **_: Any) -> Any:
         return parts
     if all(map(is_number, parts)) and "int" in w.out.dtype:
         return list(parts)
+    if (
+        axis == 0
+        and "int" in w.out.dtype
+        and all(isinstance(x, list | tuple) and all(map(is_number, x)) for x in parts)
+    ):
+        return list(map(list, parts))  # pairs of paddings
     return w.line(f"torch.stack({list(map(w.plain, parts))}, dim={int(axis)})")
 
 
@@ -177,7 +183,9 @@ def repeat(w: Writer, kind: str, x: Any, repeats: Any, axis: Any = None) -> Var:
 
 
 @writes("flip tf.image.flip_left_right tf.image.flip_up_down", channels="same")
-def flip(w: Writer, kind: str, x: Any, axis: Any = None) -> Var:
+def flip(w: Writer, kind: str, x: Any, axis: Any = None) -> Any:
+    if is_sizes(x):
+        return x[::-1]
     x, axis = w.tensor(x), {"tf.image.flip_left_right": -2, "tf.image.flip_up_down": -3}.get(kind, w.static(axis))
     return w.keeping(f"{x}.flip({x.dims(range(x.rank) if axis is None else axis)})", x)
 
