@@ -15,6 +15,7 @@ from typing import Any
 
 import tensorflow as tf
 from tensorflow.python.framework import op_callbacks
+from tensorflow.python.ops import custom_gradient
 
 from parity.keras_side.capture import functions, spans
 from parity.keras_side.capture.builder import EagerTensor
@@ -92,8 +93,15 @@ def raw_code_watched(library: Any, raw_code: RawCode) -> Iterator[None]:
             names = [name for name, wrapper in wrappers.items() if namespace.get(name) is wrapper.__wrapped__]
             stack.callback(namespace.update, {name: namespace[name] for name in names})
             namespace.update({name: wrappers[name] for name in names})
+        for module, name in functions.older_functions():  # these modules have a cache, which only `setattr` renews
+            stack.callback(setattr, module, name, getattr(module, name))
+            setattr(module, name, watched(getattr(module, name)))
         for owner, name, wrapper in _class_patches(library, EagerTensor.__add__):
             stack.enter_context(replaced(owner, name, wrapper))
+        # `tf.custom_gradient` has wrapped its function long before, but looks this one up in each call.
+        stack.enter_context(
+            replaced(custom_gradient, "_eager_mode_decorator", _gradient_heard(custom_gradient._eager_mode_decorator))
+        )
         yield
 
 
@@ -144,6 +152,14 @@ def _wrap(call: Any, function: Function) -> Any:
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         raw_code = _recording()
         return call(*args, **kwargs) if raw_code is None else raw_code.on_function(function, call, args, kwargs)
+
+    return _unconverted(wrapper)
+
+
+def _gradient_heard(call: Any) -> Any:
+    def wrapper(*args: Any) -> Any:
+        raw_code = _recording()
+        return call(*args) if raw_code is None else raw_code.on_custom_gradient(call, *args)
 
     return _unconverted(wrapper)
 

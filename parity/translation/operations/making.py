@@ -2,11 +2,16 @@
 
 from typing import Any
 
+import numpy as np
+
+from parity.translation.broadcasting import aligned
 from parity.translation.code import Setting, Unwritable
 from parity.translation.lines import Var
-from parity.translation.operations.elementwise import elementwise
+from parity.translation.operations.elementwise import elementwise, is_sizes
 from parity.translation.registry import writes
 from parity.translation.writer import Writer
+
+_MOST_AXES = 6  # a range no longer than this may be a list of axes, so its values are kept at hand
 
 
 def _shape(w: Writer, sizes: Any) -> str:
@@ -26,8 +31,17 @@ def full(w: Writer, kind: str, sizes: Any, value: Any, **_: Any) -> Var:
     return w.line(f"torch.full({tuple(w.sizes(sizes))}, {w.operand(value)}{w.placed(w.out.dtype, natural)})")
 
 
+@writes("tf.constant")
+def constant(w: Writer, kind: str, value: Any, shape: Any, **_: Any) -> Any:
+    """Only a constant that is given a shape keeps TensorFlow's name."""
+    values = np.array(w.static(value), w.out.dtype)
+    return full(w, kind, shape, values.item()) if values.size == 1 else values.reshape(w.out.shape)
+
+
 @writes("zeros_like ones_like full_like kernel.zeroslike kernel.oneslike", channels="same")
-def like(w: Writer, kind: str, x: Any, *value: Any, **_: Any) -> Var:
+def like(w: Writer, kind: str, x: Any, *value: Any, **_: Any) -> Any:
+    if is_sizes(x) and not value and "int" in w.out.dtype:
+        return [int("ones" in kind)] * len(x)
     x, name = w.tensor(x), "full" if value else "ones" if "ones" in kind else "zeros"
     typed = "" if w.dtype(x.dtype) == w.dtype(w.out.dtype) else f", dtype={w.dtype(w.out.dtype)}"
     return w.line(f"torch.{name}_like({', '.join(map(str, [x, *map(w.operand, value)]))}{typed})", layout=x.layout)
@@ -41,7 +55,10 @@ def arange(w: Writer, kind: str, start: Any, stop: Any = None, step: Any = None,
     )
     is_float = any(isinstance(bound, float) or getattr(bound, "is_floating", False) for bound in bounds)
     arguments = ", ".join(str(w.sizes([bound])[0]) for bound in bounds)
-    return w.line(f"torch.arange({arguments}{w.placed(w.out.dtype, 'float' if is_float else 'int')})")
+    fixed = [bound.known if isinstance(bound, Var) else bound for bound in bounds]
+    is_axes = not w.out.is_floating and w.out.shape[0] <= _MOST_AXES and all(isinstance(n, int) for n in fixed)
+    code = f"torch.arange({arguments}{w.placed(w.out.dtype, 'float' if is_float else 'int')})"
+    return w.line(code, known=list(range(*fixed)) if is_axes else None)
 
 
 @writes("linspace tf.linspace")
@@ -68,7 +85,7 @@ def eye(
     if kind == "tri":
         return w.line(f"torch.ones({_shape(w, [rows, columns or rows])}{placed}).tril({int(k) or ''})")
     if k:
-        raise Unwritable("off the diagonal")
+        return w.line(f"torch.ones({_shape(w, [rows, columns or rows])}{placed}).tril({int(k)}).triu({int(k)})")
     code = f"torch.eye({_shape(w, [rows, columns] if columns else [rows])}{placed})"
     return w.line(f"{code}.expand({_shape(w, batch_shape)}, -1, -1)" if batch_shape else code)
 
@@ -112,7 +129,24 @@ def uniform(w: Writer, kind: str, sizes: Any, minval: Any = 0.0, maxval: Any = 1
         return w.line(
             f"torch.randint({w.operand(minval)}, {w.operand(maxval)}, {tuple(w.sizes(sizes))}{w.placed('int')})"
         )
-    return _spread(w, _drawn(w, "rand", sizes), w.static(maxval) - w.static(minval), minval)
+    noise = _drawn(w, "rand", sizes)
+    if isinstance(minval, int | float) and isinstance(maxval, int | float):
+        return _spread(w, noise, maxval - minval, minval)
+    (noise, low, high), layout = aligned(w, [noise, minval, maxval])
+    return w.line(f"{low} + ({high} - {low}) * {noise}", layout=layout)
+
+
+@writes("random.shuffle tf.random.shuffle", channels="same")
+def shuffle(w: Writer, kind: str, x: Any, axis: int = 0) -> Var:
+    x = w.tensor(x)
+    return w.keeping(f"{x}.index_select({x.dim(axis)}, torch.randperm({w.size(x, axis)}, device={x}.device))", x)
+
+
+@writes("random.beta random.gamma random.binomial")
+def sampled(w: Writer, kind: str, sizes: Any, *parameters: Any, dtype: Any = None) -> Var:
+    given = [f"{w.plain(w.floating(each))}.expand({_shape(w, sizes)})" for each in parameters]
+    name = kind.removeprefix("random.").title()
+    return w.line(f"torch.distributions.{name}({', '.join(given)}{', 1.0' * (name == 'Gamma')}).sample()")
 
 
 @writes("random.dropout", channels="same")
