@@ -8,6 +8,7 @@ from parity.program import vocabulary
 _ARITHMETIC = set(
     "add subtract multiply divide negative abs square sqrt rsqrt maximum minimum clip sum mean norm get_item".split()
 )
+_MAY_BE_IDLE = {"add", "subtract", "maximum", "minimum", "clip"}
 
 
 class RawCode(Step):
@@ -28,6 +29,10 @@ class Code(RawCode):
     @property
     def only_moves(self) -> bool:
         return vocabulary.MOVES.issuperset(self.description) and not any(map(vocabulary.pads_with_values, self.nodes))
+
+    @property
+    def may_end_idly(self) -> bool:
+        return not _MAY_BE_IDLE.isdisjoint([kind for kind in self.description if kind not in vocabulary.MOVES][-1:])
 
     @property
     def is_arithmetic(self) -> bool:

@@ -77,6 +77,10 @@ class Noise(Drawing):
     def drawn(self) -> int:
         return self.outputs[0]
 
+    @property
+    def is_uniform(self) -> bool:
+        return self.settings.get("noise") == "uniform"
+
     def is_drawn_by(self, operation: Node) -> bool:
         """Whether one of the family's PyTorch operations draws from the same distribution."""
         return self.settings.get("noise") == ("normal" if operation.kind.startswith("randn") else "uniform")

@@ -97,6 +97,11 @@ class Step(Part):
     # How the step treats values.
 
     @property
+    def may_end_idly(self) -> bool:
+        """Whether its last operation can leave values nearly as they are, as `+ 1e-6` or a wide clip does."""
+        return False
+
+    @property
     def only_moves(self) -> bool:
         """Whether it only rearranges or pads values. PyTorch need not have such a result at all."""
         return False

@@ -121,6 +121,19 @@ class Board:
         """The sites that have their data and cannot run yet, whether claimed or not."""
         return [site for site in self.open_sites(claimed=True) if site.op not in self.released]
 
+    def premature(self) -> set[int]:
+        """The anchors that may lack the last operation of their Keras step, since that changed nearly nothing."""
+        doubtful = {tensor for step in self.run.steps if step.may_end_idly for tensor in step.outputs}
+        later = (value for value, tensor in self._unchanged.items() if self._unmoved(tensor) in doubtful)
+        ops = (op for value in later if (op := self.graph.producer(value)) and op.kind != "tap")
+        sources = (self._before_moves(value) for op in ops for value in op.inputs)
+        return {
+            v for v in sources if v in self.anchors and self.anchors[v].tensor in doubtful and self._has_one_user(v)
+        }
+
+    def _has_one_user(self, value: int) -> bool:
+        return len(self.sites.users.get(value, ())) == 1
+
     # Changes.
 
     def mark(self) -> int:
@@ -250,9 +263,13 @@ class Board:
 
     def _tensor_behind(self, value: int) -> int | None:
         """The Keras tensor that a value holds, perhaps rearranged, if there is one."""
+        value = self._before_moves(value)
+        return self.anchors[value].tensor if value in self.anchors else self._unchanged.get(value)
+
+    def _before_moves(self, value: int) -> int:
         while value not in self.anchors and (op := self.graph.producer(value)) and op.kind in RESHAPES | TRANSPOSES:
             value = op.inputs[0]
-        return self.anchors[value].tensor if value in self.anchors else self._unchanged.get(value)
+        return value
 
     def _usual_axes(self, tensor: int, value: int) -> tuple[int, ...]:
         """Channels come first beside a convolution. Elsewhere the batch and time axes stay as they last were."""

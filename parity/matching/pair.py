@@ -110,12 +110,13 @@ def _attempt(
         if link.only == "to torch"
     ]
     output_anchors = {graph.outputs[torch]: anchor for torch, anchor, _ in outputs.values() if anchor}
+    premature = board.premature()
     pairing = Pairing(
         graph=board.graph,
         sites=sites,
         edits=[*keeping, *splits, *board.edits.values()],
         map=board.map,
-        anchors={**board.anchors, **output_anchors},
+        anchors={value: anchor for value, anchor in board.anchors.items() if value not in premature} | output_anchors,
         bindings={step: choice.binding for step, choice in by_step.items() if choice.binding},
         differences=[*differences, *_unclaimed(board, model, differences)],
         borrowed=dict(board.borrowed),

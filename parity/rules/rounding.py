@@ -39,10 +39,10 @@ def cannot_share(pairing: Pairing, run: SteppedPass) -> bool:
     extra = [difference for difference in pairing.differences if isinstance(difference, ExtraDraw)]
     is_missing = any(isinstance(difference, MissingDraw) for difference in pairing.differences)
     has_noise = bool(hidden_draws(pairing.graph)) or any(not difference.is_dropout for difference in extra)
-    has_raw = any(isinstance(d, MissingDraw) and isinstance(run.steps[d.step or 0], Noise) for d in pairing.differences)
-    return (is_missing and has_noise) or (
-        (is_hidden or (has_raw and pairing.graph.is_training)) and (has_noise or bool(extra))
-    )
+    missing = (run.steps[d.step or 0] for d in pairing.differences if isinstance(d, MissingDraw))
+    # In inference only a uniform draw can be a raw dropout, such as `tf.nn.dropout`.
+    has_raw = any(isinstance(s, Noise) and (pairing.graph.is_training or s.is_uniform) for s in missing)
+    return (is_missing and has_noise) or ((is_hidden or has_raw) and (has_noise or bool(extra)))
 
 
 def randomness(pairing: Pairing, run: SteppedPass) -> Iterator[Draft]:
@@ -53,7 +53,7 @@ def randomness(pairing: Pairing, run: SteppedPass) -> Iterator[Draft]:
         first = next(difference.step or 0 for difference in pairing.differences if isinstance(difference, MissingDraw))
         raise CannotCheck(
             f"PyTorch cannot be given the draws of the Keras layer {run.steps[first].layer!r}: "
-            "use F.dropout, rand or randn, as Keras does"
+            "draw with rand or randn, as Keras does, and use a Dropout layer in Keras for dropout"
         )
     for index in keras:
         what = "random numbers"
