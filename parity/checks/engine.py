@@ -105,9 +105,9 @@ def _report(inference: Inference, trained: Trained, options: Options) -> Report:
     model, counts = connection.model, table.parameters(connection)
     found = findings.finished([*inference.drafts, *_pinned_count(options, counts["keras"].total)], steps, model)
     named = {(finding.rule, finding.keras_layer) for finding in found}
-    found += [
-        f for f in findings.finished(trained.drafts, trained.steps, model) if (f.rule, f.keras_layer) not in named
-    ]
+    said = {(finding.torch_module, finding.message) for finding in found}
+    later = findings.finished(trained.drafts, trained.steps, model)
+    found += [f for f in later if (f.rule, f.keras_layer) not in named and (f.torch_module, f.message) not in said]
     remarks = list(inference.notes)
     if not findings.waive(found, waivers)[0]:
         if weakness := inference.weakness() or trained.weakness:

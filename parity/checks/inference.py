@@ -25,8 +25,9 @@ from parity.program.edits import edited
 from parity.recording import seeded
 from parity.recording.data import Array, Leads
 from parity.report.data import Weights
-from parity.rules import gradients, notes, real_run, structure, variations, weights
+from parity.rules import gradients, notes, real_run, structure, unreached, variations, weights
 from parity.rules.draft import Draft
+from parity.rules.guard import attempted
 from parity.torch_side.model import TorchWeights
 
 _RECENT_TENSORS = 8  # that are kept once they are made from Keras's weights
@@ -54,6 +55,7 @@ class Inference:
         self.further_drafts = list(variations.input_order(connection))  # those that are about no single anchor
         self._end_to_end_drafts: list[Draft] = []  # the first whole call that differs from Keras's
         self._real_call_drafts: list[Draft] = []  # the first real call that differs from its trace
+        self._unreached: list[tuple[int, Draft]] = []  # each counts only if no pass shows a fault at its anchor
         self._has_non_finite_outputs = False
         self._thresholds: Thresholds | None = None
 
@@ -68,6 +70,7 @@ class Inference:
         is_explained = self.steps.open_drafts or self._real_call_drafts
         return [
             *self.steps.drafts,
+            *(draft for value, draft in self._unreached if not self.steps.has_finding(value)),
             *(() if is_explained else self._end_to_end_drafts),
             *self._real_call_drafts,
             *(draft for draft in self.further_drafts if draft.rule != "gradient" or draft.step not in spoiled),
@@ -107,6 +110,7 @@ class Inference:
             self._whole_call(probe, referee)
         if is_first and replay:
             self._thresholds = Thresholds(replay)
+            self._unreached = attempted(unreached.findings, replay, keras, self.steps.passes, self._thresholds.unlike)
             self._gradients(replay, referee)
         if replay and self._thresholds:
             self._thresholds.note(replay)
@@ -253,7 +257,7 @@ class Inference:
             if anchor and output.dtype.kind == "f":
                 seeds[index] = anchor.arrangement.to_torch(seeded.cotangent(output.shape, probe.seed, position))
         by_value = {replay.graph.outputs[index]: seed for index, seed in seeds.items()}
-        self.further_drafts += gradients.frozen(plan, self.connection.model)
+        self.further_drafts += [*gradients.frozen(plan, self.connection.model), *gradients.scaled_by_frequency(plan)]
         found, real = (
             backward.step_by_step(replay, lambda _: by_value, self.steps.faulty_steps),
             backward.RealBackward(referee, replay, seeds),
@@ -261,6 +265,8 @@ class Inference:
         self.has_standing_in_hooks = bool(found) and real.equals_keras()
         # Where Keras's mask reaches the end, its loss leaves the padding out, and the probe's gradient does not.
         is_masked = any(step.is_masked and probe.tensors[step.outputs[0]].ndim > 2 for step in probe.steps[-2:])
+        named = {draft.step for draft in self.further_drafts if draft.rule == "gradient"}
+        found = [draft for draft in found if draft.rule != "gradient" or draft.step not in named]
         for draft in () if self.has_standing_in_hooks else found:
             (self.notes if draft.rule == "padding-index" and is_masked else self.further_drafts).append(draft)
         drafts, remarks = real.compare()

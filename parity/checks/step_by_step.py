@@ -90,6 +90,9 @@ class StepByStep:
             found.setdefault((draft.rule, layer, place, str(draft.fix)), draft)
         return list(found.values())
 
+    def has_finding(self, value: int) -> bool:
+        return value in self._found or self._mends[value] > 0
+
     def all_fixes(self) -> list[Fix]:
         """The fixes that make every step agree, or nothing if some finding has none."""
         causes = self.causes.values()

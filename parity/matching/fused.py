@@ -25,7 +25,7 @@ def splits(sites: Sites, keras_kernel_sizes: Iterable[int]) -> list[Edit]:
     edits: list[Edit] = []
     for site in linear:
         kernel = site.slots["kernel"]
-        if surplus[kernel.size] and sites.graph.ops[site.op].kind in ("linear", "addmm"):
+        if kernel.size and surplus[kernel.size] and sites.graph.ops[site.op].kind in ("linear", "addmm"):
             groups = _column_groups(sites, site)
             if len(groups) > 1 and all(wanted[len(group) * kernel.shape[1]] for group in groups):
                 edits.append(Split(site.op, groups))

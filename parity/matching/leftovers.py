@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 from parity.errors import CannotPair
 from parity.layers.code import Custom
+from parity.layers.convolution import Convolution, TransposedConvolution
 from parity.layers.step import Step
 from parity.layers.stepped import SteppedPass
 from parity.matching.binding import Pairing
@@ -82,11 +83,16 @@ def _may_correspond(left: Leftovers, pairing: Pairing, outline: Outline, model: 
     if is_computed or any(map(pairing.sites.combines_tensors, left.torch.values())):
         return True
     # The same layers on both sides are only in other places.
-    layers = Counter((type(step), math.prod(shapes[weight])) for weight, step in left.keras.items())
-    if layers == Counter((site.family, math.prod(model.tensors[name].shape)) for name, site in left.torch.items()):
+    layers = Counter((_sort(type(step)), math.prod(shapes[weight])) for weight, step in left.keras.items())
+    if layers == Counter((_sort(s.family), math.prod(model.tensors[name].shape)) for name, s in left.torch.items()):
         return False
     keras, torch = _counts(list(shapes.values())), _counts([model.tensors[name].shape for name in left.torch])
     return any(first == second > 0 for first, second in zip(keras, torch, strict=True))
+
+
+def _sort(family: type[Step]) -> type[Step]:
+    """The binder has tried the one way in which a transposed convolution can stand for a plain one."""
+    return Convolution if family is TransposedConvolution else family
 
 
 def _counts(shapes: list[tuple[int, ...]]) -> tuple[int, int]:

@@ -69,6 +69,7 @@ class Graph:
     buffers: dict[str, int] = field(default_factory=dict)  # their values when the call ends
     escapes: list[Op] = field(default_factory=list)  # where a tensor left PyTorch, as a NumPy array or a list
     idle_dropouts: list[Op] = field(default_factory=list)  # dropouts that did nothing: not training, or p=0
+    placeholders: dict[int, str] = field(default_factory=dict)  # the `nn.Identity` that a value went through
     hooks: list[Op] = field(default_factory=list)  # where the call put a gradient hook on a value
     hides_draws: bool = False  # a fused operation has dropout, so the real call may draw in another order
     has_fragile_convolution: bool = False  # see `torch_side.judging.safe_kernels`

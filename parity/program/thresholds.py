@@ -18,7 +18,7 @@ from parity.program.calls import Call, Program
 from parity.program.nodes import Node, Ref, Value, leaves
 
 COMPARISONS = frozenset("greater greater_equal less less_equal equal not_equal gt ge lt le eq ne bucketize".split())
-_LIMITS = frozenset(
+LIMITS = frozenset(
     """clip clamp clamp_min clamp_max maximum minimum fmax fmin hardtanh threshold hardshrink softshrink hard_shrink
     soft_shrink clip_by_norm renorm""".split()
 )
@@ -38,7 +38,7 @@ def thresholds(node: Node, constant: Callable[[int], np.ndarray | None]) -> list
         return list(map(float, leaves([node.config.get(name) for name in _SETTINGS], (int, float))))
     kind = node.kind.rpartition(".")[2].strip("_")
     is_offset = kind in ("add", "iadd", "radd")
-    if not (is_offset or kind in _LIMITS or kind in COMPARISONS or kind in ("max", "min")):
+    if not (is_offset or kind in LIMITS or kind in COMPARISONS or kind in ("max", "min")):
         return []
     arguments = (node.args, node.kwargs)
     numbers = [] if kind in ("max", "min") else [n for n in leaves(arguments, (int, float)) if not isinstance(n, bool)]
@@ -93,7 +93,7 @@ def longest_bound(nodes: Iterable[Node], values: Sequence[Value]) -> int:
         elif (
             not given.floating
             and not getattr(given, "varies", given.shape)
-            and kind in {*COMPARISONS, *_LIMITS, *_INDEX_ARITHMETIC}
+            and kind in {*COMPARISONS, *LIMITS, *_INDEX_ARITHMETIC}
         ):
             found += leaves((node.args, node.kwargs), int)
     return max(bound for bound in found if bound <= _LONGEST)

@@ -13,6 +13,7 @@ from parity.layers.step import Step
 from parity.recording.data import Array
 from parity.rules.difference import StepDifference
 from parity.rules.draft import Draft
+from parity.rules.parting.alignment import Alignment
 
 _MOST_HEADS = 64
 
@@ -52,11 +53,17 @@ def attention(difference: StepDifference) -> Iterator[Draft]:
         )
         op = next((op for _, op in difference.ops_named("scaled_dot", "softmax")), None)
         has_mask = difference.ops_named("masked_fill", "where", "baddbmm", "tri") or (op and len(op.inputs) > 3)
-        if keras and not torch and not has_mask:
+        if not torch and ((keras and not has_mask) or _parts_before_mask(difference)):
             continue
         for rule, what, values, fix in _differences(keras, torch, heads):
             message = f"Keras's attention {what.format(values[0])}, and PyTorch's {what.format(values[1])}"
             yield difference.draft(rule, message, fix, *values, step=index, op=op, is_shown=bool(keras and torch))
+
+
+def _parts_before_mask(difference: StepDifference) -> bool:
+    """Whether hand-written scores differ before any mask is applied."""
+    first = None if difference.ops_named("scaled_dot", "baddbmm") else Alignment(difference).first_node
+    return first is not None and first.kind in ("einsum", "multiply")
 
 
 def _projections(difference: StepDifference, step: Step) -> list[Array]:

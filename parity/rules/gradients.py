@@ -45,6 +45,16 @@ def frozen(plan: Plan, model: TorchModel) -> Iterator[Draft]:
                 yield Draft("frozen", message, advice, keras, torch, index, plan.pairing.op_of(index))
 
 
+def scaled_by_frequency(plan: Plan) -> Iterator[Draft]:
+    """This shows only in a batch that repeats an id, which a probe of a few rows need not do."""
+    for index, binding in plan.pairing.bindings.items():
+        op = plan.pairing.graph.ops[binding.sites[0].op]
+        if op.kwargs.get("scale_grad_by_freq"):
+            message = "PyTorch divides a row's gradient by how often the batch has its id, and Keras does not"
+            fix = SetArguments(binding.sites[0].op, {"scale_grad_by_freq": False})
+            yield Draft("gradient", message, fix, "summed", "averaged", index, op)
+
+
 def explain(
     replay: Replay, differences: list[GradientDifference], compare: Callable[[Replay], list[GradientDifference]]
 ) -> Iterator[Draft]:

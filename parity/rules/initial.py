@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from parity.matching.connect import Connection
+from parity.matching.differences import MissingOperand
 from parity.recording.data import Array, Initial, Training
 from parity.recording.seeded import rms, sample
 from parity.rules.draft import Draft, Tried, some
@@ -27,7 +28,8 @@ class _Unlike:
 
 def note(connection: Connection, recorded: Training) -> Iterator[Draft]:
     paired, weights = connection.pairing.map, connection.outline.weights
-    wanted = {n: initial for n, initial in enumerate(recorded.initial) if initial and paired.has_weight(n)}
+    lacking = {each.weight for each in connection.pairing.differences if isinstance(each, MissingOperand)}
+    wanted = {n: each for n, each in enumerate(recorded.initial) if each and paired.has_weight(n) and n not in lacking}
     unlike = list(_unlike(connection, wanted))
     if not unlike or all(_is_copied(connection, each.weight) for each in unlike):
         return

@@ -153,7 +153,7 @@ def _broadcast(difference: LossDifference) -> Iterator[Draft]:
 
 def _logits(difference: LossDifference) -> Iterator[Draft]:
     kinds, final = {op.kind for op in difference.ops.values()}, None if difference.logits else difference.final
-    if final and kinds.intersection(_TAKE_LOGITS):
+    if final and kinds.intersection(_TAKE_LOGITS) and "log" not in kinds:  # a probability's log is a logit
         message = f"PyTorch's loss expects logits, but the model ends in {final}, so {final} is applied twice"
         yield difference.draft("loss-logits", message)
     elif final and "nll_loss" in kinds and not any(kind.startswith("log") for kind in kinds):

@@ -11,7 +11,7 @@ from parity.measure.whole_call import OTHER_SHAPES
 from parity.rules.difference import StepDifference
 from parity.rules.draft import Draft
 from parity.rules.guard import attempted
-from parity.rules.parting import search
+from parity.rules.parting import naming, search
 
 
 def missing(replay: Replay, tensor: int) -> Draft:
@@ -35,4 +35,5 @@ def other_shape(difference: StepDifference) -> list[Draft]:
     message = f"the output has the shape {keras} in Keras, and {torch} in PyTorch"
     draft = replace(difference.draft("output-shape", message, "return the same shape", keras, torch), measured=None)
     mends = attempted(search.mend, difference)
-    return [replace(draft, message=f"{message}: {mend.message}", fix=mend.fix, op=mend.op) for mend in mends] or [draft]
+    found = [replace(draft, message=f"{message}: {mend.message}", fix=mend.fix, op=mend.op) for mend in mends]
+    return found or attempted(naming.marked, difference, draft) or [draft]

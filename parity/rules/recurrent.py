@@ -24,7 +24,8 @@ def recurrent(difference: StepDifference) -> Iterator[Draft]:
             if found := difference.mended_by(draft):
                 yield from found
                 return
-        contrasts = [*_other_cell(step, op), *_other_mask(step, op), *_other_direction(difference, step)]
+        masks = [] if difference.ops_named("where") else _other_mask(step, op)  # a loop may skip steps by itself
+        contrasts = [*_other_cell(step, op), *masks, *_other_direction(difference, step)]
         for rule, keras, torch, advice in contrasts or _other_output(difference, step, op):
             message = f"Keras's {step.kind} {keras}, and PyTorch's {torch}"
             yield difference.draft(rule, message, advice, keras, torch, step=index, op=op)

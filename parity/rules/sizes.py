@@ -22,6 +22,8 @@ def describe(step: Step, site: Site, op: Op, outline: Outline, model: TorchModel
     """Name the setting that the other size most likely comes from."""
     if isinstance(step, Recurrent) and issubclass(site.family, Recurrent) and site.family is not type(step):
         return other_type(step, op)
+    if isinstance(step, Kernel) and issubclass(site.family, Kernel) and site.family.is_transposed != step.is_transposed:
+        return other_type(step, op)
     keras = tuple(outline.weights[next(iter(step.weights.values()))].shape)
     torch = next(iter(site.slots.values())).shape if site.slots else model.tensors[site.tensors[0]].shape
     shapes = f"Keras's weight has the shape {keras}, and PyTorch's has {torch}"

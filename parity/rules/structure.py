@@ -45,7 +45,7 @@ class Sides:
 def describe(difference: StructureDifference, sides: Sides) -> Draft:
     draft, site, step = _wording(difference, sides), difference.site, difference.step
     if site is None:
-        return replace(draft, step=step, op=op_before(sides.pairing, sides.run, step or 0))
+        return replace(draft, step=step, op=draft.op or op_before(sides.pairing, sides.run, step or 0))
     step = step_before(sides.pairing, sides.run, site.output) if step is None else step
     return replace(draft, step=step if draft.step is None else draft.step, op=sides.op(difference))
 
@@ -80,7 +80,9 @@ def _missing_layer(difference: kinds.MissingLayer, sides: Sides) -> Draft:
     step, pairing = sides.step(difference), sides.pairing
     if isinstance(step, Norm) and (bare := _norm_without_weights(pairing)):
         message = f"Keras's norm has a scale and a bias, and PyTorch's {bare.kind} has no affine weights"
-        return Draft("missing-scale", message, "pass affine=True, or elementwise_affine=True", "affine", "none")
+        return Draft(
+            "missing-scale", message, "pass affine=True, or elementwise_affine=True", "affine", "none", op=bare
+        )
     if _has_unregistered_weights(pairing.graph):
         message = "the weights of this layer are not registered in PyTorch, so they are never saved, loaded or trained"
         advice = "make modules in __init__, and keep them in nn.ModuleList, not in a plain list"

@@ -61,6 +61,7 @@ class Tracer(TorchFunctionMode):
         self._modules = {id(module): name for name, module in model.named_modules()}
         # By the id of each tensor seen: the tensor, its value, and its version counter when it had that value.
         self._known: dict[int, tuple[weakref.ref[Tensor], int, int]] = {}
+        self._placeholders = [module for module in model.modules() if type(module) is nn.Identity]
         self._root: FrameType | None = None
         self._busy = False  # inside an operation, whose own calls are not recorded
 
@@ -68,6 +69,7 @@ class Tracer(TorchFunctionMode):
     def tracing(self, root: FrameType) -> Iterator[None]:
         """Trace what runs in here. The user's code is looked for in the frames below `root`."""
         self._root = root
+        hooks = [module.register_forward_hook(self._note_placeholder) for module in self._placeholders]
         try:
             with (
                 patches.custom_functions_through(self._custom_function),
@@ -77,6 +79,12 @@ class Tracer(TorchFunctionMode):
                 yield
         finally:
             self._root = None  # a frame keeps its callers' arrays alive
+            for hook in hooks:
+                hook.remove()
+
+    def _note_placeholder(self, module: nn.Module, _: Any, result: Any) -> None:
+        if self._is_known(result):
+            self.graph.placeholders[self._known[id(result)][1]] = self._modules[id(module)]
 
     def _custom_function(self, cls: type, apply: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """A custom autograd function has its own backward pass, so it is kept as one operation."""

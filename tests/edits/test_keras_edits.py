@@ -98,7 +98,7 @@ def test_a_check_tries_each_fix_by_recording_again(runner, tmp_path):
     report = runner.check(pair_of(tmp_path, SUBCLASSED, SCALED, "Net", inputs="port.py:samples"))
 
     assert [(each.fix, each.verified, each.line, each.edit.span.line) for each in report.findings] == [
-        ("use epsilon=1e-05", True, 9, 6),
+        ("use epsilon=1e-05", True, 6, 6),
         ("use 2 in place of 3", True, 12, 12),
     ]
     assert {finding.file for finding in report.findings} == {str(tmp_path / "port.py")}

@@ -51,13 +51,13 @@ class Net(nn.Module):
         return self.tail(self.blocks(x))
 
 
-def test_each_finding_cites_its_constructor_and_edits_its_literal():
+def test_each_finding_cites_and_edits_the_line_that_has_its_value():
     findings = parity.check(norms(1e-3, 1e-3, 1e-3, 1e-3), Net()).findings
 
     assert [cited(finding) for finding in findings] == [
         "parts.append(nn.LayerNorm(4))",
         "parts.append(nn.LayerNorm(4))",
-        "return nn.Sequential(nn.Linear(4, 4), nn.LayerNorm(4, eps))",
+        "normed(1e-2),",
     ]
     assert [finding.edit.diff.splitlines()[-1].strip("+ ") for finding in findings[1:]] == [
         "parts.append(nn.LayerNorm(4, eps=0.001))",

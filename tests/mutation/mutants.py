@@ -1,11 +1,13 @@
 """Every mutant of a source file: each constant, argument, operand and operation, changed in turn.
 
-The operators know nothing of the checker. They leave alone docstrings and the code that draws the first weights.
+The operators know nothing of the checker. They leave alone docstrings and the first values of parameters.
 """
 
 import ast
 import copy
 import inspect
+import itertools
+import re
 from dataclasses import dataclass
 
 import torch
@@ -39,7 +41,7 @@ LIBRARIES = {"torch": torch, "nn": nn, "F": nn.functional}
 @dataclass(frozen=True)
 class Mutant:
     kind: str
-    line: int
+    lines: list[int]  # two, if items on two lines have changed places
     column: int
     old: str
     new: str
@@ -50,29 +52,36 @@ def mutants(source):
     tree, seen = ast.parse(source), {ast.dump(ast.parse(source))}
     for function in _functions(tree):
         for node in _expressions(function):
-            for kind, new in _changes(node, function):
-                mutant = _written(source, node, kind, new)
+            changed = (_written(source, node, *change) for change in _changes(node, function))
+            for mutant in (*changed, *_exchanges(source, node)):
                 if (shape := ast.dump(ast.parse(mutant.text))) not in seen:
                     seen.add(shape)
                     yield mutant
 
 
+def without_initialize(source):
+    """A check replaces the first weights anyway, and code that zeroes every bias would reject `bias=False`."""
+    lines, body = source.splitlines(keepends=True), ast.parse(source).body
+    for function in reversed([each for each in body if isinstance(each, ast.FunctionDef)]):
+        if function.name == "initialize" or function.name.endswith("_"):  # its helpers work in place
+            del lines[function.lineno - 1 : function.end_lineno + 2]
+    return re.sub(r"return initialize\((.*)\)", r"return \1", "".join(lines))
+
+
 def _functions(tree):
-    """The outermost functions and the methods, but for `initialize` and its helpers."""
-    found = [each for node in tree.body for each in (node.body if isinstance(node, ast.ClassDef) else [node])]
-    found = [each for each in found if isinstance(each, ast.FunctionDef)]
-    drawing = {ast.unparse(node) for each in found if each.name == "initialize" for node in ast.walk(each)}
-    return [each for each in found if each.name not in {"initialize", *drawing}]
+    found = (each for node in tree.body for each in (node.body if isinstance(node, ast.ClassDef) else [node]))
+    return [each for each in found if isinstance(each, ast.FunctionDef)]
 
 
 def _expressions(node):
     for child in ast.iter_child_nodes(node):
         if isinstance(child, ast.Expr) and isinstance(child.value, ast.Constant):
             continue
-        is_drawing = isinstance(child, ast.Call) and ast.unparse(child.func) in ("initialize", "nn.Parameter")
-        if isinstance(child, ast.expr) and not is_drawing and not isinstance(getattr(child, "ctx", None), ast.Store):
+        if isinstance(child, ast.Call) and ast.unparse(child.func) == "nn.Parameter":
+            continue
+        if isinstance(child, ast.expr) and not isinstance(getattr(child, "ctx", None), ast.Store):
             yield child
-        if _constant(child) is None and not (is_drawing and ast.unparse(child.func) == "nn.Parameter"):
+        if _constant(child) is None:
             yield from _expressions(child)
 
 
@@ -101,8 +110,6 @@ def _changes(node, function):
             yield "operation removed", operand
         case ast.IfExp(_, body, otherwise):
             yield from (("operation removed", kept) for kept in (body, otherwise))
-        case ast.Tuple(items) | ast.List(items):
-            yield from (("operands exchanged", _with(node, elts=each)) for each in _exchanges(items))
 
 
 def _constant(node):
@@ -133,9 +140,8 @@ def _next(rings, name):
 def _arguments(call):
     for each in call.keywords:
         yield "argument removed", _with(call, keywords=[other for other in call.keywords if other is not each])
-    if len(call.args) > 1:
+    if len(call.args) > 1 and ast.unparse(call.func) != "nn.Sequential":  # its modules become nn.Identity
         yield "argument removed", _with(call, args=call.args[:-1])
-    yield from (("operands exchanged", _with(call, args=each)) for each in _exchanges(call.args))
     given = {each.arg for each in call.keywords}
     for parameter in _parameters(call.func)[len(call.args) :]:
         for other in _neighbours(parameter.default)[:1] if parameter.name not in given else ():
@@ -160,8 +166,15 @@ def _without_call(call):
     return [call.func.value] if is_method else [each for each in call.args[:1] if not isinstance(each, ast.Starred)]
 
 
-def _exchanges(items):
-    return ([*items[:n], items[n + 1], items[n], *items[n + 2 :]] for n in range(len(items) - 1))
+def _exchanges(source, node):
+    """Two neighbours in a call, a tuple or a list change places."""
+    items = node.args if isinstance(node, ast.Call) else getattr(node, "elts", [])
+    for first, second in itertools.pairwise(items):
+        (a, b), (c, d) = _span(source, first), _span(source, second)
+        new = source[c:d] + source[b:c] + source[a:b]
+        if _parsed(text := source[:a] + new + source[d:]):
+            lines = sorted({first.lineno, second.lineno})
+            yield Mutant("operands exchanged", lines, first.col_offset, source[a:d], new, text)
 
 
 def _siblings(name, function):
@@ -187,16 +200,17 @@ def _with(node, **fields):
 
 def _written(source, node, kind, new):
     """The new code is on one line, and has parentheses only if it needs them."""
-    lines = source.splitlines(keepends=True)
-    before = "".join(lines[: node.lineno - 1]) + lines[node.lineno - 1][: node.col_offset]
-    after = lines[node.end_lineno - 1][node.end_col_offset :] + "".join(lines[node.end_lineno :])
-    code = ast.unparse(new)
-    if isinstance(new, ast.Tuple) and not ast.get_source_segment(source, node).startswith("("):
-        code = code[1:-1]
-    elif _parsed(f"{before}({code}){after}") not in (None, _parsed(before + code + after)):
+    start, end = _span(source, node)
+    before, code, after = source[:start], ast.unparse(new), source[end:]
+    if _parsed(f"{before}({code}){after}") not in (None, _parsed(before + code + after)):
         code = f"({code})"
     text = before + code + after
-    return Mutant(kind, node.lineno, node.col_offset, ast.unparse(node), code, text if _parsed(text) else source)
+    return Mutant(kind, [node.lineno], node.col_offset, ast.unparse(node), code, text if _parsed(text) else source)
+
+
+def _span(source, node):
+    starts = [0, *itertools.accumulate(map(len, source.splitlines(keepends=True)))]
+    return starts[node.lineno - 1] + node.col_offset, starts[node.end_lineno - 1] + node.end_col_offset
 
 
 def _parsed(text):

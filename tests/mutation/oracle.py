@@ -19,7 +19,6 @@ SITUATIONS = [
     *((1, 0.01, 4, 0), (0.03, 0.03, 4, 0), (0.003, 1, 4, 0), (1, 10, 4, 0), (4, 10, 4, 0)),
 ]
 GRADIENTS = (1.0, 1e-6, 100.0, 0.01) * 3  # their size at each of the optimizer's steps
-LATE_STEP = 250  # a schedule is followed this far
 
 
 class Oracle:
@@ -48,17 +47,18 @@ class Oracle:
             return False
         return True
 
-    def difference(self, source, fill=None):
-        """The first thing in which a source differs from the port, or None.
+    def differences(self, source, fill=None):
+        """Yields each thing in which a source differs from the port.
 
         Tensors are paired in their order, unless `fill` puts the weights into each model.
         """
         expected = self._observed(self.source, fill) if fill else self._expected
-        with warnings.catch_warnings(action="ignore"):
-            for (what, wanted), (_, found) in zip(expected, self._observed(source, fill), strict=False):
-                if wanted is not None and (found is None or _gap(wanted, found) > ROUNDING):
-                    return what
-        return None
+        for (what, wanted), (_, found) in zip(expected, self._observed(source, fill), strict=True):
+            if wanted is not None and (found is None or _gap(wanted, found) > ROUNDING):
+                yield what
+
+    def difference(self, source, fill=None):
+        return next(self.differences(source, fill), None)
 
     @cached_property
     def _expected(self):
@@ -105,7 +105,6 @@ class Oracle:
 def built(source):
     names = {"__name__": "port"}
     exec(source, names)
-    names["initialize"] = lambda model: model
     torch.manual_seed(0)
     return names, names["build"]().double()
 
@@ -139,17 +138,13 @@ def _gradients(model, inputs, outputs, is_paired):
 def _updates(names, model, is_paired):
     parameters, updates = [each for each in model.parameters() if each.requires_grad], []
     made = names["optimizer"](list(model.parameters()))
-    for step, size in enumerate(GRADIENTS * (LATE_STEP // len(GRADIENTS) if _has_schedule(made) else 1)):
+    for step, size in enumerate(GRADIENTS):
         before = [each.detach().clone() for each in parameters]
         for each in parameters:  # made from the weight itself, so that its place does not matter
             each.grad = size * (each.detach() + step).cos()
         _step(made)
         updates.append(_joined([new - old for new, old in zip(parameters, before, strict=True)], is_paired))
     return updates
-
-
-def _has_schedule(made):
-    return not isinstance(made, torch.optim.Optimizer) or "lambda" in repr(vars(made))
 
 
 def _step(made):
@@ -160,13 +155,14 @@ def _step(made):
 
 def _joined(tensors, is_paired):
     """As one vector, so that a gradient that is zero in mathematics is judged beside the others."""
-    joined = torch.cat([torch.zeros(0), *(each.detach().flatten() for each in tensors)])
+    joined = torch.cat([torch.zeros(0), *(each.detach().to_dense().flatten() for each in tensors)])
     return joined if is_paired else joined.sort().values
 
 
 def _attempt(function, *arguments, **keywords):
     try:
-        return function(*arguments, **keywords)
+        with warnings.catch_warnings(action="ignore"):
+            return function(*arguments, **keywords)
     except Exception:
         return None
 

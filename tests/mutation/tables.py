@@ -18,6 +18,7 @@ def _totals(results, differing):
         ("Mutants that run", len(results)),
         ("Equal to the port", len(equal)),
         ("... with the weights in other places", sum(each.is_rearranged for each in equal)),
+        ("... with a spare bias, which a note names", sum(each.has_spare_bias for each in equal)),
         ("... false alarms", sum(each.verdict == "mismatch" for each in equal)),
         ("... could not check", sum(each.verdict == "error" for each in equal)),
         ("Different from the port", len(differing)),
@@ -54,4 +55,4 @@ def _table(head, rows):
 
 def _named(result):
     outcome = "a harmful fix" if result.is_harmed else "a false match" if result.difference else "a false alarm"
-    return f"- {result.model}, line {result.line}: `{result.new}` for `{result.old}` gave {outcome}"
+    return f"- {result.model}, line {result.lines[0]}: `{result.new}` for `{result.old}` gave {outcome}"

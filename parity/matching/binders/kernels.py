@@ -23,10 +23,14 @@ def bindings(step: Kernel, site: Site, scene: Scene) -> Iterator[Binding]:
     if pick is None:
         yield from loose.bindings(step, site, scene)
         return
-    if not issubclass(site.family, Kernel) or site.family.is_transposed != step.is_transposed:
+    if not issubclass(site.family, Kernel):
         return
     shape, slot = shape_after(pick, scene.shape(weight)), site.slots["kernel"]
-    if _fits(shape, site) and scene.map.covers(slot.tensor) and not scene.map.has_weight(weight):
+    if site.family.is_transposed != step.is_transposed:
+        if _fits((shape[1], shape[0], *shape[2:]), site):
+            link = Link(weight, _mirrored(pick), slot, "mirrored, with the channel axes exchanged")
+            yield _with_bias(Binding([site], [link], site.data, site.output, speculative=True), step, site, scene)
+    elif _fits(shape, site) and scene.map.covers(slot.tensor) and not scene.map.has_weight(weight):
         tied = TiedWeights(site=site, in_keras=False)
         yield _with_bias(Binding([site], [], site.data, site.output, [tied]), step, site, scene)
     elif _fits(shape, site):
@@ -66,6 +70,11 @@ def _fits(shape: tuple[int, ...], site: Site) -> bool:
     """Whether a kernel has the site's shape. Window axes of length one do not count."""
     wanted = site.slots["kernel"].shape
     return shape[:2] == wanted[:2] and [n for n in shape[2:] if n > 1] == [n for n in wanted[2:] if n > 1]
+
+
+def _mirrored(pick: Pick) -> Pick:
+    """At a stride of one, a transposed convolution is a plain one with this kernel, and the other way round."""
+    return lambda kernel: np.flip(pick(kernel).swapaxes(0, 1), tuple(range(2, kernel.ndim)))
 
 
 def _reordered(pick: Pick, rows: Array | None, columns: Array | None) -> Pick:

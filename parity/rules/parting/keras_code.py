@@ -34,6 +34,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "unstack": lambda x, axis=0, num=None: list(np.moveaxis(x, axis, 0)),
     "moments": lambda x, axes, keepdims, **_: [f(x, tuple(axes), keepdims=keepdims) for f in (np.mean, np.var)],
 }
+_BEYOND_PLAIN_ATTENTION = ("bias", "attn_logits_soft_cap")
 _NO_ARITHMETIC = ("seed", "rate", "momentum")  # settings whose numbers are no constants of the code
 
 
@@ -56,7 +57,8 @@ class KerasCode:
             for node in self._nodes_of(run.steps[index]):
                 if node.outputs and tuple(node.outputs) not in seen:
                     seen.add(tuple(node.outputs))
-                    self._add(node, index)
+                    for part in self._parts(node):
+                        self._add(part, index)
         self._value(self.result)
 
     def _nodes_of(self, step: Step) -> Iterator[Node]:
@@ -75,6 +77,27 @@ class KerasCode:
         else:
             settings = {key: item for key, item in step.settings.items() if key not in _NO_ARITHMETIC}
             yield Call(step.kind, tuple(map(Ref, inputs)), {}, outputs, step.layer, config=settings)
+
+    def _parts(self, node: Node) -> list[Node]:
+        """Fused attention, as the operations that a port writes by hand. Any other node is its own only part."""
+        given = node.kwargs
+        if node.kind != "dot_product_attention" or len(node.args) != 3 or any(map(given.get, _BEYOND_PLAIN_ATTENTION)):
+            return [node]
+        query, key, value = node.args
+        scale = given.get("scale") or self._program.values[query.value].shape[-1] ** -0.5
+        parts: list[Node] = []
+
+        def made(kind: str, *args: Any, **kwargs: Any) -> Ref:
+            parts.append(replace(node, kind=kind, args=args, kwargs=kwargs, outputs=[next(self._fresh)]))
+            return Ref(parts[-1].outputs[0])
+
+        scores = made("multiply", made("einsum", "btnh,bsnh->bnts", query, key), scale)
+        if given.get("is_causal"):
+            scores = made("where", made("greater", made("tril", made("ones_like", scores), k=0), 0), scores, -1e9)
+        if given.get("mask"):
+            scores = made("where", given["mask"], scores, -1e9)
+        made("einsum", "bnts,bsnh->btnh", made("softmax", scores, axis=-1), value)
+        return [*parts[:-1], replace(parts[-1], outputs=node.outputs)]
 
     def _add(self, node: Node, step: int) -> None:
         node = replace(

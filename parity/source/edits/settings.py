@@ -12,6 +12,7 @@ from parity.source.edits import flow, layout, names, templates
 from parity.source.edits.text import NoEdit, Patch, Piece
 
 UNKNOWN = object()  # in place of an argument's present value
+_ARITHMETIC = (ast.Constant, ast.BinOp, ast.UnaryOp, ast.USub, ast.Add, ast.Sub, ast.Mult, ast.Div)  # as in 1 / 255
 _PER_AXIS = ("stride", "strides", "kernel_size", "padding", "dilation", "dilation_rate", "pool_size")
 
 
@@ -100,7 +101,7 @@ def at_argument(given: Piece, setting: Setting, users: Users, like: Option) -> I
         yield like
         return
     yield from options(lambda: _at_literal(given, setting, users, like))
-    yield replace(like, patch=assigned(given, setting))
+    yield replace(like, patch=assigned(given, setting), cited=given)
 
 
 def _at_literal(given: Piece, setting: Setting, users: Users, like: Option) -> Iterator[Option]:
@@ -109,7 +110,7 @@ def _at_literal(given: Piece, setting: Setting, users: Users, like: Option) -> I
     trail = flow.trail(given)
     is_shared = any(piece.source.file in piece.source.files.shared for piece in trail)
     if len(trail) > 1 and not is_shared and _is_literal(trail[-1].node, setting.old):
-        yield Option(assigned(trail[-1], setting), like.cited, like.wanted_by, users.of(trail))
+        yield Option(assigned(trail[-1], setting), trail[-1], like.wanted_by, users.of(trail))
 
 
 def assigned(given: Piece, setting: Setting) -> Patch:
@@ -143,9 +144,10 @@ def _shortest(setting: Setting, node: Any) -> Any:
 
 def _is_literal(node: Any, old: Any) -> bool:
     """Whether this is a constant, and the one that the argument really had."""
+    is_arithmetic = isinstance(node, ast.BinOp) and all(isinstance(each, _ARITHMETIC) for each in ast.walk(node))
     try:
-        value = ast.literal_eval(node)
-    except ValueError:
+        value = eval(ast.unparse(node), {}) if is_arithmetic else ast.literal_eval(node)
+    except (ValueError, TypeError, ArithmeticError):
         return False
     as_tuple = (
         tuple(value) if isinstance(value, tuple | list) else (value,) * len(old) if isinstance(old, tuple) else ()

@@ -77,6 +77,8 @@ def _operand(places: Places, change: Argument, value: int, expression: Expressio
     index, is_wrapped = change.op, value in expression.operands.values()
     is_only_user = len(places.wiring.users(value)) == 1
     in_code = [partial(_rewriting, places, place, expression) for place in places.operands(index, change.path)]
+    if not is_wrapped:  # a parameter that nothing else reads was given the wrong value by its caller
+        in_code.reverse()
     here = options(
         *in_code[:1], lambda: torch_modules.add_beside(places, index, value, expression, after=False), *in_code[1:]
     )
@@ -103,9 +105,9 @@ def _around_result(places: Places, value: int, expression: Expression) -> list[O
     if (index := places.graph.values[value].op) is None:
         return []
     in_code = [partial(_rewriting, places, place, expression, value) for place in places.results(value)]
-    return options(
-        *in_code[:1], lambda: torch_modules.add_beside(places, index, value, expression, after=True), *in_code[1:]
-    )
+    in_placeholder = partial(torch_modules.fill_placeholder, places, value, expression)
+    beside = partial(torch_modules.add_beside, places, index, value, expression, after=True)
+    return options(in_placeholder, *in_code[:1], beside, *in_code[1:])
 
 
 def _replaced(places: Places, value: int, expression: Expression) -> list[Option]:

@@ -94,6 +94,15 @@ def use_instead(places: Places, index: int, expression: Expression) -> Iterator[
     yield replace(like, patch=templates.rewritten(call, code) | definition)
 
 
+def fill_placeholder(places: Places, value: int, expression: Expression) -> Iterator[Option]:
+    """Build a module that computes this in the place of an `nn.Identity` that the value goes through."""
+    if set(expression.operands.values()) == {value} and (call := places.placeholder(value)):
+        code, definition = _as_module(expression, call, len(places.graph.values[value].shape))
+        name = places.graph.placeholders[value]
+        alike = frozenset(places.constructors.alike(name))
+        yield Option(templates.rewritten(call, code) | definition, call, frozenset([name]), alike)
+
+
 def add_beside(places: Places, index: int, value: int, expression: Expression, *, after: bool) -> Iterator[Option]:
     """Put a module before or after the one that runs an operation, or one around that, in a sequence."""
     constructors, name, graph = places.constructors, places.ops[index].scope, places.graph

@@ -120,6 +120,11 @@ class Places:
 
     # Values.
 
+    def placeholder(self, value: int) -> Piece | None:
+        """The constructor of an `nn.Identity` that a value goes through."""
+        name = self.graph.placeholders.get(value)
+        return self.constructors.call(name) if name else None
+
     def results(self, value: int) -> Iterator[Place]:
         """The expression that computes a value, and then each call that returns it."""
         index = self.graph.values[value].op

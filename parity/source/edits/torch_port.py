@@ -6,15 +6,23 @@ from typing import Any
 
 from parity.checks.options import Options
 from parity.measure.plan import Plan
-from parity.program.edits import Fix, SetArguments
+from parity.program.edits import Fix, Rewire, SetArguments
 from parity.program.graph import Graph, Op
 from parity.program.nodes import Span
 from parity.report.data import Side
 from parity.rules.draft import Draft, Tried
-from parity.source.edits import changes, torch_idle, torch_modules, torch_settings, torch_training
+from parity.source.edits import (
+    changes,
+    torch_gaps,
+    torch_guesses,
+    torch_idle,
+    torch_modules,
+    torch_settings,
+    torch_training,
+)
 from parity.source.edits.proposals import Lead, Proposal
 from parity.source.edits.reading import given_as
-from parity.source.edits.settings import options
+from parity.source.edits.settings import Option, options
 from parity.source.edits.text import Files, NoEdit, Piece
 from parity.source.edits.torch_code import ways
 from parity.source.edits.torch_constructors import Constructors
@@ -25,6 +33,7 @@ from parity.torch_side.optimizer_fixes import Freeze, UseOptimizer
 
 # The check would pass with the softmax, and then training with a loss that expects logits would go wrong.
 _LEFT_TO_THE_USER = ("output-logits",)
+_RECURRENT = ("LSTM", "GRU", "RNN")
 
 
 class TorchPort:
@@ -53,10 +62,12 @@ class TorchPort:
                     proposals += [proposal] if proposal.changes and all(proposal.changes) else []
         except NoEdit:
             pass
-        return Lead(self._cited(places, draft, index), proposals)
+        return Lead(self._cited(places, draft, plan, index), proposals)
 
-    def _cited(self, places: Places, draft: Draft, index: int | None) -> Piece | None:
+    def _cited(self, places: Places, draft: Draft, plan: Plan, index: int | None) -> Piece | None:
         fix = _fix_of(draft)
+        if in_code := _in_code(places, draft, plan, index):
+            return in_code
         if isinstance(fix, UseOptimizer) and (factory := self._written("torch_optimizer")):
             return next(iter(torch_training.optimizer_calls(factory)), factory)
         if draft.op and index is not None and not _in_loss(places.graph, index) and places.in_module(index):
@@ -87,15 +98,55 @@ class TorchPort:
             yield Proposal([options(lambda: torch_training.same_optimizer(factory, fix))], is_sure=False)
             way, is_whole = torch_training.use_optimizer(factory, fix)
             yield Proposal([[way]], draft.is_tried and is_whole)
-        if step and draft.rule in ("missing-layer", "missing-activation"):
-            yield from (Proposal([[way]], is_sure=False) for way in torch_idle.calls(places, plan, step))
         if index is not None:
             yield Proposal(torch_settings.likely(places, draft, step, index), is_sure=False)
+        yield from (Proposal([[way]], is_sure=False) for way in _guesses(places, draft, plan, index))
 
     def _written(self, name: str) -> Piece | None:
         return torch_training.written(
             getattr(self._options, name), given_as(self._files, self._calls, name), self._files
         )
+
+
+def _in_code(places: Places, draft: Draft, plan: Plan, index: int | None) -> Piece | None:
+    """The line for a finding that is about how the layers are connected, and not about an operation of its own."""
+    fix, step = _fix_of(draft), draft.step
+    if step is not None and _is_lacking(draft):
+        return torch_gaps.gap(places, plan, step)
+    is_open = step is not None and draft.rule in ("unexplained", "missing-shortcut")
+    if is_open and (after := torch_gaps.after_unread(places, plan, step or 0)):
+        return after
+    if draft.rule == "missing-shortcut" and isinstance(fix, Rewire):
+        return torch_gaps.handed_on(places, places.wiring.plain(fix.value))
+    if index is None:
+        return None
+    op = places.ops[index]
+    if draft.rule == "tied-weights":
+        return next((way.cited for way in torch_idle.in_place_of_shared(places, index)), None)
+    if draft.rule in ("unexplained", "wrong-axis") and places.constructors.made[op.scope].kind in _RECURRENT:
+        return places.piece(index)  # its settings were compared, so what it is given is wrong
+    return torch_gaps.returned(places) if op.outputs[0] in places.graph.outputs else None
+
+
+def _guesses(places: Places, draft: Draft, plan: Plan, index: int | None) -> Iterator[Option]:
+    if draft.step is not None and (_is_lacking(draft) or draft.rule == "missing-activation"):
+        yield from torch_idle.calls(places, plan, draft.step)
+        for value in torch_gaps.inputs(places, plan, draft.step) if draft.rule == "dropout-rate" else ():
+            dropout = changes.of_value(value, f"F.dropout({{}}, {draft.keras!r})")
+            yield from torch_modules.fill_placeholder(places, value, dropout)
+    elif index is not None and draft.rule == "tied-weights":
+        yield from torch_idle.in_place_of_shared(places, index)
+    elif index is not None and places.in_module(index):
+        if draft.rule == "wrong-input" and (call := places.piece(index)):
+            yield from torch_guesses.with_a_neighbour(call, index)
+        elif call := places.constructors.call(places.ops[index].scope):
+            yield from torch_guesses.without_an_option(call, index)
+
+
+def _is_lacking(draft: Draft) -> bool:
+    """Whether the finding is about a layer that only Keras has, and has no fix that would show where it goes."""
+    is_draw = draft.rule in ("dropout-rate", "randomness") and draft.torch in (0, "nothing")
+    return not draft.is_tried and (is_draw or draft.rule == "missing-layer")
 
 
 def _fix_of(draft: Draft) -> object:

@@ -33,6 +33,7 @@ _ARGUMENTS: dict[str, Callable[[Draft, Any], dict[str, Any]]] = {
     "dropout-in-evaluation": lambda *_: _FOLLOW_MODE,
 }
 _CLASSES = {
+    **{f"Conv{n}D{kind}": f"Conv{kind}{n}d" for n in (1, 2, 3) for kind in ("", "Transpose")},
     **{"LSTM": "LSTM", "GRU": "GRU", "SimpleRNN": "RNN"},
     **{"LayerNormalization": "LayerNorm", "RMSNormalization": "RMSNorm", "BatchNormalization": "BatchNorm{}d"},
 }
@@ -55,7 +56,9 @@ def certain(places: Places, draft: Draft, step: Step | None, index: int) -> list
             {} if step.window.stride == draft.keras else {"stride": step.window.stride}
         )
     if draft.rule == "dropout-rate" and not draft.keras:
-        return [_removals(places, index)]
+        # A rate that is handed down to the layer is a setting of the code around it, and is turned off there.
+        rates = ways(places, Argument(index, ("p",), UNKNOWN, 0.0)) if places.in_module(index) else []
+        return [rates[:-1] + _removals(places, index)]
     if draft.rule == "dropout-shape" and places.in_module(index):
         rank = len(places.graph.values[op.outputs[0]].shape)
         name = "Dropout" if draft.torch != "dropout" else f"Dropout{rank - 2}d"

@@ -6,7 +6,7 @@ from typing import Any
 
 from parity.source.edits import flow, layout, names, settings, templates
 from parity.source.edits.settings import Option, Setting
-from parity.source.edits.text import FUNCTIONS, Files, NoEdit, Patch, Piece
+from parity.source.edits.text import FUNCTIONS, Files, NoEdit, Patch, Piece, Replacement
 from parity.source.edits.torch_constructors import definition
 from parity.torch_side import origins, signatures
 from parity.torch_side.model import is_module
@@ -56,7 +56,14 @@ def _only_optimizer(factory: Piece) -> Piece:
 def same_optimizer(factory: Piece, fix: UseOptimizer) -> Iterator[Option]:
     """Keep the user's class, and give it Keras's numbers. That is enough wherever the two formulas are the same."""
     call = _only_optimizer(factory)
-    if not _callee(call).startswith("torch.optim.") or not isinstance(fix.arguments["lr"], float):
+    if not isinstance(fix.arguments["lr"], float):
+        return
+    if _callee(call).startswith("parity.optim."):  # its groups of parameters stay as they are
+        if (old := names.last_name(call.node.func)) != fix.name and isinstance(call.node.func, ast.Attribute):
+            end = call.at(call.node.func).end
+            yield Option(Patch([Replacement(call.source, end - len(old), end, fix.name)]), call)
+        for wanted in ({"lr": fix.arguments["lr"]}, dict(fix.arguments)):
+            yield Option(_with_arguments(call, ("params", "lr"), wanted), call)
         return
     cls = signatures.optimizer(names.last_name(call.node.func))
     if cls is not None and cls.__name__.lower() == fix.name.lower():
