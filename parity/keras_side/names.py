@@ -26,7 +26,9 @@ def of_model(index: Index, layers: dict[str, Any]) -> Names:
     return Names(
         model=_chosen(index.model),
         inputs=["" if _MADE_UP.fullmatch(name) else name for name in declared(index.model)],
-        layers={scope: name for scope, layer in layers.items() if (name := _chosen(layer))},
+        layers={
+            scope: _without(name, f"{index.model.name}_") for scope, layer in layers.items() if (name := _chosen(layer))
+        },
         attributes={scope: attributes[id(layer)] for scope, layer in layers.items() if id(layer) in attributes},
         weights=[attributes.get(id(v)) or ("" if _MADE_UP.fullmatch(w.name) else w.name) for v, w in weights],
         parameters={scope: _first_parameter(code) for scope, layer in layers.items() if (code := _own_code(layer))},
@@ -37,10 +39,14 @@ def of_model(index: Index, layers: dict[str, Any]) -> Names:
 def source_files(index: Index) -> dict[str, list[str]]:
     """The lines of each file that defines one of the model's layers, by the name that spans use."""
     functions = [*map(_own_code, index.layers), *(getattr(layer, "activation", None) for layer in index.layers)]
-    paths = {spans.definition(f).file: f.__code__.co_filename for f in functions if spans.is_users(f)}
+    paths = {spans.definition(f).file: f.__code__.co_filename for f in functions if f and spans.is_users(f)}
     for path in paths.values():
         linecache.checkcache(path)
     return {file: linecache.getlines(path) for file, path in paths.items()}
+
+
+def _without(name: str, prefix: str) -> str:
+    return name[len(prefix) :] if name.startswith(prefix) and name[len(prefix) :][:1].isalpha() else name
 
 
 def _own_code(layer: Any) -> Any:
@@ -54,7 +60,7 @@ def _first_parameter(function: Any) -> str:
 
 def _chosen(layer: Any) -> str:
     """Keras makes a name from the class and a count of all that the process has built, which is of no use."""
-    stem = re.sub(r"(_\d+)?$", "", layer.name, count=1).replace("_", "").lower()
+    stem = re.sub(r"^(forward|backward)_|_\d+$", "", layer.name).replace("_", "").lower()
     is_made_up = stem == type(layer).__name__.replace("_", "").lower() or type(layer).__name__.endswith("OpLambda")
     return "" if is_made_up or _MADE_UP.fullmatch(layer.name) else str(layer.name)
 
@@ -98,7 +104,7 @@ def _assigned(file: str, target: ast.expr, value: Any) -> Iterator[tuple[str, li
 def initializers_in_source(layer: Any) -> Iterator[tuple[Any, ast.expr | None]]:
     """Each weight that a custom layer assigns from `add_weight`, with the `initializer` argument as it is written."""
     for cls in type(layer).__mro__:
-        for method in (inspect.unwrap(vars(cls).get(name)) for name in ("__init__", "build")):  # type: ignore[arg-type]
+        for method in (inspect.unwrap(vars(cls)[name]) for name in ("__init__", "build") if name in vars(cls)):
             if spans.is_users(method):
                 yield from _added_weights(layer, method)
 

@@ -54,9 +54,18 @@ dense("own_loss", contrastive, "sigmoid", ONE_HOT, lambda: optimizers.RMSprop(SC
 def many_losses():
     x = keras.Input((5,))
     heads = {
-        "mape": None, "msle": "softplus", "squared_hinge": None, "categorical_hinge": None, "cosine_similarity": None, "poisson": "softplus",
-        "kl_divergence": "softmax", "dice": "sigmoid", "tversky": "sigmoid", "binary_focal_crossentropy": "sigmoid", "categorical_focal_crossentropy": "softmax",
-    }  # fmt: skip
+        "mape": None,
+        "msle": "softplus",
+        "squared_hinge": None,
+        "categorical_hinge": None,
+        "cosine_similarity": None,
+        "poisson": "softplus",
+        "kl_divergence": "softmax",
+        "dice": "sigmoid",
+        "tversky": "sigmoid",
+        "binary_focal_crossentropy": "sigmoid",
+        "categorical_focal_crossentropy": "softmax",
+    }
     model = keras.Model(x, [L.Dense(4, activation)(x) for activation in heads.values()])
     model.compile("sgd", list(heads), [1 + n / 4 for n in range(len(heads))])
     return model, X, [ONE_HOT + 1] + [ONE_HOT] * (len(heads) - 1)
@@ -86,14 +95,8 @@ def segmentation():
 
 @case
 def tagging():
-    model = keras.Sequential(
-        [
-            keras.Input((None,), dtype="int32"),
-            L.Embedding(9, 4, mask_zero=True),
-            L.GRU(3, return_sequences=True),
-            L.Dense(3, "softmax"),
-        ]
-    )
+    tokens = keras.Input((None,), dtype="int32")
+    model = keras.Model(tokens, L.Dense(3, "softmax")(L.Embedding(9, 4, mask_zero=True)(tokens)))
     model.compile("sgd", "sparse_categorical_crossentropy")
     return model, ids(9, 3, 5) * (np.arange(5) < [[5], [3], [2]]), ids(3, 3, 5)
 

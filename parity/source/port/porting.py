@@ -22,7 +22,7 @@ from parity.torch_side.files import save_weights
 def port(recording: Recording, request: Request, progress: Callable[[str], None] = lambda _: None) -> Ported:
     """Raises `CannotCheck` if a part could not be written. The files are there all the same."""
     progress("writing")
-    blueprint = recording.blueprint()
+    outline, blueprint = recording.outline, recording.blueprint()
     has_targets = blueprint.has_targets or (bool(blueprint.settings["optimizer"]) and not any(blueprint.losses))
     made = module(
         blueprint,
@@ -42,8 +42,8 @@ def port(recording: Recording, request: Request, progress: Callable[[str], None]
         )
     if blueprint.has_targets and not trains:
         raise CannotCheck(
-            f"{shown(request.path)} is written, but with no loss to check on the targets: the Keras model is not compiled"
-            f" with one. Check the rest with:\n  {command}"
+            f"{shown(request.path)} is written, but with no loss to check on the targets: the Keras model is not"
+            f" compiled with one. Check the rest with:\n  {command}"
         )
     options = Options(
         weights="own",

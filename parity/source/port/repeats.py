@@ -4,13 +4,12 @@ Stretches with branches come first, so that a residual block stays whole. Chains
 activation come next, and last those that take two tensors.
 """
 
-import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import count
+from itertools import count, pairwise, takewhile
 from typing import Any
 
 from parity.program.nodes import leaves
@@ -40,17 +39,18 @@ def fold(blocks: Blocks) -> None:
 def _bodies(blocks: Blocks) -> Iterator["_Body"]:
     def describe(member: Member) -> Hashable:
         if member not in blocks:
-            return member.kind, member.constructor.template
+            return member.kind, member.constructor.template, member.hint
         block = blocks[member]
         return tuple(token(line, describe) for line in block.lines) if block.origin == "container" else block.kind
 
-    return (_Body(block, method, describe) for block in list(blocks.values()) for method in block.methods)
+    return (_Body(block, method, describe, blocks) for block in list(blocks.values()) for method in block.methods)
 
 
 class _Body:
     """The lines of one method, with what is needed to tell which stretches of them can stand alone."""
 
-    def __init__(self, block: Block, method: Method, describe: Callable[[Member], Hashable]) -> None:
+    def __init__(self, block: Block, method: Method, describe: Callable[[Member], Hashable], blocks: Blocks) -> None:
+        self.blocks = blocks
         self.block, self.method, self.lines, self.describe = block, method, list(method.lines), describe
         self.tokens = [hash(token(line, describe)) for line in self.lines]
         self.made_at = {x: (n, k) for n, line in enumerate(self.lines) for k, x in enumerate(line.targets)}
@@ -101,16 +101,24 @@ class _Stretch:
         mentions = Counter(member for line in self.lines for member in line.members)
         return bool(mentions) and all(self.body.mentions[member] == n for member, n in mentions.items())
 
+    @cached_property
+    def has_own_name(self) -> bool:
+        """Whether the names of its layers start alike, and as no other layer's does."""
+        prefix, others = _prefix(self.lines), self.body.lines[: self.start] + self.body.lines[self.end :]
+        return bool(prefix) and not any(m.name.startswith(f"{prefix}_") for line in others for m in line.members)
+
     def is_variant_of(self, model: "_Stretch") -> bool:
-        if len(self.inputs) != len(model.inputs):
+        if len(self.inputs) != len(model.inputs) or (model.has_own_name and not self.has_own_name):
             return False
         large, small = (self, model) if len(self.lines) > len(model.lines) else (model, self)
         ends = list(
             zip([*large.inputs, *large.lines[-1].targets], [*small.inputs, *small.lines[-1].targets], strict=True)
         )
         alignment = aligned(large.lines, small.lines, ends, self.body.describe)
-        if alignment is None or large is model:
-            return alignment is not None
+        if alignment is None or large is model:  # one that lacks the first lines has to keep its branches
+            return alignment is not None and (
+                alignment[0] is not None or any(len(line.uses) > 1 for line in self.lines)
+            )
         # A layer before or after the block is no optional part of it.
         is_branch = sum(self.lines[0].uses[0] in line.uses for line in self.lines) > 1 if self.lines[0].uses else False
         return (alignment[-1] is not None or len(self.lines[-1].uses) > 1) and (alignment[0] is not None or is_branch)
@@ -119,7 +127,8 @@ class _Stretch:
 def _best(shape: str, bodies: list[_Body]) -> list[_Stretch]:
     """The occurrences of the stretch that saves the most lines."""
     bodies = [body for body in bodies if body.block.origin != "repeat" or not body.block.kind.split()[0].islower()]
-    best, most = [], (_LEAST_SAVED[shape], False)
+    best: list[_Stretch] = []
+    most = (_LEAST_SAVED[shape], False)
     for equal in _equal_stretches(bodies):
         length = equal[0].end - equal[0].start
         if (len(equal) - 1) * length - len(equal) < most[0]:
@@ -142,7 +151,9 @@ def _best(shape: str, bodies: list[_Body]) -> list[_Stretch]:
 
 def _equal_stretches(bodies: list[_Body]) -> Iterator[list[_Stretch]]:
     """Sets of stretches that have the same lines wired alike. Each set grows by a line until it has come apart."""
-    growing = [[(body, start, {}) for body in bodies for start in range(len(body.lines))]]  # type: ignore[var-annotated]
+    growing: list[list[tuple[_Body, int, dict[Any, int]]]] = [
+        [(body, start, {}) for body in bodies for start in range(len(body.lines))]
+    ]
     for length in range(1, _LONGEST):
         longer = defaultdict(list)
         for number, group in enumerate(growing):
@@ -178,7 +189,8 @@ def _times(found: list[_Stretch], shape: str) -> int:
     """How often the stretch would be written out. The blocks of one class are written once."""
     by_class: dict[Hashable, int] = {}
     for body, times in Counter(stretch.body for stretch in found).items():
-        by_class[body.block.kind, tuple(body.tokens)] = times
+        key = body.block.kind, tuple(body.tokens) if body.block.origin == "container" else None
+        by_class[key] = max(by_class.get(key, 0), times)
     return (
         sum(by_class.values())
         if shape == "chain" and max(by_class.values(), default=0) > 2
@@ -188,10 +200,7 @@ def _times(found: list[_Stretch], shape: str) -> int:
 
 def _shape(found: list[_Stretch]) -> str | None:
     lines = found[0].lines
-    if (
-        all(line.is_link and line.uses == previous.targets for previous, line in zip(lines, lines[1:], strict=False))
-        and lines[0].is_link
-    ):
+    if all(line.is_link and line.uses == previous.targets for previous, line in pairwise(lines)) and lines[0].is_link:
         return "chain"
     varying = sum(
         len(set(each)) > 1 and each[0].is_floating
@@ -205,15 +214,17 @@ def _is_natural(found: list[_Stretch], shape: str) -> bool:
     if shape != "chain":
         parts = [frozenset(_layer_kinds(part)) for part in _branching_parts(found[0].lines)]
         return len(set(parts)) == len(parts)
-    prefixes = [_prefix(stretch.lines) for stretch in found if any(line.name for line in stretch.lines)]
+    has_blocks = any(member in found[0].body.blocks for line in found[0].lines for member in line.members)
     is_whole_body = any(len(stretch.lines) == len(stretch.body.lines) for stretch in found)
-    return not is_whole_body and (len(found) >= _MANY or (all(prefixes) and len(set(prefixes)) == len(prefixes)))
+    keeps_names = all(stretch.has_own_name or not any(line.name for line in stretch.lines) for stretch in found)
+    is_small = sum(bool(line.members) for line in found[0].lines) < 3
+    return not (has_blocks or is_whole_body) and (keeps_names or (len(found) >= _MANY and is_small))
 
 
 def _branching_parts(lines: Sequence[Line]) -> Iterator[list[Line]]:
     """The parts between the places where only one tensor is in use, if they have more than one line."""
     last_use = {x: n for n, line in enumerate(lines) for x in line.uses if x.is_floating}
-    part, reach = [], last_use.get(next(iter(last_use), None), 0)  # type: ignore[arg-type]
+    part, reach = [], next(iter(last_use.values()), 0)
     for n, line in enumerate(lines):
         part.append(line)
         if reach <= n:
@@ -231,7 +242,8 @@ def _prefix(lines: Sequence[Line]) -> str:
     names = list(dict.fromkeys(member.name for line in lines for member in line.members if member.name))
     if len(names) < 2 or any("." in name for name in names):
         return "".join(names[:1]) if len(names) == 1 and "." not in names[0] else ""
-    return os.path.commonprefix([f"{name}_" for name in names]).rpartition("_")[0]
+    columns = zip(*(name.split("_") for name in names), strict=False)
+    return "_".join(words[0] for words in takewhile(lambda words: len(set(words)) == 1, columns))
 
 
 def _kind(lines: Sequence[Line], shape: str) -> str:

@@ -4,7 +4,7 @@ from torch import Tensor, nn
 
 def later_positions(query: Tensor, key: Tensor) -> Tensor:
     """True where a key comes after a query."""
-    return torch.ones(query.shape[-2], key.shape[-2], dtype=torch.bool, device=query.device).triu(1)
+    return query.new_ones(query.shape[-2], key.shape[-2], dtype=torch.bool).triu(1)
 
 
 def near_positions(query: Tensor, key: Tensor, window: int) -> Tensor:
@@ -45,6 +45,6 @@ class MultiHeadAttention(nn.Module):
         scores = query @ key.mT / query.shape[-1] ** 0.5
         if mask is not None:
             scores = scores.masked_fill(~mask, -1e9)
-        weights = scores.softmax(-1) * mask if zero_masked else scores.softmax(-1)  # type: ignore[operator]
+        weights = scores.softmax(-1) * mask if zero_masked else scores.softmax(-1)
         x = self.dropout(weights) @ value
         return self.output(x.transpose(-2, -3).flatten(-2)), weights
