@@ -110,7 +110,7 @@ class Inference:
             self._whole_call(probe, referee)
         if is_first and replay:
             self._thresholds = Thresholds(replay)
-            self._unreached = attempted(unreached.findings, replay, keras, self.steps.passes, self._thresholds.unlike)
+            self._unreached = attempted(unreached.findings, replay, keras, self.steps.passes, self._thresholds.anchors)
             self._gradients(replay, referee)
         if replay and self._thresholds:
             self._thresholds.note(replay)

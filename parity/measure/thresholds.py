@@ -36,14 +36,11 @@ class Thresholds:
         self._length = thresholds.longest_bound(graph.live_ops().values(), graph.values)
         # A probe that is aimed at a threshold is compared only here. Elsewhere its values are none that a user meets.
         self.anchors: set[int] = set()
-        self.unlike: list[tuple[int, Lead]] = []  # each limit, with its anchor, where Keras's step has only others
         for value, segment in plan.segments.items():
             leads = [lead for index in segment.ops for lead in self._leads(replay, index)]
-            numbers = in_keras(node for index in plan.regions[value] for node in plan.steps[index].all_nodes())
-            if leads or any(thresholds.is_out_of_reach(number, self._with_log) for number in numbers):
+            nodes = (node for index in plan.regions[value] for node in plan.steps[index].all_nodes())
+            if leads or any(thresholds.is_out_of_reach(number, self._with_log) for number in in_keras(nodes)):
                 self.anchors.add(value)
-            limits = (lead for lead in leads if numbers and graph.ops[lead.op].kind.strip("_") in thresholds.LIMITS)
-            self.unlike += [(value, lead) for lead in limits if not np.isclose(numbers, lead.threshold, atol=0).any()]
             self._open += leads
 
     @property

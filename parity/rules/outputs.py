@@ -1,5 +1,6 @@
 """An output that PyTorch lacks, or has in another shape."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 from parity.matching.arrangement import Anchor, Arrangement, channels_at
@@ -8,10 +9,14 @@ from parity.measure.passes import Passes
 from parity.measure.plan import Plan
 from parity.measure.replay import Replay
 from parity.measure.whole_call import OTHER_SHAPES
+from parity.program.edits import SetArguments
 from parity.rules.difference import StepDifference
 from parity.rules.draft import Draft
 from parity.rules.guard import attempted
 from parity.rules.parting import naming, search
+
+_ELEMENTWISE = ("add", "sub", "mul", "div")
+_REDUCTIONS = ("sum", "mean", "amax", "amin", "prod", "logsumexp", "norm")
 
 
 def missing(replay: Replay, tensor: int) -> Draft:
@@ -36,4 +41,20 @@ def other_shape(difference: StepDifference) -> list[Draft]:
     draft = replace(difference.draft("output-shape", message, "return the same shape", keras, torch), measured=None)
     mends = attempted(search.mend, difference)
     found = [replace(draft, message=f"{message}: {mend.message}", fix=mend.fix, op=mend.op) for mend in mends]
-    return found or attempted(naming.marked, difference, draft) or [draft]
+    return (
+        found or attempted(_dropped_axis, difference, draft) or attempted(naming.marked, difference, draft) or [draft]
+    )
+
+
+def _dropped_axis(difference: StepDifference, draft: Draft) -> Iterator[Draft]:
+    """A sum without its axis has the shape (n,), and broadcasts against (n, 1) to (n, n)."""
+    graph, values = difference.graph, difference.graph.values
+    for op in (op for op in difference.ops.values() if len(op.inputs) == 2 and op.kind in _ELEMENTWISE):
+        short, long = sorted(op.inputs, key=lambda value: len(values[value].shape))
+        if values[short].size == values[long].size < values[op.outputs[0]].size:
+            sums = (n for n in graph.between([short])[0] if graph.ops[n].kind in _REDUCTIONS)
+            if (index := max(sums, default=None)) is not None:
+                shapes = f"{values[short].shape} is broadcast against {values[long].shape}"
+                message = f"{draft.message}: the {graph.ops[index].kind} drops its axis, so {shapes}"
+                yield replace(draft, message=message, fix=SetArguments(index, {"keepdim": True}), op=graph.ops[index])
+                return

@@ -1,13 +1,15 @@
-"""Call a module that the port builds and never calls, where Keras has a layer that the port lacks."""
+"""Put an idle module to use where Keras has a layer that the port lacks: one that is never called, or a placeholder."""
 
 import ast
 import math
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
 from parity.layers.step import Step
 from parity.measure.plan import Plan
+from parity.program.calls import StockCall
 from parity.source.edits import templates, torch_gaps
 from parity.source.edits.settings import Option, options
 from parity.source.edits.text import Patch, Piece
@@ -28,6 +30,17 @@ def calls(places: Places, plan: Plan, index: int) -> list[Option]:
         for place in (*copies, *places.results(value), *taken):
             found += options(*(partial(_called, places, place, name) for name in _idle(places, place, step, size)))
     return list({option.patch: option for option in found}.values())[:_MOST_GUESSES]
+
+
+def in_placeholder(places: Places, plan: Plan, index: int) -> Iterator[Option]:
+    """Build the step's layer in the place of an `nn.Identity`, if one stock module is all that it takes."""
+    from parity.translation.suggesting import code_for  # a match never needs it
+
+    call, program = next(iter(plan.steps[index].nodes), None), plan.run.program
+    code = code_for(call, program, plan.outline.weights) if isinstance(call, StockCall) and program else None
+    if code and re.fullmatch(r"nn\.\w+\((?:(?!, then ).)*\)", code):
+        placeholders = filter(None, map(places.placeholder, torch_gaps.inputs(places, plan, index)))
+        yield from (Option(templates.rewritten(each, code.replace("'", '"')), each) for each in placeholders)
 
 
 def in_place_of_shared(places: Places, index: int) -> list[Option]:

@@ -131,9 +131,7 @@ def _in_code(places: Places, draft: Draft, plan: Plan, index: int | None) -> Pie
 def _guesses(places: Places, draft: Draft, plan: Plan, index: int | None) -> Iterator[Option]:
     if draft.step is not None and (_is_lacking(draft) or draft.rule == "missing-activation"):
         yield from torch_idle.calls(places, plan, draft.step)
-        for value in torch_gaps.inputs(places, plan, draft.step) if draft.rule == "dropout-rate" else ():
-            dropout = changes.of_value(value, f"F.dropout({{}}, {draft.keras!r})")
-            yield from torch_modules.fill_placeholder(places, value, dropout)
+        yield from torch_idle.in_placeholder(places, plan, draft.step) if _is_lacking(draft) else ()
     elif index is not None and draft.rule == "tied-weights":
         yield from torch_idle.in_place_of_shared(places, index)
     elif index is not None and places.in_module(index):
