@@ -114,8 +114,10 @@ def _referee(
     connection, targets = inference.connection, list(given)
     for position, index in list(connection.pairing.outputs.items())[: len(targets)]:
         anchor = connection.pairing.anchors.get(connection.pairing.graph.outputs[index])
-        if anchor and anchor.arrangement.permutes and targets[position].shape == anchor.arrangement.keras_shape:
-            targets[position] = anchor.arrangement.to_torch(targets[position])
+        if anchor and targets[position].shape == (layout := anchor.arrangement).keras_shape:
+            # A single channel moves no value by going first, and must go there all the same.
+            is_moved = layout.permutes or len(layout.torch_shape) == len(layout.keras_shape) > 2
+            targets[position] = layout.to_torch(targets[position]) if is_moved else targets[position]
 
     def traced(targets: list[Array], loss: LossFunction = loss) -> Referee:
         referee = Referee(connection, run.input_arrays, connection.in_torch(keras), loss, targets)

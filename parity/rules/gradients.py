@@ -46,10 +46,10 @@ def frozen(plan: Plan, model: TorchModel) -> Iterator[Draft]:
 
 
 def scaled_by_frequency(plan: Plan) -> Iterator[Draft]:
-    """This shows only in a batch that repeats an id, which a probe of a few rows need not do."""
+    """This shows only in a batch that repeats an id, which a probe need not do. Fixed ids are as in the probe."""
     for index, binding in plan.pairing.bindings.items():
         op = plan.pairing.graph.ops[binding.sites[0].op]
-        if op.kwargs.get("scale_grad_by_freq"):
+        if op.kwargs.get("scale_grad_by_freq") and plan.pairing.graph.values[op.outputs[0]].varies:
             message = "PyTorch divides a row's gradient by how often the batch has its id, and Keras does not"
             fix = SetArguments(binding.sites[0].op, {"scale_grad_by_freq": False})
             yield Draft("gradient", message, fix, "summed", "averaged", index, op)

@@ -2,9 +2,13 @@
 
 from functools import cache
 
+import keras
+import numpy as np
 import pytest
 
+import parity
 from tests.mutation import study
+from tests.mutation.models.subject import floats
 from tests.mutation.mutants import Mutant
 
 
@@ -57,6 +61,20 @@ def test_a_floor_that_is_written_another_way_is_no_finding(judged):
     result = judged("siamese", f"torch.sqrt({squares}.clamp(min=1e-4))", f"torch.sqrt({squares}).clamp(min=1e-2)")
 
     assert result.verdict == "match"
+
+
+def test_positions_never_repeat_so_scaling_by_frequency_changes_nothing(judged):
+    result = judged("gpt", "nn.Embedding(32, 8)", "nn.Embedding(32, 8, scale_grad_by_freq=True)")
+
+    assert (result.difference, result.verdict) == (None, "match")
+
+
+def test_targets_of_one_channel_get_the_layout_of_the_output(tmp_path):
+    model = keras.Sequential([keras.Input((5, 5, 2)), keras.layers.Conv2D(1, 3)])
+    model.compile(keras.optimizers.SGD(0.1), "mae")
+    rng = np.random.default_rng(0)
+
+    assert parity.port(model, tmp_path / "port.py", floats(rng, 5, 5, 2), targets=floats(rng, 3, 3, 1)).ok
 
 
 def test_a_transposed_convolution_at_a_stride_of_one_is_a_plain_one(judged):
