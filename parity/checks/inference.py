@@ -111,7 +111,7 @@ class Inference:
         if is_first and replay:
             self._thresholds = Thresholds(replay)
             self._unreached = attempted(unreached.findings, replay, keras, self.steps.passes, self._thresholds.anchors)
-            self._gradients(replay, referee)
+            self._gradients(replay.as_keras_ran(), referee)
         if replay and self._thresholds:
             self._thresholds.note(replay)
         if probe.keeps_range:

@@ -91,6 +91,7 @@ def compare(inference: Inference, recorded: Training | None, keras: KerasWeights
         return result
     known = {inference.plan.steps[draft.step].layer for draft in inference.open_drafts if draft.step is not None}
     faulty = steps.faulty_steps | {index for index, step in enumerate(run.steps) if step.layer in known}
+    replay, recorded = replay.as_keras_ran(), replace(recorded, forward=recorded.forward.as_keras_ran())
     _statistics(result, inference, replay, recorded, keras, faulty)
     loss = Loss(replay, recorded)
     _loss_and_gradients(result, inference, loss, referee, faulty, options)
@@ -114,10 +115,9 @@ def _referee(
     connection, targets = inference.connection, list(given)
     for position, index in list(connection.pairing.outputs.items())[: len(targets)]:
         anchor = connection.pairing.anchors.get(connection.pairing.graph.outputs[index])
-        if anchor and targets[position].shape == (layout := anchor.arrangement).keras_shape:
-            # A single channel moves no value by going first, and must go there all the same.
-            is_moved = layout.permutes or len(layout.torch_shape) == len(layout.keras_shape) > 2
-            targets[position] = layout.to_torch(targets[position]) if is_moved else targets[position]
+        if anchor and targets[position].shape == (arrangement := anchor.arrangement).keras_shape:
+            is_moved = arrangement.permutes or len(arrangement.torch_shape) == len(arrangement.keras_shape)
+            targets[position] = arrangement.to_torch(targets[position]) if is_moved else targets[position]
 
     def traced(targets: list[Array], loss: LossFunction = loss) -> Referee:
         referee = Referee(connection, run.input_arrays, connection.in_torch(keras), loss, targets)

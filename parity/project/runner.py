@@ -31,7 +31,7 @@ from parity.source.edits.checked import Checked, Mended
 if TYPE_CHECKING:
     from parity.checks.engine import Outcome
     from parity.project.torch_job import TorchJob
-    from parity.recording.file import FileRecording
+    from parity.recomputing.files import Recomputed
     from parity.source.port.request import Ported, Request
 
 T = TypeVar("T")
@@ -40,8 +40,10 @@ T = TypeVar("T")
 class Runner:
     """Owns the worker, which starts when a Keras model is first needed and ends with the `with` block."""
 
-    def __init__(self, progress: Callable[[str], None] = lambda text: None) -> None:
-        self._progress = progress
+    def __init__(
+        self, progress: Callable[[str], None] = lambda text: None, new_worker: Callable[[Path | None], Worker] = Worker
+    ) -> None:
+        self._progress, self._new_worker = progress, new_worker
         self._workers: dict[Path | None, Worker] = {}  # by interpreter
         self._queued: dict[Pair, RemoteRecording] = {}
 
@@ -104,11 +106,12 @@ class Runner:
         except CannotCheck as error:
             return unchecked(pair, error)
 
-    def record(self, pair: Pair, path: Path) -> None:
-        """Write the Keras side to a file, or raise `CannotCheck`."""
+    def record(self, pair: Pair, path: Path) -> bool:
+        """Write the Keras side to a file, or raise `CannotCheck`. False means that the file was up to date."""
         require_keras(pair)
         require_writable([path], pair.files())
-        self._retried(self._record, replace(pair, weights="keras", reference=pair.reference_side), path.absolute())
+        pair = replace(pair, weights="keras", reference=pair.reference_side)
+        return self._retried(self._record, pair, path.absolute())
 
     def port(self, pair: Pair, request: Request) -> Ported:
         """Write the pair's PyTorch side and check it, or raise `CannotCheck`."""
@@ -133,13 +136,13 @@ class Runner:
                 raise
         return work(pair, *arguments)
 
-    def _record(self, pair: Pair, path: Path) -> None:
+    def _record(self, pair: Pair, path: Path) -> bool:
         with ending("Recording"), self._remote(pair) as recording:
             self._progress(f"{pair.name}: recording")
             from parity.project.sources import sources_of
-            from parity.recording.file import write
+            from parity.recomputing.files import write
 
-            write(recording, path, sources_of(pair))
+            return write(recording, path, sources_of(pair))
 
     def _judge(self, pair: Pair, output: Path | None = None) -> Checked:
         require_ready(pair)
@@ -207,7 +210,7 @@ class Runner:
 
     def _open(self, pair: Pair) -> RemoteRecording:
         if (python := interpreter_of(pair)) not in self._workers:
-            self._workers[python] = Worker(python)
+            self._workers[python] = self._new_worker(python)
         return RemoteRecording(self._workers[python], pair, read_for_worker(pair))
 
     @contextmanager
@@ -239,8 +242,9 @@ def _torch_job(pair: Pair, scope: ExitStack) -> TorchJob:
     return TorchJob(pair, scope)
 
 
-def _read(pair: Pair) -> FileRecording:
+def _read(pair: Pair) -> Recomputed:
     from parity.project.sources import require_fresh
+    from parity.recomputing.files import Recomputed
     from parity.recording.file import read
 
     assert pair.recorded is not None
@@ -251,7 +255,7 @@ def _read(pair: Pair) -> FileRecording:
             f"{pair.recorded.name} was recorded with seed {recording.outline.seed}. "
             f"Record it again to use seed {pair.seed}."
         )
-    return recording
+    return Recomputed(recording)
 
 
 def _write_weights(outcome: Outcome, remote: RemoteRecording | None, path: Path) -> None:

@@ -47,14 +47,14 @@ def lower(
     moves_channels: bool = True,
 ) -> Lowered:
     """With `logits`, a final softmax or sigmoid is left out."""
-    modes = [compared(each.given, each.resized) for each in (calls, training) if each]
+    modes = [compared(each) for each in (calls, training) if each]
     for mode in modes:
         mode.program = simplifying.simplified(mode.program)
     sized = merged(*modes) if training else modes[0]
     program, heads = sized.program, simplifying.final_activations(sized.program)
     if logits:
         program.nodes = simplifying.without(program.nodes, list(heads.values()))
-    lowering = _Lowering(program, sized.free, blueprint, held, writer, moves_channels)
+    lowering = Lowering(program, sized.free, blueprint, held, writer, moves_channels)
     lowering.nodes(program.nodes[:-1])
     masks = {
         value: mask for node in program.nodes if isinstance(node, Call) for value, mask in node.result_masks.items()
@@ -67,7 +67,7 @@ def lower(
     )
 
 
-class _Lowering:
+class Lowering:
     def __init__(
         self,
         program: Any,
