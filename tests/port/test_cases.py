@@ -10,12 +10,12 @@ import pytest
 
 import parity
 from tests.docs import pages
-from tests.port import code_cases, keras_2_cases, layer_cases, training_cases
+from tests.port import code_cases, keras_2_cases, layer_cases, operation_cases, training_cases
 from tests.property.twin import Twin
 
 CASES = {
     f"{module.__name__.rpartition('.')[2].removesuffix('_cases')}_{name}": build
-    for module in (layer_cases, code_cases, keras_2_cases, training_cases)
+    for module in (layer_cases, code_cases, keras_2_cases, operation_cases, training_cases)
     for name, build in module.CASES.items()
 }
 TWINS = sorted((pages.ROOT / "models_keras").glob("*.py"))

@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from parity.keras_side.capture import patches
 from parity.keras_side.capture.builder import tensors_in
+from parity.keras_side.capture.drawn_code import DrawnCode
 from parity.keras_side.capture.layer_calls import Capture
 from parity.keras_side.capture.sizes import untraced
 from parity.keras_side.configuration import STOCK_MODULES, configuration, stock_type
@@ -24,6 +25,8 @@ _HARMLESS = {"__init__", "get_config", "from_config", "compute_output_shape", "c
 
 
 class Drawing(Capture):
+    _RAW_CODE = DrawnCode
+
     def __init__(self, index: Index, called: Container[int] = ()) -> None:
         """A cell whose id is in `called` also serves outside its loop, so it stays a layer of its own there too."""
         super().__init__(index, seed=0)

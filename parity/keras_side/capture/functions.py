@@ -61,6 +61,8 @@ def known_functions() -> dict[Any, Function]:
         for name, function in _members(_resolve(path)):
             if function not in found or f"{path}.{name}" in TRANSLATIONS:
                 found[function] = Function(f"{path}.{name}", function)
+    for module, name in older_functions():
+        found[getattr(module, name)] = Function(f"tf.{name}", getattr(module, name))
     public = {
         prefix + name: function
         for module, prefix in _KERAS.items()
@@ -81,6 +83,11 @@ def namespaces() -> list[Any]:
     keras = [*_modules("keras.ops"), *_modules("keras.random"), *_modules("keras.src.backend")]
     # Keras 2 imports TensorFlow as `tensorflow.compat.v2`.
     return [*map(_resolve, _TENSORFLOW), *(_resolve(f"tf.compat.v2{path[2:]}") for path in _TENSORFLOW), *keras]
+
+
+def older_functions() -> list[tuple[Any, str]]:
+    """The forms in `tf.compat.v1` that `K.switch` and `K.map_fn` call, by module and name."""
+    return [(module, name) for module in (tf.compat.v1, tf.compat.v2.compat.v1) for name in ("cond", "map_fn")]
 
 
 def _resolve(path: str) -> Any:

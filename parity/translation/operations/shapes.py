@@ -6,7 +6,7 @@ import numpy as np
 
 from parity.translation.code import Unwritable
 from parity.translation.lines import Var
-from parity.translation.operations.elementwise import is_number
+from parity.translation.operations.elementwise import is_number, is_sizes
 from parity.translation.registry import writes
 from parity.translation.reshaping import reshaped, transposed
 from parity.translation.stock.merging import joined
@@ -26,6 +26,12 @@ def shape(w: Writer, kind: str, x: Any, **_: Any) -> list[Any]:
     return [axis_size(w, kind, x, axis) for axis in range(rank)]
 
 
+@writes("tf.broadcast_dynamic_shape")
+def broadcast_shape(w: Writer, kind: str, *shapes: Any) -> list[Var]:
+    number = Var((), "int", (), (), is_number=True)
+    return w.several(f"torch.broadcast_shapes({w.sizes(shapes[0])}, {w.sizes(shapes[1])})", [number] * w.out.shape[0])
+
+
 @writes("size tf.rank")
 def size(w: Writer, kind: str, x: Any, **_: Any) -> Any:
     x = w.tensor(x)
@@ -36,6 +42,8 @@ def size(w: Writer, kind: str, x: Any, **_: Any) -> Any:
 def reshape(w: Writer, kind: str, x: Any, sizes: Any) -> Any:
     if isinstance(x, np.ndarray) and not any(w.out.free):
         return x.reshape(w.out.shape)
+    if is_sizes(x) and w.out.rank == 1:
+        return x
     if is_number(x) and w.out.shape == (1,) and "int" in w.out.dtype:
         return [x]
     return reshaped(w, w.tensor(x), w.sizes(sizes))
@@ -95,8 +103,8 @@ def moveaxis(w: Writer, kind: str, x: Any, source: Any, destination: Any) -> Var
 
 @writes("concatenate", channels="same")
 def concatenate(w: Writer, kind: str, parts: list[Any], axis: Any = 0) -> Any:
-    if "int" in w.out.dtype and w.out.rank == 1 and not any(isinstance(part, Var) for part in parts):
-        return [item for part in parts for item in (part.tolist() if isinstance(part, np.ndarray) else part)]
+    if "int" in w.out.dtype and w.out.rank == 1 and not any(isinstance(x, Var) and x.known is None for x in parts):
+        return [item for part in parts for item in (part if isinstance(part, list | tuple) else w.static(part))]
     return joined(w, parts, w.static(axis))
 
 
@@ -114,6 +122,12 @@ def stack(w: Writer, kind: str, parts: Any, axis: int = 0, **_: Any) -> Any:
         return parts
     if all(map(is_number, parts)) and "int" in w.out.dtype:
         return list(parts)
+    if (
+        axis == 0
+        and "int" in w.out.dtype
+        and all(isinstance(x, list | tuple) and all(map(is_number, x)) for x in parts)
+    ):
+        return list(map(list, parts))  # pairs of paddings
     return w.line(f"torch.stack({list(map(w.plain, parts))}, dim={int(axis)})")
 
 
@@ -169,7 +183,9 @@ def repeat(w: Writer, kind: str, x: Any, repeats: Any, axis: Any = None) -> Var:
 
 
 @writes("flip tf.image.flip_left_right tf.image.flip_up_down", channels="same")
-def flip(w: Writer, kind: str, x: Any, axis: Any = None) -> Var:
+def flip(w: Writer, kind: str, x: Any, axis: Any = None) -> Any:
+    if is_sizes(x):
+        return x[::-1]
     x, axis = w.tensor(x), {"tf.image.flip_left_right": -2, "tf.image.flip_up_down": -3}.get(kind, w.static(axis))
     return w.keeping(f"{x}.flip({x.dims(range(x.rank) if axis is None else axis)})", x)
 
@@ -227,7 +243,7 @@ def triangle(w: Writer, kind: str, x: Any, k: Any = 0) -> Var:
     return w.line(f"{w.plain(x)}.{'tril' if kind == 'tril' else 'triu'}({w.operand(k, 'diagonal') if k else ''})")
 
 
-@writes("tf.linalg.band_part")
+@writes("tf.linalg.band_part kernel.matrixbandpart")
 def band_part(w: Writer, kind: str, x: Any, lower: Any, upper: Any) -> Var:
     """A negative bound keeps the whole triangle."""
     bounds = (("triu", "-", lower), ("tril", "", upper))
@@ -244,6 +260,23 @@ def diagonal(
     return w.line(f"{w.plain(x)}.diagonal({int(offset or k)}, {int(axis1)}, {int(axis2)})")
 
 
+@writes("tf.linalg.set_diag")
+def set_diagonal(w: Writer, kind: str, x: Any, values: Any, k: int = 0, **_: Any) -> Var:
+    return w.line(f"{w.plain(x)}.diagonal_scatter({w.plain(values)}, {int(k)}, -2, -1)")
+
+
+@writes("diagflat")
+def diagflat(w: Writer, kind: str, x: Any, k: int = 0) -> Var:
+    return w.line(f"torch.diagflat({w.plain(x)}{f', {int(k)}' if k else ''})")
+
+
+@writes("tf.linalg.tensor_diag tf.linalg.tensor_diag_part")
+def tensor_diagonal(w: Writer, kind: str, x: Any) -> Var:
+    if w.out.rank + (x := w.plain(x)).rank != 3:
+        raise Unwritable("with several axes")
+    return w.line(f"torch.diag({x})")
+
+
 @writes("diag tf.linalg.diag")
 def diag(w: Writer, kind: str, x: Any, k: int = 0, **_: Any) -> Var:
     return w.line(f"torch.{'diag' if kind == 'diag' else 'diag_embed'}({w.plain(x)}{f', {int(k)}' if k else ''})")
@@ -252,14 +285,3 @@ def diag(w: Writer, kind: str, x: Any, k: int = 0, **_: Any) -> Var:
 @writes("meshgrid tf.meshgrid")
 def meshgrid(w: Writer, kind: str, *axes: Any, indexing: str = "xy") -> tuple[Var, ...]:
     return tuple(w.several(f"torch.meshgrid({list(map(w.plain, axes))}, indexing={indexing!r})"))
-
-
-@writes("extract_sequences tf.signal.frame")
-def frames(
-    w: Writer, kind: str, x: Any, length: Any, step: Any, pad_end: bool = False, pad_value: Any = 0, axis: int = -1
-) -> Var:
-    x = w.plain(x)
-    if pad_end:
-        raise Unwritable("with pad_end")
-    moved = "" if axis % x.rank == x.rank - 1 else f".movedim(-1, {axis % x.rank + 1})"
-    return w.line(f"{x}.unfold({int(axis)}, {w.operand(length, 'length')}, {w.operand(step, 'step')}){moved}")
