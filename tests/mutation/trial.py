@@ -7,6 +7,7 @@ import numpy as np
 
 import parity
 from parity.project.mending import mend_port
+from parity.recomputing.files import Recomputed
 from parity.recording import file
 from tests.mutation.mutants import mutants, without_initialize
 from tests.mutation.oracle import Oracle, built
@@ -46,7 +47,7 @@ class Port:
 
     @cached_property
     def _recording(self):
-        return file.read(self._folder / "keras.parity")
+        return Recomputed(file.read(self._folder / "keras.parity"))
 
     def mended(self, text):
         path = self._folder / "mutant.py"
