@@ -13,7 +13,7 @@ parity: $(INSTALLED)
 	@$(BIN)/parity check
 
 test: $(INSTALLED)
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 install-test:
 	.ci/install-test $(NEWEST_PYTHON)

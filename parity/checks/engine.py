@@ -113,6 +113,7 @@ def _report(inference: Inference, trained: Trained, options: Options) -> Report:
         if weakness := inference.weakness() or trained.weakness:
             raise CannotCheck(weakness)
         found += findings.uncompared([*inference.steps.hidden(), *trained.hidden], waivers)
+        found += findings.unseen(findings.finished(inference.unseen_caps, steps, model), waivers)
         remarks += _limits_of_match(inference)
     standing, waived, stale = findings.waive(found, waivers)
     failing = {finding.keras_layer: finding.torch_module for finding in reversed(standing)}
@@ -159,7 +160,9 @@ def _limits_of_match(inference: Inference) -> Iterator[Draft]:
             " which matches on Keras's table"
         )
     elif inference.plan.pairing.borrowed:
-        yield notes.not_compared("a real call with Keras's, as it is random; it was held only to its own trace")
+        yield notes.not_compared(
+            "the outputs of the real models, since they are random; each step was compared on Keras's draws"
+        )
 
 
 def _evidence(inference: Inference, trained: Trained, options: Options) -> str:

@@ -70,6 +70,18 @@ def waive(found: list[Finding], waivers: Waivers) -> tuple[list[Finding], list[F
     return [finding for finding in found if finding not in waived], waived, notes
 
 
+def unseen(caps: Iterable[Finding], waivers: Waivers) -> Iterator[Finding]:
+    """A cap that only the port has is a difference, unless no input can reach it. No stored pass tells which."""
+    for cap in caps:
+        if not waivers.matching(cap.rule, cap.keras_layer):
+            place = f" ({cap.file}:{cap.line})" if cap.file else ""
+            raise CannotCheck(
+                f"{cap.message}. Keras has no such limit: remove it{place}, check against the Keras model, or waive"
+                f" not-compared{f':{cap.keras_layer}' if cap.keras_layer else ''}"
+            )
+        yield cap
+
+
 def uncompared(layers: Iterable[str], waivers: Waivers) -> Iterator[Finding]:
     """A waiver excuses only what it names, so a layer that it leaves uncompared needs a waiver of its own."""
     for layer in dict.fromkeys(layers):

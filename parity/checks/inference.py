@@ -21,6 +21,7 @@ from parity.measure.floor import Distance, epsilon_of
 from parity.measure.plan import Plan
 from parity.measure.replay import Replay
 from parity.measure.thresholds import Thresholds
+from parity.program import thresholds
 from parity.program.edits import edited
 from parity.recording import seeded
 from parity.recording.data import Array, Leads
@@ -44,6 +45,7 @@ class Inference:
             Plan(connection.pairing, first, outline, epsilon_of(*precisions)), connection.model, waivers
         )
         self.evidence = Evidence()
+        self.unseen_caps: list[Draft] = []  # the port's own, which no pass reaches
         self.notes = [
             *self.steps.structure.notes,
             *notes.old_recording(outline),
@@ -125,7 +127,9 @@ class Inference:
         if (first := next(probes, None)) is not None:
             yield from (first, *probes)
         else:
-            self.notes += (notes.not_crossed(self.plan, lead) for lead in self._thresholds.out_of_reach)
+            for lead in self._thresholds.out_of_reach:
+                is_cap = thresholds.is_cap(self.plan.pairing.graph.ops[lead.op], lead.threshold)
+                (self.unseen_caps if is_cap else self.notes).append(notes.not_crossed(self.plan, lead))
 
     def whole_pass(self, run: SteppedPass) -> None:
         """Compare the pass that was paired, step by step and as a whole, without its gradients."""

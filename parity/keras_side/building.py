@@ -28,6 +28,12 @@ def is_model(value: object) -> bool:
 
 
 def as_model(value: object, source: str) -> Any:
+    if any(cls.__module__.startswith("tensorflow.python.keras") for cls in type(value).__mro__):
+        raise CannotCheck(
+            f"{source} uses tensorflow.python.keras, a stale private copy. Import tensorflow.keras instead."
+        )
+    if not tf.executing_eagerly():
+        raise CannotCheck(f"{source} turns eager execution off, and a check needs it. Leave that call out.")
     if not is_model(value):
         raise CannotCheck(f"{source} gave {type(value).__name__}, not a Keras model.")
     asked = os.environ.get(_LEGACY)

@@ -1,7 +1,7 @@
 """Find the constants of either program that the usual probes may not cross, and watch whether a pass does."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
@@ -23,7 +23,7 @@ class Lead:
     op: int
     operand: int
     threshold: float
-    peak: float = 0.0  # the largest that the operand has been on a far probe
+    peak: float = field(default=0.0, compare=False)  # the largest that the operand has been on a far probe
 
 
 class Thresholds:
@@ -32,6 +32,7 @@ class Thresholds:
         plan, graph, in_keras = replay.plan, replay.graph, thresholds.KerasThresholds(replay.run.program)
         self._with_log = thresholds.has_log([*graph.ops, *replay.run.program.all_nodes()])
         self._open: list[Lead] = []  # those that no pass has crossed
+        self._shared: list[Lead] = []  # those whose constant the same step has in Keras
         self._marks: list[float] = []  # the constants that the port compares an input with
         self._length = thresholds.longest_bound(graph.live_ops().values(), graph.values)
         # A probe that is aimed at a threshold is compared only here. Elsewhere its values are none that a user meets.
@@ -39,13 +40,17 @@ class Thresholds:
         for value, segment in plan.segments.items():
             leads = [lead for index in segment.ops for lead in self._leads(replay, index)]
             nodes = (node for index in plan.regions[value] for node in plan.steps[index].all_nodes())
-            if leads or any(thresholds.is_out_of_reach(number, self._with_log) for number in in_keras(nodes)):
+            numbers = in_keras(nodes)
+            if leads or any(thresholds.is_out_of_reach(number, self._with_log) for number in numbers):
                 self.anchors.add(value)
             self._open += leads
+            self._shared += [lead for lead in leads if np.isclose(numbers, lead.threshold, 1e-6, 0).any()]
 
     @property
     def out_of_reach(self) -> list[Lead]:
-        return [lead for lead in self._open if thresholds.is_out_of_reach(lead.threshold, self._with_log)]
+        """The leads that no pass has crossed. A probe was aimed at those that Keras has too."""
+        leads = (lead for lead in self._open if thresholds.is_out_of_reach(lead.threshold, self._with_log))
+        return [lead for lead in leads if lead not in self._shared]
 
     @property
     def leads(self) -> Leads:

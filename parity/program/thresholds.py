@@ -69,6 +69,11 @@ class KerasThresholds:
         return [number for node in nodes for number in thresholds(node, self._fixed.get)]
 
 
+def is_cap(node: Node, threshold: float) -> bool:
+    """Whether a node cuts large values off at this threshold, and does not only guard against small ones."""
+    return node.kind.rpartition(".")[2].strip("_") in LIMITS and abs(threshold) > _REACHED[1]
+
+
 def has_log(nodes: Iterable[Node]) -> bool:
     return any(node.kind in ("log", "log2", "log10", "log_") for node in nodes)
 

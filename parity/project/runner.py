@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, TypeVar
 
 from parity import frameworks
@@ -18,6 +19,7 @@ from parity.errors import CannotCheck, shown
 from parity.project.data import read_for_worker
 from parity.project.imports import collector_paused
 from parity.project.interpreter import interpreter_of
+from parity.project.journal import Journal
 from parity.project.outputs import converted_from, require_writable
 from parity.project.pair import Pair, as_saved
 from parity.project.readiness import require_keras, require_ready, require_recording
@@ -137,12 +139,17 @@ class Runner:
         return work(pair, *arguments)
 
     def _record(self, pair: Pair, path: Path) -> bool:
-        with ending("Recording"), self._remote(pair) as recording:
-            self._progress(f"{pair.name}: recording")
-            from parity.project.sources import sources_of
-            from parity.recomputing.files import write
+        with ending("Recording"), TemporaryDirectory() as folder:
+            journal = Journal(Path(folder, "journal"))
+            self._worker(pair).keep_journal(journal.path)
+            with self._remote(pair) as recording:
+                self._progress(f"{pair.name}: recording")
+                from parity.project.sources import sources_of
+                from parity.recomputing.files import write
 
-            return write(recording, path, sources_of(pair))
+                _ = recording.outline  # by now its code has read what it needs
+                journal.catch_up()
+                return write(recording, path, sources_of(pair, journal.read.keys() - journal.written))
 
     def _judge(self, pair: Pair, output: Path | None = None) -> Checked:
         require_ready(pair)
@@ -209,9 +216,12 @@ class Runner:
                     self._queued[pair] = self._open(pair)
 
     def _open(self, pair: Pair) -> RemoteRecording:
+        return RemoteRecording(self._worker(pair), pair, read_for_worker(pair))
+
+    def _worker(self, pair: Pair) -> Worker:
         if (python := interpreter_of(pair)) not in self._workers:
             self._workers[python] = self._new_worker(python)
-        return RemoteRecording(self._workers[python], pair, read_for_worker(pair))
+        return self._workers[python]
 
     @contextmanager
     def _remote(self, pair: Pair) -> Iterator[RemoteRecording]:

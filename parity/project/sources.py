@@ -2,8 +2,10 @@
 
 import hashlib
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
+from parity.blame import is_users
 from parity.errors import CannotCheck, shown
 from parity.file_kinds import CHECKPOINT_SUFFIX, MODEL_LIMIT, Kind, files_behind, kind_of
 from parity.project.pair import KERAS_SETTINGS, Pair
@@ -11,11 +13,17 @@ from parity.project.readiness import recording_commands
 from parity.project.specs import Member, file_of, resolve
 from parity.recording.contents import Source
 
+_OPENED = "opened "  # before the path of a file that no setting names
 
-def sources_of(pair: Pair) -> dict[str, Source]:
-    """What each of the Keras side's settings names, in a form that is the same in every checkout."""
+
+def sources_of(pair: Pair, opened: Iterable[str] = ()) -> dict[str, Source]:
+    """What the Keras side's settings name and their code `opened`, in a form that is the same in every checkout."""
     specs = {setting: getattr(pair, setting) for setting in KERAS_SETTINGS}
-    return {setting: _source(spec, pair.root) for setting, spec in specs.items() if spec}
+    named = {setting: _source(spec, pair.root) for setting, spec in specs.items() if spec}
+    known = {each.resolve() for file in pair.files() for each in files_behind(file)} | {pair.recording}
+    files, root = {Path(file).resolve() for file in opened if is_users(file)} - known, pair.root.resolve()
+    paths = sorted(file.relative_to(root).as_posix() for file in files if root in file.parents)
+    return named | {_OPENED + path: Source(path, _digest(root / path)) for path in paths}
 
 
 def require_fresh(pair: Pair, recorded: dict[str, Source]) -> None:
@@ -23,7 +31,10 @@ def require_fresh(pair: Pair, recorded: dict[str, Source]) -> None:
     if not (pair.recording and pair.keras and recorded):
         return
     now = sources_of(pair)
-    if changes := [change for key in KERAS_SETTINGS if (change := _change(key, recorded.get(key), now.get(key)))]:
+    changes = [change for key in KERAS_SETTINGS if (change := _change(key, recorded.get(key), now.get(key)))]
+    opened = ((pair.root / source.name, source) for key, source in recorded.items() if key.startswith(_OPENED))
+    changes += [f"{then.name} has changed" for file, then in opened if file.is_file() and _digest(file) != then.sha256]
+    if changes:
         raise CannotCheck(
             f"The recording {shown(pair.recording)} is out of date: {'; '.join(changes)}. "
             f"Renew it with {recording_commands(pair)}."

@@ -13,6 +13,7 @@ import time
 from contextlib import suppress
 from xml.etree import ElementTree
 
+import h5py
 import numpy as np
 import psutil
 import pytest
@@ -184,6 +185,40 @@ def test_a_port_that_changes_folder_moves_no_output(folder, tmp_path):
     assert result.returncode == 0, result.stderr
     assert {path.read_text() for path in (tmp_path / "data").iterdir()} == {"precious"}
     assert (tmp_path / "w.pt").exists() and (tmp_path / "r.json").exists() and (tmp_path / "summary.md").exists()
+
+
+def test_a_recording_is_stale_once_a_file_that_its_code_imports_or_opens_has_changed(tmp_path):
+    (project.write(tmp_path) / "pyproject.toml").write_text(
+        '[tool.parity.pairs.net]\nkeras = "load.py:model"\ntorch = "port.py:Net"\nrecording = "net.parity"'
+    )
+    (tmp_path / "load.py").write_text("import h5py, model as m\nh5py.File('extra.h5').close()\nmodel = m.build()")
+    h5py.File(tmp_path / "extra.h5", "w").close()
+    assert run(tmp_path, "record", "net").returncode == 0
+    assert run(tmp_path, "check").returncode == 0
+
+    with h5py.File(tmp_path / "extra.h5", "w") as file:
+        file["weights"] = 1
+    (tmp_path / "model.py").write_text(project.KERAS + "# edited")
+
+    stale = run(tmp_path, "check")
+    assert stale.returncode == 2 and "extra.h5 has changed; model.py has changed" in stale.stderr
+
+
+@pytest.mark.parametrize(
+    ("code", "cause"),
+    [
+        (
+            "import tensorflow as tf\ntf.compat.v1.disable_eager_execution()\nbuild = lambda: None",
+            "eager execution off",
+        ),
+        ("from tensorflow.python.keras.models import Sequential as build", "tensorflow.python.keras"),
+    ],
+)
+def test_old_habits_that_cannot_be_followed_are_named(code, cause, tmp_path):
+    (tmp_path / "old.py").write_text(code)
+
+    result = run(tmp_path, "record", "--keras", "old.py:build", "-o", "old.parity")
+    assert result.returncode == 2 and cause in result.stderr
 
 
 def test_a_stale_recording_is_status_2_and_the_command_that_it_names_renews_it(tmp_path):

@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 from parity.command.arguments import parser
-from parity.project.watch.stamps import has_changed, stamp
+from parity.project.stamps import has_changed, stamp
 
 KERAS = """
 import tempfile

@@ -14,10 +14,10 @@ from typing import Any, BinaryIO, NoReturn, cast
 
 from parity.errors import CannotCheck
 from parity.project.imports import collector_paused
+from parity.project.journal import Journal, keep_journal
 from parity.project.messages import pickled
 from parity.project.pair import Pair
 from parity.project.runner import Runner, unchecked
-from parity.project.watch.journal import Journal, keep_journal
 from parity.project.watch.kept import KeptKeras, Question
 from parity.project.watch.relay import Relay
 from parity.project.worker import Worker, how_it_ended

@@ -13,10 +13,10 @@ from typing import Any
 
 from parity.errors import CannotCheck
 from parity.project.interpreter import interpreter_of
+from parity.project.journal import Journal
 from parity.project.messages import pickled
 from parity.project.pair import Pair
 from parity.project.remote import RemoteRecording
-from parity.project.watch.journal import Journal
 from parity.project.worker import Worker
 
 MOST_BYTES = 2 * 2**30  # of answers; the worker makes the others again for each check

@@ -19,9 +19,9 @@ import watchfiles
 
 from parity.blame import is_users
 from parity.errors import CannotCheck, shown, some
+from parity.project.journal import Journal
 from parity.project.pair import Pair
 from parity.project.watch.forked import ForkedCheck, import_ahead
-from parity.project.watch.journal import Journal
 from parity.project.watch.kept import KeptKeras
 from parity.project.watch.snapshot import Snapshot
 from parity.report.report import Report

@@ -11,9 +11,9 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from parity.errors import shown
+from parity.project.journal import Journal
 from parity.project.projects import SETTINGS_FILE, is_searched
-from parity.project.watch.journal import Journal
-from parity.project.watch.stamps import Stamp, has_changed, is_scratch, stamp
+from parity.project.stamps import Stamp, has_changed, is_scratch, stamp
 
 MOST_FILES = 5000  # below one root; looking at more would take longer than a small check
 

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from parity.blame import is_users
-from parity.project.watch.stamps import Stamp, stamp
+from parity.project.stamps import Stamp, stamp
 
 _NOT_FILES = ("/dev/fd/", "/proc/", "/sys/")
 # These open a name and a mode in native code, which raises no audit event. Keras reads weights with them.
