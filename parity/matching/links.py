@@ -22,6 +22,9 @@ from parity.recording.data import Array
 Pick = Callable[[Array], Array]  # selects and rearranges values, and computes nothing
 KerasWeights = Callable[[int], Array]  # gives the values of a Keras weight, by its position
 
+_BAND = 16  # values of float32 in a cache line
+_CACHED = 2**16  # an array with no more values fits in the cache whole
+
 
 def whole(array: Array) -> Array:
     return array
@@ -93,10 +96,24 @@ def add_into(array: Array, pick: Pick, values: Array) -> None:
     """Add values to the elements of an array that `pick` selects."""
     view = pick(array)
     if np.may_share_memory(view, array):
-        view += values.reshape(view.shape)
+        _add_in_bands(view, values.reshape(view.shape))
     else:
         positions = pick(np.arange(array.size).reshape(array.shape))
         array.reshape(-1)[positions] += values.reshape(positions.shape)
+
+
+def _add_in_bands(target: Array, values: Array) -> None:
+    """`target += values`. Where one is transposed, NumPy alone misses the cache on every value, and is 10x slower."""
+    if target.size <= _CACHED:
+        target += values
+        return
+    axes = sorted(range(target.ndim), key=lambda axis: -abs(target.strides[axis]))
+    target, values = target.transpose(axes), values.transpose(axes)
+    axis = max((axis for axis, size in enumerate(target.shape) if size > _BAND), default=0)
+    width = target.shape[axis] if values.flags.c_contiguous else _BAND
+    for start in range(0, target.shape[axis], width):
+        band = (slice(None),) * axis + (slice(start, start + width),)
+        target[band] += values[band]
 
 
 class WeightMap:
@@ -149,7 +166,8 @@ class WeightMap:
             return np.full_like(own(name), self.fills[name]) if name in self.fills else own(name)
         links = self.by_tensor[name]
         pieces = [(link.slot, link.to_torch(keras(link.weight))) for link in links if link.only != "to keras"]
-        if len(pieces) == 1 and pieces[0][0].pick is whole:
+        # PyTorch is quick with a transposed matrix, but would slowly copy a convolution's kernel at every use.
+        if len(pieces) == 1 and pieces[0][0].pick is whole and pieces[0][1].ndim < 3:
             return pieces[0][1]
         tensor = np.zeros(links[0].slot.tensor_shape, pieces[0][1].dtype if pieces else np.float32)
         for slot, piece in pieces:
