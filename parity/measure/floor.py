@@ -126,23 +126,24 @@ def judge(keras: Array, rounded: Sequence[Array], exact: Array, rounding: Roundi
         keras, exact = keras.astype(np.float64), exact.astype(np.float64)
     shape = keras.shape
     keras, exact, *rounded = (array.reshape(-1, shape[-1] if shape else 1) for array in (keras, exact, *rounded))
-    gap, magnitude = np.abs(keras - exact), np.abs(exact)
-    noises = [np.abs(run - exact) for run in rounded]
-    usable = True
-    if not (np.isfinite(gap.max()) and all(np.isfinite(noise.max()) for noise in noises)):
+    arrays = [keras - exact, exact, *(run - exact for run in rounded)]
+    peaks, usable = list(map(_peaks, arrays)), True
+    if not np.isfinite(peaks).all():
         # Where Keras has no number there is nothing to compare. Where only PyTorch has none, they differ.
         known = np.isfinite(keras)
         usable = bool(known.any())
-        gap = np.where(known, np.nan_to_num(gap, nan=np.inf, posinf=np.inf), 0)
-        magnitude, *noises = (np.where(known, np.nan_to_num(a, nan=0, posinf=0), 0) for a in (magnitude, *noises))
+        fills = [np.inf, *[0.0] * (len(arrays) - 1)]
+        arrays = [np.where(known, np.where(np.isfinite(a), a, fill), 0) for a, fill in zip(arrays, fills, strict=True)]
+        peaks = list(map(_peaks, arrays))
+    gap, magnitude, *noises = arrays
     least, size = rounding.epsilon * rounding.absolute + _UNDERFLOW, rms(magnitude)
     floor = max(map(rms, noises), default=0) * rounding.growth + _ideal(size, rounding) + least
-    gaps, magnitudes, *channel_noises = _by_channel(gap, magnitude, *noises)
+    gaps, magnitudes, *channel_noises = _grouped(peaks, len(gap))
     floors = (
         np.max([np.zeros_like(gaps), *channel_noises], axis=0) * rounding.growth + _ideal(magnitudes, rounding) + least
     )
     multiple = max(rms(gap) / floor, float((gaps / floors).max()))
-    worst = int(gap.argmax()) if multiple > LIMIT else 0
+    worst = int(np.abs(gap).argmax()) if multiple > LIMIT else 0
     conclusive = usable and floor <= max(_HIGHEST_FLOOR, 4 * rounding.epsilon) * size + _UNDERFLOW
     where = tuple(map(int, np.unravel_index(worst, shape)))
     magnified = multiple < LIMIT**2 and (floors - least > _MAGNIFIED * rounding.epsilon * magnitudes).any()
@@ -167,14 +168,21 @@ def _ideal(size: "float | Array", rounding: Rounding) -> "float | Array":
     return size * (rounding.epsilon / 2 + EPSILON * ((rounding.growth - 1) / 2 + drift))
 
 
-def _by_channel(gap: Array, magnitude: Array, *noises: Array) -> list[Array]:
-    """Each array's maximum in each channel. Channels with few values are grouped with those of a like magnitude."""
-    columns = [array.max(axis=0).astype(np.float64) for array in (gap, magnitude, *noises)]
-    width, count = math.ceil(_LEAST_CHANNEL_VALUES / len(gap)), gap.shape[1]
+def _peaks(array: Array) -> Array:
+    """The largest absolute value in each column. NumPy is slow on short rows, so several are laid side by side."""
+    rows, columns = array.shape
+    together = math.gcd(rows, 32) if array.flags.c_contiguous and rows > columns else 1
+    wide = array.reshape(-1, together * columns)
+    return np.abs(np.array([wide.max(axis=0), wide.min(axis=0)], np.float64)).reshape(-1, columns).max(axis=0)
+
+
+def _grouped(peaks: list[Array], rows: int) -> list[Array]:
+    """Group channels that have few values with those of a like magnitude, which is the second of the `peaks`."""
+    width = math.ceil(_LEAST_CHANNEL_VALUES / rows)
     if width == 1:
-        return columns
-    order, starts = np.argsort(columns[1]), np.arange(max(count // width, 1)) * width
-    return [np.maximum.reduceat(column[order], starts) for column in columns]
+        return peaks
+    order, starts = np.argsort(peaks[1]), np.arange(max(len(peaks[1]) // width, 1)) * width
+    return [np.maximum.reduceat(each[order], starts) for each in peaks]
 
 
 def equals_formula(recorded: Array, formula: Array, epsilon: float) -> bool:
