@@ -216,7 +216,8 @@ class TorchModel:
         """Copy values into the module as `load_state_dict` does, one tensor at a time."""
         with torch.inference_mode():
             for name, values in weights:
-                if not np.array_equal(values, self.own(name)):
+                own = self.own(name)  # if they differ, the first value nearly always shows it
+                if not (np.array_equal(values.flat[:1], own.flat[:1]) and np.array_equal(values, own)):
                     self._tensors[name].data.copy_(to_tensor(values))
             if any(map(_acts_on_loading, self.module.modules())):
                 with blaming("load_state_dict"):
