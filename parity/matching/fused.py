@@ -1,7 +1,7 @@
 """Split a linear operation that stands for several Keras layers, such as a fused query, key and value."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -69,7 +69,7 @@ class Split(Edit):
 
         def rows(source: Ref, group: Array) -> Ref:
             shape = (len(group), *graph.values[source.value].shape[1:])
-            return add("index_select", stock.rows, shape, source, group.tolist())
+            return add("index_select", stock.rows, shape, source, _positions(group))
 
         if op.kind == "addmm":
             bias, tap, kernel = op.args
@@ -88,5 +88,10 @@ class Split(Edit):
             )
             for group in self.groups
         ]
-        order = np.argsort(np.concatenate(self.groups)).tolist()
+        order = _positions(np.argsort(np.concatenate(self.groups)))
         graph.ops[self.index] = op.beside("join", (parts, order), {}, op.outputs, stock.join)
+
+
+def _positions(array: Array) -> Sequence[int]:
+    """A range where they are adjacent, since an operation's lists are searched for operands whenever it runs."""
+    return range(array[0], array[-1] + 1) if (np.diff(array) == 1).all() else array.tolist()

@@ -3,7 +3,7 @@
 import inspect
 import math
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
@@ -152,11 +152,15 @@ linear = F.linear
 transposed = torch.t
 
 
-def rows(tensor: Tensor, which: list[int]) -> Tensor:
+def rows(tensor: Tensor, which: Sequence[int]) -> Tensor:
     """These rows of a tensor, as a view where they are adjacent."""
-    return tensor[which[0] : which[-1] + 1] if which[-1] - which[0] + 1 == len(which) else tensor[which]
+    return tensor[_index(which)]
 
 
-def join(parts: list[Tensor], order: list[int]) -> Tensor:
+def join(parts: list[Tensor], order: Sequence[int]) -> Tensor:
     """The parts side by side, with their columns put in this order."""
-    return torch.cat(parts, -1)[..., order]
+    return torch.cat(parts, -1)[..., _index(order)]
+
+
+def _index(positions: Sequence[int]) -> slice | list[int]:
+    return slice(positions.start, positions.stop) if isinstance(positions, range) else list(positions)
