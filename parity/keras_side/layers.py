@@ -112,6 +112,7 @@ class Index:
         self.stock: dict[int, Stock | None] = {}
         self.variables: list[Any] = weights_of(model)
         self.position = {id(variable): index for index, variable in enumerate(self.variables)}
+        self.loops: dict[object, Any] = {}  # those of recurrent layers, compiled once for all passes
         self._owners: dict[int, tuple[str, str]] = {}
         self._configs: dict[int, dict[str, Any]] = {}
         self._named_weights: dict[int, dict[str, int]] = {}

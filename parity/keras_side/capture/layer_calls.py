@@ -117,6 +117,8 @@ class Capture:
             patch = patches.replaced(layer, "call", dropout)
         elif stock.kind == "MaxPooling3D" and layer.data_format == "channels_last":
             patch = patches.replaced(layer, "call", stand_ins.pool_with_one_winner(layer))
+        elif stock.kind in ("SimpleRNN", "LSTM", "GRU"):
+            patch = stand_ins.long_loops_compiled(layer, self._index)
         else:
             return call()
         with patch:

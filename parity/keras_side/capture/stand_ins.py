@@ -9,11 +9,13 @@ from typing import Any
 import tensorflow as tf
 
 from parity.keras_side.capture.patches import replaced
-from parity.keras_side.layers import describe
+from parity.keras_side.configuration import is_named_activation, stock_type
+from parity.keras_side.layers import Index, describe
 from parity.recording import seeded
 from parity.recording.data import Array
 
 _CHANNELS_IN_A_BLOCK = 16  # of oneDNN's kernels
+_LONG_LOOP = 64  # time steps; over the passes of a check, fewer take less time than compiling does
 
 
 def seeded_dropout(layer: Any, seed: int, label: str, on_draw: Callable[[Array, Any], None]) -> Any:
@@ -69,3 +71,46 @@ def pool_with_one_winner(layer: Any) -> Any:
         return result + tf.reshape(pooled - tf.stop_gradient(pooled), result.shape)
 
     return call
+
+
+@contextmanager
+def long_loops_compiled(layer: Any, index: Index) -> Iterator[None]:
+    """Run a recurrent layer's loop as a graph, as `predict()` does. Run eagerly, Python takes most of its time."""
+    with ExitStack() as stack:
+        for each in filter(_has_plain_loop, layer._flatten_layers()):
+            stack.enter_context(replaced(each, "inner_loop", _compiled_if_long(each, index.loops)))
+        yield
+
+
+def _has_plain_loop(layer: Any) -> bool:
+    """Whether a layer loops through nothing but Keras's own code, in full precision. Keras 2 has no `inner_loop`."""
+    return (
+        type(layer).__name__ in ("SimpleRNN", "LSTM", "GRU")
+        and stock_type(layer) is type(layer)
+        and hasattr(layer, "inner_loop")
+        and not layer.unroll
+        and layer.compute_dtype == "float32"
+        and all(is_named_activation(f) for name, f in vars(layer.cell).items() if name.endswith("activation"))
+    )
+
+
+def _compiled_if_long(layer: Any, compiled: dict[object, Any]) -> Any:
+    original = layer.inner_loop
+
+    def at_any_size(tensor: Any) -> Any:
+        if tensor is None:
+            return None
+        features = tensor.shape[-1] if tensor.dtype.is_floating else None  # a mask ends with the time axis
+        return tf.TensorSpec([*[None] * (len(tensor.shape) - 1), features], tensor.dtype)
+
+    def inner_loop(sequences: Any, initial_state: Any, mask: Any, training: Any = False) -> Any:
+        operands = sequences, initial_state, mask
+        if sequences.shape[1] < _LONG_LOOP or (training and (layer.dropout or layer.recurrent_dropout)):
+            return original(*operands, training=training)
+        specs = tf.nest.map_structure(at_any_size, operands)
+        key = (id(layer), *tf.nest.flatten(specs))
+        if key not in compiled:
+            compiled[key] = tf.function(original, autograph=False).get_concrete_function(*specs, False)
+        return compiled[key](*operands, False)
+
+    return inner_loop
