@@ -21,7 +21,7 @@ class Port(nn.Module):
 
 
 def sequential(*layers):
-    return keras.Sequential([keras.Input((None, 4)), *layers])
+    return keras.Sequential([keras.Input((None, 4), batch_size=len(X)), *layers])
 
 
 def test_a_right_port_matches_and_the_layers_are_left_alone():
@@ -45,9 +45,10 @@ def test_a_setting_that_changes_between_checks_is_seen():
     "layers",
     [
         lambda: [keras.layers.Masking(), keras.layers.GRU(5, go_backwards=True, dropout=0.5)],
+        lambda: [keras.layers.LSTM(5, stateful=True)],
         lambda: [keras.layers.LSTM(5, activation=lambda x: x if float(x[0, 0]) > 0 else x / 2)],
     ],
-    ids=["masked", "an activation that cannot be compiled"],
+    ids=["masked", "stateful", "an activation that cannot be compiled"],
 )
 def test_the_recorded_outputs_are_those_of_an_eager_call(layers):
     x = X.copy()

@@ -104,9 +104,10 @@ def _compiled_if_long(layer: Any, compiled: dict[object, Any]) -> Any:
         return tf.TensorSpec([*[None] * (len(tensor.shape) - 1), features], tensor.dtype)
 
     def inner_loop(sequences: Any, initial_state: Any, mask: Any, training: Any = False) -> Any:
-        operands = sequences, initial_state, mask
-        if sequences.shape[1] < _LONG_LOOP or (training and (layer.dropout or layer.recurrent_dropout)):
-            return original(*operands, training=training)
+        if (sequences.shape[1] or 0) < _LONG_LOOP or (training and (layer.dropout or layer.recurrent_dropout)):
+            return original(sequences, initial_state, mask, training=training)
+        states = tf.nest.map_structure(tf.convert_to_tensor, initial_state)  # a stateful layer's are variables
+        operands = sequences, states, mask
         specs = tf.nest.map_structure(at_any_size, operands)
         key = (id(layer), *tf.nest.flatten(specs))
         if key not in compiled:
