@@ -69,7 +69,9 @@ def apply_diff(text):
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/migration-guide.md", "docs/api.md"])
-def test_every_block_runs(page, folder):
+def test_every_block_runs(page, folder, monkeypatch):
+    for name in ("model", "port"):  # other tests import files of these names
+        monkeypatch.delitem(sys.modules, name, raising=False)
     blocks, variables = pages.blocks(page), {}
     runners = {
         "python": lambda text: exec(text, variables),

@@ -52,14 +52,3 @@ def test_another_ending_is_one_finding(ending, function, has_head):
     report = check(ending, function, has_head)
 
     assert len(report.findings) == 1, str(report)
-
-
-def test_from_a_recording_a_cap_that_only_the_port_has_is_no_match(tmp_path):
-    model, path = keras.Sequential([keras.Input((4,)), layers.Dense(2)]), tmp_path / "model.parity"
-    port = nn.Sequential(nn.Linear(4, 2), nn.Hardtanh(-1e5, 1e5))
-    parity.record(model, path)
-
-    assert not parity.check(model, port).ok
-    with pytest.raises(parity.CannotCheck, match="Keras has no such limit"):
-        parity.assert_parity(path, port)
-    assert parity.check(path, port, ignore=["not-compared"]).ok

@@ -203,11 +203,13 @@ def test_keras_constants_are_crossed(check, keras_side, right, wrong):
     assert not check(model, linear(wrong)).ok
 
 
-def test_a_constant_of_the_ports_is_crossed_or_else_noted(tmp_path):
+def test_a_cap_of_the_ports_is_crossed_or_else_leaves_no_verdict(tmp_path):
     model, port = chain((4,), L.Dense(3)), linear(lambda y: y.clamp(-6e4, 6e4))
-    parity.record(model, tmp_path / "model.parity")
+    parity.record(model, path := tmp_path / "model.parity")
     assert not parity.check(model, port).ok
-    assert any("60000" in note.message for note in parity.check(tmp_path / "model.parity", port).notes)
+    with pytest.raises(parity.CannotCheck, match=r"60000.*Keras has no such limit"):
+        parity.check(path, port)
+    assert parity.check(path, port, ignore=["not-compared"]).ok
 
 
 def test_a_keras_model_that_asserts_its_range(check):

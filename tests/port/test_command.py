@@ -9,10 +9,9 @@ from tests.docs.pages import ROOT
 
 MODEL = """
 import keras
-import tensorflow as tf
 
 def build():
-    odd = keras.layers.Lambda(lambda x: tf.math.bessel_i0e(x))
+    odd = keras.layers.Lambda(lambda x: keras.ops.nancumsum(x, 1))
     return keras.Sequential([keras.Input((4,)), keras.layers.Dense(3), odd, keras.layers.Dense(2)])
 """
 
@@ -39,10 +38,8 @@ def test_a_gap_is_status_2_and_the_printed_command_checks_the_finished_file(tmp_
 
     written = run(tmp_path, "parity port --keras 'my model.py:build' -o port.py")
     port = tmp_path / "port.py"
-    port.write_text(
-        port.read_text().replace("raise NotImplementedError(what)", "import torch; return torch.special.i0e(*operands)")
-    )
+    port.write_text(port.read_text().replace("raise NotImplementedError(what)", "return operands[0].cumsum(1)"))
     checked = run(tmp_path, written.stderr.splitlines()[-1])
 
-    assert written.returncode == 2 and "my model.py:6" in written.stderr
+    assert written.returncode == 2 and "my model.py:5" in written.stderr
     assert checked.returncode == 0, checked.stdout + checked.stderr

@@ -145,7 +145,7 @@ def test_strings_hash_as_in_tensorflow(write):
 
 class Spectrum(layers.Layer):
     def call(self, x):
-        return ops.tanh(tf.math.bessel_i0e(x))
+        return ops.tanh(ops.nancumsum(x, 1))
 
 
 class Steps(layers.Layer):
@@ -184,7 +184,7 @@ class Counting(layers.Layer):
 @pytest.mark.parametrize(
     ("layer", "words"),
     [
-        (Spectrum, r"bessel_i0e at .*test_written.py:\d+: return ops.tanh"),
+        (Spectrum, r"nancumsum at .*test_written.py:\d+: return ops.tanh"),
         (Steps, "steps depend on a size"),
         (Noisy, "add with what Python draws or counts"),
         (Skipping, "steps depend on what Python draws or counts"),
