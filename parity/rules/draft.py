@@ -41,8 +41,3 @@ class Draft:
 def tried(drafts: Sequence[Draft], agreed: bool) -> list[Draft]:
     """Mark the drafts' fixes as tried, if the results agreed when all of them were applied."""
     return [replace(d, fix=Tried(d.fix)) if agreed and not isinstance(d.fix, str) else d for d in drafts]
-
-
-def some(names: Sequence[str], most: int = 6) -> str:
-    """A list of names for a message."""
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from parity.errors import some
 from parity.matching.connect import Connection
 from parity.matching.differences import MissingOperand
 from parity.recording.data import Array, Initial, Training
 from parity.recording.seeded import rms, sample
-from parity.rules.draft import Draft, Tried, some
+from parity.rules.draft import Draft, Tried
 from parity.torch_side.initializing import Initialize
 
 _ALIKE = 0.1  # deviations whose logs are this close train alike

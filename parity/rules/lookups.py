@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from parity.errors import some
 from parity.layers.lookups import Categories, Encoding, Lookup, Vectorization
 from parity.rules.difference import StepDifference
-from parity.rules.draft import Draft, some
+from parity.rules.draft import Draft
 
 _ADVICE = {
     "Discretization": "use Keras's boundaries, with torch.bucketize(x, boundaries, right=True)",

@@ -4,11 +4,12 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
+from parity.errors import some
 from parity.measure import rates
 from parity.measure.updates import Trial, Updates
 from parity.recording import stages
 from parity.rules import optimizer_settings, replacement, schedules
-from parity.rules.draft import Draft, some, tried
+from parity.rules.draft import Draft, tried
 from parity.rules.guard import attempted
 from parity.torch_side.optimizer_fixes import CLIPPING, AddPenalty, Freeze, UseOptimizer, with_keras_epsilon
 from parity.torch_side.optimizing import Factory

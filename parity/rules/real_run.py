@@ -3,11 +3,12 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
+from parity.errors import some
 from parity.measure.floor import Distance
 from parity.measure.gradients import GradientDifference
 from parity.measure.plan import Plan
 from parity.program.graph import Graph
-from parity.rules.draft import Draft, Tried, some
+from parity.rules.draft import Draft, Tried
 from parity.rules.gradients import step_of
 from parity.rules.places import step_before
 from parity.torch_side import hidden

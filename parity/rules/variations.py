@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from parity.blame import is_users
-from parity.errors import CannotCheck
+from parity.errors import CannotCheck, some
 from parity.layers import family_of_operation
 from parity.layers.recurrent import Recurrent
 from parity.layers.stepped import SteppedPass
@@ -15,7 +15,7 @@ from parity.measure.floor import Distance
 from parity.measure.plan import Plan
 from parity.program.graph import Op
 from parity.program.origins import span_of
-from parity.rules.draft import Draft, some
+from parity.rules.draft import Draft
 from parity.rules.places import step_before
 from parity.torch_side.feeding import are_crossed, parameter_names
 from parity.torch_side.model import TorchModel
