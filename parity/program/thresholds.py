@@ -36,7 +36,7 @@ def thresholds(node: Node, constant: Callable[[int], np.ndarray | None]) -> list
     """The constants that one node holds its data against. `constant` gives a value's numbers, if it has fixed ones."""
     if isinstance(node, Call):
         return list(map(float, leaves([node.config.get(name) for name in _SETTINGS], (int, float))))
-    kind = node.kind.rpartition(".")[2].strip("_")
+    kind = _plain_kind(node)
     is_offset = kind in ("add", "iadd", "radd")
     if not (is_offset or kind in LIMITS or kind in COMPARISONS or kind in ("max", "min")):
         return []
@@ -71,7 +71,12 @@ class KerasThresholds:
 
 def is_cap(node: Node, threshold: float) -> bool:
     """Whether a node cuts large values off at this threshold, and does not only guard against small ones."""
-    return node.kind.rpartition(".")[2].strip("_") in LIMITS and abs(threshold) > _REACHED[1]
+    return _plain_kind(node) in LIMITS and abs(threshold) > _REACHED[1]
+
+
+def _plain_kind(node: Node) -> str:
+    """Without its namespace, and without the underscore of an operation in place."""
+    return node.kind.rpartition(".")[2].strip("_")
 
 
 def has_log(nodes: Iterable[Node]) -> bool:

@@ -37,12 +37,11 @@ def cannot_share(pairing: Pairing, run: SteppedPass) -> bool:
     """Whether both sides draw numbers that the other cannot be given, and not only dropouts in different places."""
     is_hidden = pairing.graph.is_training and any(step.has_hidden_draws for step in run.steps)
     extra = [difference for difference in pairing.differences if isinstance(difference, ExtraDraw)]
-    is_missing = any(isinstance(difference, MissingDraw) for difference in pairing.differences)
+    missing = [run.steps[d.step or 0] for d in pairing.differences if isinstance(d, MissingDraw)]
     has_noise = bool(hidden_draws(pairing.graph)) or any(not difference.is_dropout for difference in extra)
-    missing = (run.steps[d.step or 0] for d in pairing.differences if isinstance(d, MissingDraw))
     # In inference only a uniform draw can be a raw dropout, such as `tf.nn.dropout`.
     has_raw = any(isinstance(s, Noise) and (pairing.graph.is_training or s.is_uniform) for s in missing)
-    return (is_missing and has_noise) or ((is_hidden or has_raw) and (has_noise or bool(extra)))
+    return (bool(missing) and has_noise) or ((is_hidden or has_raw) and (has_noise or bool(extra)))
 
 
 def randomness(pairing: Pairing, run: SteppedPass) -> Iterator[Draft]:

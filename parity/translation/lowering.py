@@ -147,10 +147,8 @@ class Lowering:
             self._unwritten(node, str(error) if isinstance(error, Unwritable) else "with these arguments")
 
     def _unwritten(self, node: Node, detail: str) -> None:
-        what = (
-            node.kwargs["what"] if node.kind == UNWRITABLE else f"{node.kind.removeprefix('kernel.')} {detail}".strip()
-        )
-        what = what.removeprefix("assume - ")
+        name = "" if node.kind == "assume" else node.kind.removeprefix("kernel.")  # the user wrote neither word
+        what = node.kwargs["what"] if node.kind == UNWRITABLE else f"{name} {detail}".strip()
         span = node.span or getattr(node, "definition", None)
         where = f"{span.file}:{span.line}" if span else ""
         source = self._blueprint.lines.get(where)

@@ -62,7 +62,7 @@ def assume(w: Writer, kind: str, x: Any, seen: Any, by: str) -> None:
     if not isinstance(x, Var) or x.known is not None or (x.is_number and not isinstance(seen, bool)):
         return
     if not x.is_number:
-        raise Unwritable("- Python reads a tensor's value")
+        raise Unwritable("Python reads a tensor's value")
     message = Text("Keras's code takes another path at this size")
     w.add([], f"require({'' if seen else 'not '}{x}, {message})", role="effect")
 
