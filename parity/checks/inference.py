@@ -1,7 +1,7 @@
 """Compare the probes and the user's data in evaluation mode, one pass at a time."""
 
 from collections.abc import Iterator, Sequence
-from functools import cache, lru_cache
+from functools import cache
 from itertools import islice
 from typing import Any
 
@@ -29,9 +29,6 @@ from parity.report.data import Weights
 from parity.rules import gradients, notes, real_run, structure, unreached, variations, weights
 from parity.rules.draft import Draft
 from parity.rules.guard import attempted
-from parity.torch_side.model import TorchWeights
-
-_RECENT_TENSORS = 8  # that are kept once they are made from Keras's weights
 
 
 class Inference:
@@ -53,6 +50,7 @@ class Inference:
             *notes.counts(connection, first),
         ]
         self.error: float | None = None  # of the outputs, on the user's weights and data
+        self.first_outputs: list[Array] = []  # of the real call on the first probe
         self.has_standing_in_hooks = False  # whether only a real backward() gives Keras's gradients
         self.further_drafts = list(variations.input_order(connection))  # those that are about no single anchor
         self._end_to_end_drafts: list[Draft] = []  # the first whole call that differs from Keras's
@@ -177,7 +175,7 @@ class Inference:
         recording = self.connection.recording
         for probe in map(SteppedPass.of, islice(recording.probes(), missed)):
             if not probe.varies and self.plan.fits(probe):
-                self.steps.hold_fixes_to(probe, _cached(self.connection.in_torch(weights_of(probe, recording))))
+                self.steps.hold_fixes_to(probe, self.connection.in_torch(weights_of(probe, recording)))
 
     def _step_by_step(
         self, run: SteppedPass, keras: KerasWeights, referee: Referee, *, always: bool = False
@@ -195,11 +193,12 @@ class Inference:
                 # The port checks its values, and has every right to. Its layers can still be given Keras's.
                 only = self.plan.behind_weights.intersection(self.plan.segments if only is None else only)
                 self.notes.append(notes.kept_range("PyTorch"))
-        return self.steps.compare(run, keras, _cached(referee.weights), trace, only) if fits or always else None
+        return self.steps.compare(run, keras, referee.weights, trace, only) if fits or always else None
 
     def _whole_call(self, run: SteppedPass, referee: Referee) -> None:
         """Compare the real model's outputs with Keras's, and with those of its trace."""
         real, is_clean = referee.predict(), not (self.steps.drafts or self.steps.tables or self.plan.pairing.borrowed)
+        self.first_outputs = self.first_outputs or real
         distance = self._against_keras(run, referee, real, is_real=is_clean)
         if distance and not distance.agrees and not self._end_to_end_drafts:
             source = f"the {run.name}" if run.draws else "your data"
@@ -277,7 +276,3 @@ class Inference:
         drafts = [draft for draft in drafts if not (self._real_call_drafts and draft.rule == "real-call")]
         self.further_drafts += self.steps.waivers.up_to_first_standing(drafts)
         self.notes += remarks
-
-
-def _cached(weights: TorchWeights) -> TorchWeights:
-    return lru_cache(maxsize=_RECENT_TENSORS)(weights)

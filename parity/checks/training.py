@@ -5,7 +5,7 @@ Each stage starts from Keras's recorded values, so a fault in one does not spoil
 
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -151,7 +151,7 @@ def _forward(
     if unshared.steps:  # the comparison goes on behind them, as behind a waiver
         waivers = replace(waivers, entries=(*waivers.entries, *draws.RULES))
     steps = StepByStep(Plan(pairing, run, outline, epsilon_of(outline.precision)), connection.model, waivers)
-    weights = lru_cache(maxsize=8)(lambda name: pairing.map.torch_tensor(name, keras, connection.in_torch(keras)))
+    weights = lru_cache(maxsize=8)(partial(pairing.map.torch_tensor, keras=keras, own=referee.weights))
     return steps, steps.compare(run, keras, weights), unshared
 
 

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from itertools import starmap, zip_longest
 from typing import Any
 
 import numpy as np
@@ -111,7 +112,10 @@ class Variations:
             ]
             batches = [run.input_arrays for run in (self._middle, *others)]
             again, *results = Referee(self._connection, first, self._weights).predict_after(batches)
-            if not _agrees(verdict := self._judge(self._middle, again)):
+            is_as_before = isinstance(again, list) and all(
+                starmap(np.array_equal, zip_longest(again, self._inference.first_outputs))
+            )
+            if not (is_as_before or _agrees(verdict := self._judge(self._middle, again))):
                 self._torch_state(verdict)
         for run, result in zip(others, results, strict=True):
             verdict = self._judge(run, result)

@@ -80,7 +80,7 @@ class LiveRecording:
         middle = self._middle_ends
         yield self._unread.pop()
         yield self._probe(SMALL, self._seed + 1, drawn)
-        values = sum(tensor.size for tensor in middle.tensors) + sum(np.prod(w.shape) for w in self.outline.weights)
+        values = sum(tensor.size for tensor in middle.tensors) + self.outline.size
         yield from self._covering(FAR, _MOST_FAR_PROBES if values < _CHEAP_PROBE_VALUES else 2, drawn)
         assert middle.program is not None
         nodes = list(middle.program.all_nodes())

@@ -14,6 +14,7 @@ import tensorflow as tf
 
 from parity.blame import blaming
 from parity.errors import CannotCheck
+from parity.keras_side.direct_kernels import direct_kernels
 from parity.keras_side.layers import backing, to_numpy
 
 _KERAS = ("keras.", "tf_keras.")
@@ -28,6 +29,7 @@ def running() -> Iterator[None]:
         stack.callback(np.random.set_state, np.random.get_state())
         stack.callback(setattr, logger, "disabled", logger.disabled)
         stack.callback(settings.enable_tensor_float_32_execution, settings.tensor_float_32_execution_enabled())
+        stack.enter_context(direct_kernels())
         stack.enter_context(warnings.catch_warnings())
         warnings.simplefilter("ignore")
         logger.disabled = True

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -22,7 +22,10 @@ from parity.report.data import Weights
 from parity.torch_side.feeding import Feed
 from parity.torch_side.model import TorchModel, TorchWeights
 
-_CACHED_VALUES = 4_000_000  # a model with fewer keeps a probe's weights, in place of making them again
+# A model with fewer values than this keeps all the weights of the pass at hand, in place of making them again.
+_KEPT_IN_KERAS_LAYOUT = 4_000_000
+_KEPT_IN_TORCH_LAYOUT = 32_000_000  # these are read far more often
+_RECENT = 8  # the weights that a larger model keeps
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,8 @@ class Connection:
 
     def in_torch(self, keras: KerasWeights) -> TorchWeights:
         """PyTorch's tensors when they hold these Keras weights."""
-        return lambda name: self.pairing.map.torch_tensor(name, keras, self.model.own)
+        tensor = partial(self.pairing.map.torch_tensor, keras=keras, own=self.model.own)
+        return lru_cache(None if self.outline.size < _KEPT_IN_TORCH_LAYOUT else _RECENT)(tensor)
 
     def in_keras(self) -> list[Array]:
         """Keras's weights when they hold PyTorch's. One that is not paired keeps its own values."""
@@ -63,14 +67,13 @@ class Connection:
 
 def weights_of(run: Pass, recording: Recording) -> KerasWeights:
     """A probe's weights, made again from its seed."""
-    weights = recording.outline.weights
-    is_small = sum(int(np.prod(weight.shape)) for weight in weights) < _CACHED_VALUES
+    outline = recording.outline
 
-    @lru_cache(maxsize=None if is_small else 4)
+    @lru_cache(None if outline.size < _KEPT_IN_KERAS_LAYOUT else _RECENT)
     def weight(index: int) -> Array:
         if (draw := run.draws[index]) is None:
             return recording.weight(index)
-        return seeded.probe_weight(draw, weights[index].shape, run.seed, index)
+        return seeded.probe_weight(draw, outline.weights[index].shape, run.seed, index)
 
     return weight
 

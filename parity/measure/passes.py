@@ -42,8 +42,7 @@ class Passes:
         self._room = _ROOM
 
     def add(self, seen: Seen) -> None:
-        size = sum(tensor.size for tensor in seen.replay.run.tensors)
-        size += sum(math.prod(weight.shape) for weight in self.plan.outline.weights)
+        size = sum(tensor.size for tensor in seen.replay.run.tensors) + self.plan.outline.size
         if size <= self._room:
             self._room -= size
             self.keep(seen)

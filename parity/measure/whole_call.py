@@ -1,7 +1,7 @@
 """Compare the outputs of whole calls, in which nothing is replaced by Keras's values."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -62,10 +62,8 @@ def against_keras(
         exact = trace(precise=True)
     except CannotRun:
         exact = runs[0]
-    if (distance := worst(runs, exact)).agrees:
-        return distance
     absolute = {value for value, step in plan.roundings.items() if step.absolute}
-    return worst([*runs, *(trace(jitter=jitter) for jitter in jitters(absolute))], exact)
+    return _with_more_runs(partial(worst, exact=exact), runs, (trace(jitter=jitter) for jitter in jitters(absolute)))
 
 
 def other_shapes(plan: Plan, keras: Outputs, torch: Outputs) -> tuple[tuple[int, ...], tuple[int, ...]] | None:
@@ -91,5 +89,13 @@ def against_trace(real: Outputs, traced: Outputs, trace: Callable[[Jitter], Outp
         )
         return max(found, key=lambda distance: distance.multiple)
 
-    distance = worst([])
-    return distance if distance.agrees else worst(list(map(trace, jitters())))
+    return _with_more_runs(worst, [], map(trace, jitters()))
+
+
+def _with_more_runs(
+    worst: Callable[[list[Outputs]], Distance], runs: list[Outputs], more: Iterator[Outputs]
+) -> Distance:
+    """Add runs until the outputs agree. Each is a whole forward pass, and could only raise the floor."""
+    while not (distance := worst(runs)).agrees and (run := next(more, None)) is not None:
+        runs = [*runs, run]
+    return distance

@@ -42,6 +42,7 @@ class KerasJob:
     def turn(self) -> Iterator[None]:
         """Every result is made in here, where nothing that another pair has set can reach it."""
         defaults = import_keras()
+        from parity.keras_side.direct_kernels import direct_kernels
         from parity.keras_side.settings import settings
 
         if settings() != (self._settings or defaults):
@@ -49,7 +50,7 @@ class KerasJob:
         if self._code is None:
             self._code = UserCode(self._pair.root)
         try:
-            with self._code.surroundings:
+            with self._code.surroundings, direct_kernels():
                 yield
         finally:
             self._settings = settings()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -23,7 +22,7 @@ SMALL_MODEL = 16_000_000  # parameters
 
 def is_small(outline: Outline) -> bool:
     """Whether there is memory to spare for a second copy of the weights, and for both sides to run at once."""
-    return sum(math.prod(weight.shape) for weight in outline.weights) <= SMALL_MODEL
+    return outline.size <= SMALL_MODEL
 
 
 @dataclass

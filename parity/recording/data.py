@@ -6,6 +6,7 @@ model, a worker process and a file. Tensors and weights are referred to by posit
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -53,6 +54,10 @@ class Weight:
     def path(self) -> str:
         return f"{self.layer}/{self.name}"
 
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
 
 @dataclass
 class Outline:
@@ -70,6 +75,11 @@ class Outline:
     made_up_inputs: bool
     format: int = FORMAT  # of the file that it comes from; in format 1 the programs are only summaries
     given_names: list[str] = field(default_factory=list)  # of the inputs, if the user named each one
+
+    @property
+    def size(self) -> int:
+        """The number of values in all the weights."""
+        return sum(weight.size for weight in self.weights)
 
 
 @dataclass
