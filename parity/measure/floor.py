@@ -13,11 +13,13 @@ False
 """
 
 import math
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
+from parity.measure.sizes import peaks_and_sizes
 from parity.recording.data import Array
 from parity.recording.seeded import rms
 from parity.torch_side.evaluate import Jitter
@@ -126,25 +128,20 @@ def judge(keras: Array, rounded: Sequence[Array], exact: Array, rounding: Roundi
         keras, exact = keras.astype(np.float64), exact.astype(np.float64)
     shape = keras.shape
     keras, exact, *rounded = (array.reshape(-1, shape[-1] if shape else 1) for array in (keras, exact, *rounded))
-    arrays = [keras - exact, exact, *(run - exact for run in rounded)]
-    peaks, usable = list(map(_peaks, arrays)), True
+    errors, has_numbers = partial(_errors, keras, exact, rounded), True
+    peaks, (gap, size, *noises) = peaks_and_sizes(errors, keras.shape)
     if not np.isfinite(peaks).all():
-        # Where Keras has no number there is nothing to compare. Where only PyTorch has none, they differ.
-        known = np.isfinite(keras)
-        usable = bool(known.any())
-        fills = [np.inf, *[0.0] * (len(arrays) - 1)]
-        arrays = [np.where(known, np.where(np.isfinite(a), a, fill), 0) for a, fill in zip(arrays, fills, strict=True)]
-        peaks = list(map(_peaks, arrays))
-    gap, magnitude, *noises = arrays
-    least, size = rounding.epsilon * rounding.absolute + _UNDERFLOW, rms(magnitude)
-    floor = max(map(rms, noises), default=0) * rounding.growth + _ideal(size, rounding) + least
-    gaps, magnitudes, *channel_noises = _grouped(peaks, len(gap))
+        errors, has_numbers = partial(_errors_where_known, keras, exact, rounded), bool(np.isfinite(keras).any())
+        peaks, (gap, size, *noises) = peaks_and_sizes(errors, keras.shape)
+    least = rounding.epsilon * rounding.absolute + _UNDERFLOW
+    floor = max(noises, default=0) * rounding.growth + _ideal(size, rounding) + least
+    gaps, magnitudes, *channel_noises = _grouped(list(peaks), len(keras))
     floors = (
         np.max([np.zeros_like(gaps), *channel_noises], axis=0) * rounding.growth + _ideal(magnitudes, rounding) + least
     )
-    multiple = max(rms(gap) / floor, float((gaps / floors).max()))
-    worst = int(np.abs(gap).argmax()) if multiple > LIMIT else 0
-    conclusive = usable and floor <= max(_HIGHEST_FLOOR, 4 * rounding.epsilon) * size + _UNDERFLOW
+    multiple = max(gap / floor, float((gaps / floors).max()))
+    worst = int(np.abs(next(errors(slice(None)))).argmax()) if multiple > LIMIT else 0
+    conclusive = has_numbers and floor <= max(_HIGHEST_FLOOR, 4 * rounding.epsilon) * size + _UNDERFLOW
     where = tuple(map(int, np.unravel_index(worst, shape)))
     magnified = multiple < LIMIT**2 and (floors - least > _MAGNIFIED * rounding.epsilon * magnitudes).any()
     values = float(keras.flat[worst]), float(exact.flat[worst])
@@ -171,12 +168,17 @@ def _drift(terms: int) -> float:
     return min(terms / 4 / LIMIT, _HIGHEST_FLOOR / 4 / EPSILON) if terms > 1 else 0.0
 
 
-def _peaks(array: Array) -> Array:
-    """The largest absolute value in each column. NumPy is slow on short rows, so several are laid side by side."""
-    rows, columns = array.shape
-    together = math.gcd(rows, 32) if array.flags.c_contiguous and rows > columns else 1
-    wide = array.reshape(-1, together * columns)
-    return np.abs(np.array([wide.max(axis=0), wide.min(axis=0)], np.float64)).reshape(-1, columns).max(axis=0)
+def _errors(keras: Array, exact: Array, rounded: Sequence[Array], rows: slice) -> Iterator[Array]:
+    """In these rows: Keras's gap from the exact result, that result, and the gap of each rounded run."""
+    yield keras[rows] - exact[rows]
+    yield exact[rows]
+    yield from (run[rows] - exact[rows] for run in rounded)
+
+
+def _errors_where_known(keras: Array, exact: Array, rounded: Sequence[Array], rows: slice) -> Iterator[Array]:
+    """Where Keras has no number there is nothing to compare. Where only PyTorch has none, they differ."""
+    for position, array in enumerate(_errors(keras, exact, rounded, rows)):
+        yield np.where(np.isfinite(keras[rows]), np.where(np.isfinite(array), array, 0 if position else np.inf), 0)
 
 
 def _grouped(peaks: list[Array], rows: int) -> list[Array]:

@@ -11,6 +11,7 @@ from parity.measure.replay import Replay
 from parity.program import thresholds
 from parity.program.graph import Graph
 from parity.recording.data import Array, Leads
+from parity.recording.seeded import sample
 from parity.torch_side.evaluate import CannotRun, Segment
 
 _FAR_SIZE = 64  # of a layer's largest channels on a far probe
@@ -80,8 +81,12 @@ class Thresholds:
             return []
         met = [n for n in numbers if abs(n) >= 1 or thresholds.is_out_of_reach(n, self._with_log)]
         # Whole numbers are ids or counts, such as the sum of a mask, which no larger or smaller probe would move.
-        moving = [v for v in operands if met and (found := _computed(replay, v)) is not None and np.any(found % 1)]
+        moving = [v for v in operands if met and (found := _computed(replay, v)) is not None and _has_fractions(found)]
         return [Lead(index, value, number) for number in met for value in moving]
+
+
+def _has_fractions(array: Array) -> bool:
+    return bool(np.any(sample(array) % 1) or np.any(array % 1))  # the samples nearly always settle it
 
 
 def _is_input(graph: Graph, value: int) -> bool:
