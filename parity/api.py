@@ -109,9 +109,9 @@ def copy_weights(
     """
     frameworks.require("torch")
     from parity.checks import copying
-    from parity.torch_side.model import is_module
+    from parity.torch_side.building import is_model
 
-    if not is_module(source):
+    if not is_model(source):
         copying.to_torch(_recording(source, inputs), target, mapping or {}, torch_inputs)
         return
     recording = _live(target, inputs, side="torch")

@@ -80,8 +80,8 @@ class Unshared:
 
     def names(self, draft: Draft) -> bool:
         """Whether a finding says no more than that one of these draws has no counterpart."""
-        is_ours = draft.op is not None and any(draft.op.outputs == op.outputs for op in self.ops)
-        return draft.rule in RULES and (draft.step in self.steps or is_ours)
+        is_at_one = draft.op is not None and any(draft.op.outputs == op.outputs for op in self.ops)
+        return draft.rule in RULES and (draft.step in self.steps or is_at_one)
 
     def compare(self, referee: Referee, recorded: Training, pairing: Pairing) -> tuple[list[Draft], list[Draft]]:
         """The findings and the notes."""

@@ -4,12 +4,12 @@ There are no probes, since the weights of a probe cannot be put into PyTorch. Th
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
-from parity.checks import findings
+from parity.checks import findings, table
 from parity.checks.options import Options
 from parity.checks.waivers import Waivers
 from parity.errors import CannotCheck, CannotPair
@@ -17,8 +17,8 @@ from parity.layers.stepped import SteppedPass
 from parity.matching.feeds import feeds
 from parity.matching.outputs import output_layouts
 from parity.measure.floor import LIMIT, Distance, Rounding, epsilon_of, judge
+from parity.measure.whole_call import OTHER_SHAPES
 from parity.recording.data import Array, Outline, Pass, Recording
-from parity.report.data import Count
 from parity.report.report import Report
 from parity.report.wording import WHOSE
 from parity.rules import notes
@@ -26,8 +26,6 @@ from parity.rules.draft import Draft
 from parity.torch_side import untraced
 from parity.torch_side.feeding import Feed
 from parity.torch_side.model import TorchModel
-
-_OTHER_SHAPE = Distance(math.inf, math.inf)
 
 
 def is_enough(options: Options) -> bool:
@@ -50,14 +48,13 @@ def compare(recording: Recording, model: TorchModel, options: Options, obstacle:
     measured = str(worst) if math.isfinite(worst.multiple) else "an output has another shape, or is not finite"
     found = [] if worst.agrees else [Draft("end-to-end", message, advice, measured=measured)]
     limit = notes.not_compared(f"single layers, gradients, and any other weights or inputs, because {obstacle.cause}")
-    rows = f"{outline.rows:,} {'made-up ' * outline.made_up_inputs}{'row' if outline.rows == 1 else 'rows'}"
     stale = findings.waive([], Waivers(options.ignore))[2]
     return Report(
         name=options.name or outline.name,
         verdict="mismatch" if found else "match",
         weights="own",
-        evidence=f"{WHOSE['own']} on {rows}, and no probes: outputs only, end to end",
-        parameters=_parameters(outline, model),
+        evidence=f"{WHOSE['own']} on {outline.rows_in_words}, and no probes: outputs only, end to end",
+        parameters=table.parameters(outline, model),
         findings=tuple(findings.finished(found, [], model)),
         notes=(*findings.finished([limit], [], model), *stale),
         error=max(each.error for each in distances) if math.isfinite(worst.error) else None,
@@ -99,7 +96,7 @@ def _distance(run: Pass, outline: Outline, model: TorchModel, feed: Feed) -> Dis
     by_name = set(outline.output_names) <= set(names)
     positions = [names.index(name) for name in outline.output_names] if by_name else range(len(keras))
     if len(real) < len(keras):
-        return _OTHER_SHAPE
+        return OTHER_SHAPES
     rounding = Rounding(
         epsilon_of(outline.precision), length=max((n for w in outline.weights for n in w.shape), default=1)
     )
@@ -111,15 +108,7 @@ def _distance(run: Pass, outline: Outline, model: TorchModel, feed: Feed) -> Dis
 
 
 def _in_each_layout(keras: Array, real: Array, exact: Array, feed: Feed, rounding: Rounding) -> Iterator[Distance]:
-    yield _OTHER_SHAPE
+    yield OTHER_SHAPES
     for layout in output_layouts(keras.shape, real.shape, may_move=bool(feed.moved) or keras.shape != real.shape):
         result = layout.to_keras(real)
         yield judge(keras, [layout.to_keras(exact)], result, rounding).over_whole_call()
-
-
-def _parameters(outline: Outline, model: TorchModel) -> dict[str, Count]:
-    def count(sizes: Sequence[tuple[Sequence[int], bool]]) -> Count:
-        return Count(*(sum(math.prod(shape) for shape, is_trained in sizes if is_trained == which) for which in (1, 0)))
-
-    torch = [(info.shape, info.trainable) for info in model.tensors.values() if info.is_parameter]
-    return {"keras": count([(weight.shape, weight.trainable) for weight in outline.weights]), "torch": count(torch)}

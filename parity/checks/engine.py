@@ -102,7 +102,8 @@ def _check(recording: Recording, model: TorchModel, options: Options, progress: 
 
 def _report(inference: Inference, trained: Trained, options: Options) -> Report:
     connection, steps, waivers = inference.connection, inference.plan.steps, inference.steps.waivers
-    model, counts = connection.model, table.parameters(connection)
+    model = connection.model
+    counts = table.parameters(connection.outline, model, connection.pairing.map)
     found = findings.finished([*inference.drafts, *_pinned_count(options, counts["keras"].total)], steps, model)
     named = {(finding.rule, finding.keras_layer) for finding in found}
     said = {(finding.torch_module, finding.message) for finding in found}
@@ -112,8 +113,8 @@ def _report(inference: Inference, trained: Trained, options: Options) -> Report:
     if not findings.waive(found, waivers)[0]:
         if weakness := inference.weakness() or trained.weakness:
             raise CannotCheck(weakness)
-        found += findings.uncompared([*inference.steps.hidden(), *trained.hidden], waivers)
-        found += findings.unseen(findings.finished(inference.unseen_caps, steps, model), waivers)
+        found += findings.of_hidden_layers([*inference.steps.hidden(), *trained.hidden], waivers)
+        found += findings.of_unseen_caps(findings.finished(inference.unseen_caps, steps, model), waivers)
         remarks += _limits_of_match(inference)
     standing, waived, stale = findings.waive(found, waivers)
     failing = {finding.keras_layer: finding.torch_module for finding in reversed(standing)}
@@ -167,6 +168,7 @@ def _limits_of_match(inference: Inference) -> Iterator[Draft]:
 
 def _evidence(inference: Inference, trained: Trained, options: Options) -> str:
     outline, curves = inference.connection.outline, trained.curves
-    rows = f"{outline.rows:,} {'made-up ' * outline.made_up_inputs}{'row' if outline.rows == 1 else 'rows'}"
     stages = f"outputs, gradients and {len(curves.keras)} training steps" if curves else "outputs and gradients"
-    return f"{WHOSE[options.weights]} on {rows}, and {inference.evidence.probes} seeded probes: {stages}"
+    return (
+        f"{WHOSE[options.weights]} on {outline.rows_in_words}, and {inference.evidence.probes} seeded probes: {stages}"
+    )

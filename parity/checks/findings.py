@@ -70,7 +70,7 @@ def waive(found: list[Finding], waivers: Waivers) -> tuple[list[Finding], list[F
     return [finding for finding in found if finding not in waived], waived, notes
 
 
-def unseen(caps: Iterable[Finding], waivers: Waivers) -> Iterator[Finding]:
+def of_unseen_caps(caps: Iterable[Finding], waivers: Waivers) -> Iterator[Finding]:
     """A cap that only the port has is a difference, unless no input can reach it. No stored pass tells which."""
     for cap in caps:
         if not waivers.matching(cap.rule, cap.keras_layer):
@@ -82,7 +82,7 @@ def unseen(caps: Iterable[Finding], waivers: Waivers) -> Iterator[Finding]:
         yield cap
 
 
-def uncompared(layers: Iterable[str], waivers: Waivers) -> Iterator[Finding]:
+def of_hidden_layers(layers: Iterable[str], waivers: Waivers) -> Iterator[Finding]:
     """A waiver excuses only what it names, so a layer that it leaves uncompared needs a waiver of its own."""
     for layer in dict.fromkeys(layers):
         message = f"the layer {layer!r} cannot be compared apart from a waived one"

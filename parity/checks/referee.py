@@ -49,9 +49,8 @@ class Referee:
         """Call the model on this batch, and then on each of those. Returns their outputs, or why a call failed."""
         with untraced.holding(self.connection.model, self.weights):
             self._reseed()
-            return list(untraced.predict_in_turn(self.connection.model, [self.inputs, *batches], self.connection.feed))[
-                1:
-            ]
+            _, *later = untraced.predict_in_turn(self.connection.model, [self.inputs, *batches], self.connection.feed)
+            return later
 
     def stored_by_call(self) -> list[tuple[str, str]]:
         with untraced.holding(self.connection.model, self.weights):

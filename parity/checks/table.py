@@ -10,18 +10,17 @@ from parity.layers.code import Custom
 from parity.layers.step import Step
 from parity.matching.connect import Connection
 from parity.matching.differences import ExtraLayer
-from parity.matching.links import Link
+from parity.matching.links import Link, WeightMap
 from parity.matching.sites import Site
-from parity.recording.data import Weight
+from parity.recording.data import Outline, Weight
 from parity.report.data import Copy, Count, Layer
-from parity.torch_side.model import TensorInfo
+from parity.torch_side.model import TensorInfo, TorchModel
 
 
-def parameters(connection: Connection) -> dict[str, Count]:
+def parameters(outline: Outline, model: TorchModel, paired: WeightMap | None = None) -> dict[str, Count]:
     """A PyTorch buffer counts where it holds a Keras weight, as running statistics do."""
-    tensors, paired = connection.model.tensors.items(), connection.pairing.map.has_tensor
-    torch = (tensor for name, tensor in tensors if tensor.is_parameter or paired(name))
-    return {"keras": _count(map(_sized, connection.outline.weights)), "torch": _count(map(_sized, torch))}
+    torch = (info for name, info in model.tensors.items() if info.is_parameter or (paired and paired.has_tensor(name)))
+    return {"keras": _count(map(_sized, outline.weights)), "torch": _count(map(_sized, torch))}
 
 
 def layers(connection: Connection, steps: StepByStep, failing: Mapping[str | None, str | None]) -> Iterator[Layer]:

@@ -51,6 +51,7 @@ def draw(caller: Caller, arrays: list[Array], resized: Iterable[list[Array]], ta
     layers, outputs = drafter.layers, drafter.outputs
     given = targets.names if targets else []
     order = list(map(given.index, caller.output_names)) if set(given) == set(caller.output_names) else range(len(given))
+    in_order = [targets.arrays[n] for n in order] if targets else None
     is_compiled = getattr(model, "optimizer", None) is not None
     with running():
         return Blueprint(
@@ -61,11 +62,7 @@ def draw(caller: Caller, arrays: list[Array], resized: Iterable[list[Array]], ta
             initial=initializers.of_model(index),
             vocabularies={scope: _vocabulary(layer) for scope, layer in layers.items() if _has_vocabulary(layer)},
             settings=training.settings_of(index),
-            losses=list(
-                _losses(caller, outputs[: 2 if other else 1], [targets.arrays[n] for n in order] if targets else None)
-            )
-            if is_compiled
-            else [],
+            losses=list(_losses(caller, outputs[: 2 if other else 1], in_order)) if is_compiled else [],
             target_names=[targets.names[n] for n in order] if targets and targets.form == "dict" else [],
             schedules=schedules.of_model(index) if is_compiled else [],
             has_targets=targets is not None,

@@ -56,7 +56,7 @@ def _planned(index: Index, has_stock_step: bool) -> list[Stage]:
         amsgrad = round(0.01 / max(1 - settings["beta_2"], 1e-6)) if settings.get("amsgrad") else 0
         custom = 0 if settings["is_stock"] and has_stock_step else _CUSTOM_UPDATES
         long = max(long, settings.get("ema_overwrite_frequency", 0), amsgrad, custom)
-    most = min(_MOST_UPDATES, _MOST_VALUES // sum(int(np.prod(weight.shape)) for weight in index.weights)) // steps
+    most = min(_MOST_UPDATES, _MOST_VALUES // sum(weight.size for weight in index.weights)) // steps
     starts_at_zero = any(schedules.rate(part, 0) == 0 for part in parts)
     return stages.planned(steps, starts_at_zero=starts_at_zero, clips=clips, long=min(long, most))
 

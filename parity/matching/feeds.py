@@ -35,7 +35,7 @@ def feeds(probe: SteppedPass, outline: Outline, model: TorchModel) -> Iterator[F
 
 def with_final_activations(feed: Feed, probe: SteppedPass, outline: Outline, graph: Graph) -> Feed:
     """For `torch_logits`: finish PyTorch's outputs with Keras's softmax or sigmoid, so that the rest is as usual."""
-    heads, axes, names = {}, {}, graph.output_names or []
+    heads, axes, names = {}, {}, graph.output_names
     for position, (name, tensor) in enumerate(zip(outline.output_names, probe.outputs, strict=True)):
         step, index = probe.final_activation(tensor), names.index(name) if name in names else position
         if step is not None and index < len(graph.outputs):

@@ -43,13 +43,13 @@ def _pooled(keras: Array, torch: Array, least: float) -> Iterator[Statistic]:
     shift = keras[:half].mean(0) - torch[:half].mean(0)
     direction = shift / (keras[:half].var(0) + torch[:half].var(0) + least**2)
     direction /= np.abs(direction).sum() + 1e-300
-    ours, theirs = ((side[half:] * direction).sum(1, keepdims=True) for side in (keras, torch))
-    yield _of_means("mean", ours, theirs, least)
+    in_keras, in_torch = ((side[half:] * direction).sum(1, keepdims=True) for side in (keras, torch))
+    yield _of_means("mean", in_keras, in_torch, least)
     scale = np.sqrt(keras[:half].var(0) + torch[:half].var(0)) + 100 * least
     sides = [(side - (keras[:half].mean(0) + torch[:half].mean(0)) / 2) / scale for side in (keras, torch)]
     first, second = (np.einsum("ni,nj->ij", side[:half], side[:half]) / half for side in sides)
-    ours, theirs = (np.einsum("ni,ij,nj->n", side[half:], first - second, side[half:])[:, None] for side in sides)
-    yield _of_means("covariance", ours, theirs, _ROUNDING)
+    in_keras, in_torch = (np.einsum("ni,ij,nj->n", side[half:], first - second, side[half:])[:, None] for side in sides)
+    yield _of_means("covariance", in_keras, in_torch, _ROUNDING)
 
 
 def _of_means(name: str, keras: Array, torch: Array, least: float) -> Statistic:

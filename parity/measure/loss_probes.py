@@ -41,13 +41,8 @@ class LossProbes:
         targets: Sequence[Array],
         weights: model.TorchWeights,
     ) -> None:
-        self._loss, self._connection, self._port, self._targets, self._weights = (
-            loss,
-            connection,
-            port,
-            targets,
-            weights,
-        )
+        self._loss, self._connection, self._port = loss, connection, port
+        self._targets, self._weights = targets, weights
         self._run, self._recorded, pairing = loss.replay.run, loss.recorded, loss.replay.plan.pairing
         kept: list[Array | None] = [None] * len(self._run.outputs)
         self._real = LossProbe("", kept, kept, self._recorded.targets, 1.0, 0.0)

@@ -62,7 +62,7 @@ class Graph:
     ops: list[Op] = field(default_factory=list)
     inputs: list[int] = field(default_factory=list)
     outputs: list[int] = field(default_factory=list)
-    output_names: list[str] | None = None  # when the model returns a dict
+    output_names: list[str] = field(default_factory=list)  # when the model returns a dict
     loose_ends: tuple[int, ...] = ()  # results that lead to no output, and are compared all the same
     loss: int | None = None  # only a call in training mode has one
     tensors: dict[str, int] = field(default_factory=dict)  # the value of each parameter and buffer

@@ -77,6 +77,10 @@ class Outline:
     given_names: list[str] = field(default_factory=list)  # of the inputs, if the user named each one
 
     @property
+    def rows_in_words(self) -> str:
+        return f"{self.rows:,} {'made-up ' * self.made_up_inputs}{'row' if self.rows == 1 else 'rows'}"
+
+    @property
     def size(self) -> int:
         """The number of values in all the weights."""
         return sum(weight.size for weight in self.weights)

@@ -88,6 +88,11 @@ def tensors_in(result: Any) -> list[Tensor]:
     return [result] if isinstance(result, Tensor) else []
 
 
+def names_in(result: Any) -> list[str]:
+    """The key of each tensor in a result that is a dict. Any other result has no names."""
+    return [str(key) for key in result for _ in tensors_in(result[key])] if isinstance(result, Mapping) else []
+
+
 def _by_meaning(names: Sequence[str], parameters: list[str]) -> list[str] | None:
     """Libraries name a text model's inputs differently: its ids come first, and the rest say what they are."""
     chosen = []

@@ -22,7 +22,7 @@ def after_a_call(
     """Call the model once, so that the loss finds whatever else it reads, and then overwrite the outputs in place."""
     with untraced.holding(model, weights), model.calling(training=True):
         with blaming("the PyTorch model"):
-            result = feed.call(model.module, model.inputs(inputs, feed))
+            result = model.result(inputs, feed)
         outputs = tensors_in(result)
         real = [output.detach().clone() for output in outputs]
 

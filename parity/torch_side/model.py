@@ -5,7 +5,7 @@ import re
 import sys
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -22,7 +22,8 @@ from parity.program.nodes import Span
 from parity.recording.data import Array, is_text
 from parity.torch_side import origins
 from parity.torch_side.arrays import to_array, to_tensor
-from parity.torch_side.feeding import Feed, tensors_in
+from parity.torch_side.feeding import Feed, names_in
+from parity.torch_side.judging import device_of
 from parity.torch_side.preparing import Prepare
 from parity.torch_side.state import attributes_kept, has_own_train, in_mode
 from parity.torch_side.trace import Tracer
@@ -55,10 +56,6 @@ class LossError(CannotCheck):
     """The user's loss raised."""
 
 
-def is_module(model: Any) -> bool:
-    return isinstance(model, nn.Module)
-
-
 class TorchModel:
     """A module without its wrappers. `tensors` describes its floating-point parameters and buffers, by name."""
 
@@ -89,7 +86,7 @@ class TorchModel:
 
     @property
     def device(self) -> torch.device:
-        return next((tensor.device for tensor in self._tensors.values()), torch.device("cpu"))
+        return device_of(self.module)
 
     @cached_property
     def unsaved(self) -> set[str]:
@@ -125,7 +122,7 @@ class TorchModel:
         with blaming("the PyTorch model"):
             model = TorchModel(self.module if in_place else copy.deepcopy(self.module, blanks))
             with in_mode(model.module, training=False), torch.no_grad():
-                feed.call(model.module, model.inputs(arrays, feed))
+                model.result(arrays, feed)
         model._read_tensors()
         return model
 
@@ -163,11 +160,14 @@ class TorchModel:
             graph.buffers = {name: tracer.value_of(buffer) for name, buffer in self.module.named_buffers()}
         if not outputs:
             raise CannotCheck(f"the PyTorch model returns {type(result).__name__}, which holds no tensor")
-        if isinstance(result, Mapping):
-            graph.output_names = [str(key) for key, item in result.items() for _ in tensors_in(item)]
+        graph.output_names = names_in(result)
         buffers = {name: to_array(copy) for name, copy in tracer.buffers.items() if name in self.tensors}
         said = [str(warning.message) for warning in caught]
         return Call(graph, list(map(to_array, outputs)), buffers, said)
+
+    def result(self, arrays: Sequence[Array], feed: Feed) -> Any:
+        """What a plain call returns."""
+        return feed.call(self.module, self.inputs(arrays, feed))
 
     def loss(self, loss: Loss, result: Any, targets: Sequence[Array]) -> Tensor:
         tensors = self.inputs(targets, Feed())

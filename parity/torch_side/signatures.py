@@ -9,15 +9,11 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-_CONVOLUTION = "input weight bias stride padding"
+from parity.torch_side.stock import BUILT_IN
+
 _RECURRENT = "bias batch_first dropout bidirectional"
 # These have no signature to read. A function is listed without its "1d", "2d" or "3d".
 _PARAMETERS = {
-    "linear": "input weight bias",
-    "conv": f"{_CONVOLUTION} dilation groups",
-    "conv_transpose": f"{_CONVOLUTION} output_padding groups dilation",
-    "prelu": "input weight",
-    "avg_pool": "input kernel_size stride padding ceil_mode count_include_pad",
     "max_pool": "input kernel_size stride padding dilation ceil_mode",
     "softplus": "input beta threshold",
     "softmax": "input dim",
@@ -34,6 +30,8 @@ _CONTAINERS = (nn.Sequential, nn.ModuleList, nn.ModuleDict)
 @cache
 def parameters(callee: Any) -> tuple[str, ...]:
     """The names of the parameters of a function or a class, in order. They are empty where they cannot be known."""
+    if callee in BUILT_IN:
+        return tuple(BUILT_IN[callee])
     name: str = getattr(callee, "__name__", "")
     if known := _PARAMETERS.get(name[:-2] if name.endswith(("1d", "2d", "3d")) else name):
         return tuple(known.split())

@@ -53,9 +53,9 @@ def stored(module: nn.Module) -> dict[tuple[str, str], object]:
     """A mark for each attribute and buffer, by module and name, which changes when a call stores something there."""
 
     def mark(value: object) -> object:
-        return id(value), repr(value.sum()) if isinstance(value, Tensor) else isinstance(value, dict | list) and len(
-            value
-        )
+        if isinstance(value, Tensor):
+            return id(value), repr(value.sum())  # as text, so that NaN equals NaN
+        return id(value), len(value) if isinstance(value, dict | list) else None
 
     attributes = ((path, {**vars(each), **each._buffers}) for path, each in module.named_modules())
     return {(path, name): mark(value) for path, held in attributes for name, value in held.items() if name not in _OWN}

@@ -20,7 +20,7 @@ from parity.program.graph import Op
 _CONV = {"input": None, "weight": None, "bias": None, "stride": 1, "padding": 0}
 _POOL = {"input": None, "kernel_size": None, "stride": (), "padding": 0, "ceil_mode": False, "count_include_pad": True}
 # Built-in functions have no signature to read.
-_BUILT_IN: dict[Any, dict[str, Any]] = {
+BUILT_IN: dict[Any, dict[str, Any]] = {
     F.linear: {"input": None, "weight": None, "bias": None},
     **dict.fromkeys((F.conv1d, F.conv2d, F.conv3d), _CONV | {"dilation": 1, "groups": 1}),
     **dict.fromkeys(
@@ -40,9 +40,9 @@ _signature = cache(inspect.signature)
 
 def named_arguments(call: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any] | None:
     """Every argument of a stock operation by name, or None for another operation."""
-    if call in _BUILT_IN:
-        names = [*_BUILT_IN[call], "divisor_override"]
-        return _BUILT_IN[call] | dict(zip(names, args, strict=False)) | kwargs
+    if call in BUILT_IN:
+        names = [*BUILT_IN[call], "divisor_override"]
+        return BUILT_IN[call] | dict(zip(names, args, strict=False)) | kwargs
     if call not in _WRITTEN_IN_PYTHON:
         return None
     if "max_pool" in call.__name__:

@@ -16,7 +16,7 @@ from parity.blame import blaming
 from parity.errors import CannotCheck
 from parity.recording.data import Array
 from parity.torch_side.arrays import to_array, to_tensor
-from parity.torch_side.feeding import Feed, tensors_in
+from parity.torch_side.feeding import Feed, names_in
 from parity.torch_side.model import TorchModel, TorchWeights
 from parity.torch_side.patches import safe_group_norm
 from parity.torch_side.state import attributes_kept, stored, tensors_kept
@@ -49,9 +49,8 @@ def predict(model: TorchModel, inputs: Sequence[Array], feed: Feed) -> list[Arra
 def predict_by_name(model: TorchModel, inputs: Sequence[Array], feed: Feed) -> tuple[list[Array], list[str]]:
     """Like `predict`, but also gives the name of each output if the model returns a dict."""
     with model.calling(training=False), torch.no_grad(), blaming("the PyTorch model, under eval() and no_grad(),"):
-        result = feed.call(model.module, model.inputs(inputs, feed))
-        names = [str(key) for key in result for _ in tensors_in(result[key])] if isinstance(result, Mapping) else []
-        return [to_array(output.clone()) for output in feed.outputs(result)], names
+        result = model.result(inputs, feed)
+        return _arrays(feed.outputs(result)), names_in(result)
 
 
 def predict_in_float64(model: TorchModel, inputs: Sequence[Array], feed: Feed) -> list[Array] | None:
@@ -72,8 +71,8 @@ def predict_in_turn(
         for inputs in batches:
             try:
                 with blaming("PyTorch"):
-                    outputs = feed.outputs(feed.call(model.module, model.inputs(inputs, feed)))
-                yield [to_array(output.clone()) for output in outputs]
+                    outputs = feed.outputs(model.result(inputs, feed))
+                yield _arrays(outputs)
             except CannotCheck as error:
                 yield error
 
@@ -82,7 +81,7 @@ def stored_by_call(model: TorchModel, inputs: Sequence[Array], feed: Feed) -> li
     """The attributes and buffers that a call changes, each as its module and its name."""
     with model.calling(training=False), torch.no_grad(), blaming("the PyTorch model"):
         before = stored(model.module)
-        feed.call(model.module, model.inputs(inputs, feed))
+        model.result(inputs, feed)
         return [place for place, mark in stored(model.module).items() if before.get(place) != mark]
 
 
@@ -90,7 +89,7 @@ def in_training(model: TorchModel, inputs: Sequence[Array], feed: Feed, calls: i
     """The outputs of several calls in training mode, each with its own random numbers."""
     with model.calling(training=True), torch.no_grad(), blaming("the PyTorch model"):
         for _ in range(calls):
-            yield [to_array(out.clone()) for out in feed.outputs(feed.call(model.module, model.inputs(inputs, feed)))]
+            yield _arrays(feed.outputs(model.result(inputs, feed)))
 
 
 def differentiate(
@@ -109,7 +108,7 @@ def differentiate(
     with model.calling(training=callable(seeds)), safe_group_norm(), blaming("a real backward()", BackwardError):
         result = feed.call(model.module, given)
         outputs = feed.outputs(result)
-        arrays = [to_array(output.detach().clone()) for output in outputs]
+        arrays = _arrays(outputs)
         if callable(seeds):
             total = seeds(result)
         else:
@@ -119,3 +118,8 @@ def differentiate(
         buffers = {name: to_array(buffer.clone()) for name, buffer in model.module.named_buffers()}
         sources: list[tuple[str | int, Tensor]] = [*parameters.items(), *enumerate(leaves)]
         return Backward(arrays, {key: to_array(t.grad.to_dense()) for key, t in sources if t.grad is not None}, buffers)
+
+
+def _arrays(outputs: Sequence[Tensor]) -> list[Array]:
+    """Copies, since a later call may write to the same memory."""
+    return [to_array(output.detach().clone()) for output in outputs]

@@ -9,7 +9,7 @@ from parity.source.edits.settings import Option, Setting
 from parity.source.edits.text import FUNCTIONS, Files, NoEdit, Patch, Piece, Replacement
 from parity.source.edits.torch_constructors import definition
 from parity.torch_side import origins, signatures
-from parity.torch_side.model import is_module
+from parity.torch_side.building import is_model
 from parity.torch_side.optimizer_fixes import UseOptimizer
 
 _TORCH_NAMES = {"epsilon": "eps", "rho": "alpha"}
@@ -17,7 +17,7 @@ _TORCH_NAMES = {"epsilon": "eps", "rho": "alpha"}
 
 def written(given: Any, passed: Piece | None, files: Files) -> Piece | None:
     """The function that is the user's loss or optimizer, or the call that built it. `passed` is our argument."""
-    built = files.find(origins.made(given).calls) if is_module(given) else definition(given, files)
+    built = files.find(origins.made(given).calls) if is_model(given) else definition(given, files)
     found = built or (passed and flow.trail(passed)[-1])
     return found if found and isinstance(found.node, (ast.Call, *FUNCTIONS)) else None
 
