@@ -26,7 +26,7 @@ from parity.program.edits import edited
 from parity.recording import seeded
 from parity.recording.data import Array, Leads
 from parity.report.data import Weights
-from parity.rules import gradients, notes, real_run, structure, unreached, variations, weights
+from parity.rules import branches, gradients, notes, real_run, structure, unreached, variations, weights
 from parity.rules.draft import Draft
 from parity.rules.guard import attempted
 
@@ -106,7 +106,7 @@ class Inference:
         self.evidence.add(probe)
         referee = Referee(self.connection, probe.input_arrays, self.connection.in_torch(keras))
         replay = self._step_by_step(probe, keras, referee, always=is_first)
-        if is_first or (replay is None and not probe.varies):
+        if is_first or replay is None:
             self._whole_call(probe, referee)
         if is_first and replay:
             self._thresholds = Thresholds(replay)
@@ -201,12 +201,8 @@ class Inference:
         self.first_outputs = self.first_outputs or real
         distance = self._against_keras(run, referee, real, is_real=is_clean)
         if distance and not distance.agrees and not self._end_to_end_drafts:
-            source = f"the {run.name}" if run.draws else "your data"
-            message = f"no single step differs, but the outputs of a whole call do, on {source}"
-            advice = "look for code that depends on the values or the batch size"
-            self._end_to_end_drafts = [
-                Draft("end-to-end", message, advice, step=len(self.plan.steps) - 1, measured=str(distance))
-            ]
+            traced = referee.traced.graph if self.plan.pairing.graph.branches else self.plan.pairing.graph
+            self._end_to_end_drafts = [branches.whole_call(self.plan, run, traced, distance)]
         # On the later rows, the trace is needed only to tell why a call is not Keras's.
         is_settled = run.kind == "rows" and is_clean and distance and distance.agrees
         if not (is_settled or self._real_call_drafts or (gap := referee.distance_to_trace(real)).agrees):

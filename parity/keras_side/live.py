@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -223,14 +224,11 @@ class LiveRecording:
         numbers = [index for index, role in enumerate(self._batch.roles.of) if role == "numbers"]
         with model_kept(self.model, everything=True), attributes_kept(self.model) as has_changed:
             weights = ProbeWeights(self._caller.index, target, seed, drawn)
-            run = self._caller.watched(
-                f"{target.name} probe",
-                target.kind,
-                arrays,
-                seed,
-                weights.before_layer,
-                numbers if target is MIDDLE else None,
-            )
+            watched = partial(self._caller.watched, f"{target.name} probe", target.kind, arrays, seed)
+            run = watched(weights.before_layer, numbers if target is MIDDLE else None)
+            if weights.came_too_late(run):
+                put_draws(self._caller.index, weights.draws, seed)
+                run = watched(None, numbers if target is MIDDLE else None)
             self._sets_attributes = has_changed()
         run.draws, run.varies = weights.draws, "constants" if target.is_aimed else None
         return run

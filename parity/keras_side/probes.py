@@ -18,6 +18,7 @@ from parity.keras_side.state import refresh
 from parity.layers import family_of_kind
 from parity.layers.step import Aim
 from parity.layers.stepped import SteppedPass
+from parity.program.calls import StockCall
 from parity.recording import seeded
 from parity.recording.data import Array, Draw, Pass, PassKind
 
@@ -81,6 +82,19 @@ class ProbeWeights:
         for role, variable in stock.variables.items():
             if self.draws[positions[role]] is None and (draw := step.draw(role, list(variable.shape), aim)):
                 self._put(variable, draw if role == "variance" else self._within_bounds(variable, draw))
+
+    def came_too_late(self, run: Pass) -> bool:
+        """Whether raw code used a stock layer's weight before that layer ran, and so before the weight was drawn."""
+        assert run.program is not None
+        read: set[int] = set()
+        called: set[int] = set()
+        for node in run.program.all_nodes():
+            if isinstance(node, StockCall):
+                called.update(node.weights.values())
+                if not read.isdisjoint(node.weights.values()):
+                    return True
+            read |= {run.program.weights[value] for value in node.inputs if value in run.program.weights} - called
+        return False
 
     def _within_bounds(self, variable: Any, draw: Draw) -> Draw:
         """Give a weight that is usually positive both signs, unless a constraint may forbid that."""

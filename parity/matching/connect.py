@@ -1,6 +1,6 @@
 """Work out how the PyTorch model takes Keras's inputs, and pair the two models on the first probe."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 
@@ -16,6 +16,7 @@ from parity.matching.layouts import is_convolutional
 from parity.matching.leftovers import require_witness
 from parity.matching.links import KerasWeights
 from parity.matching.pair import pair
+from parity.program.graph import Graph
 from parity.recording import seeded
 from parity.recording.data import Array, Outline, Pass, Recording
 from parity.report.data import Weights
@@ -26,6 +27,7 @@ from parity.torch_side.model import TorchModel, TorchWeights
 _KEPT_IN_KERAS_LAYOUT = 4_000_000
 _KEPT_IN_TORCH_LAYOUT = 32_000_000  # these are read far more often
 _RECENT = 8  # the weights that a larger model keeps
+_MOST_BRANCHES = 8
 
 
 @dataclass(frozen=True)
@@ -138,14 +140,34 @@ def _best(
             feed = with_final_activations(feed, probe, outline, graph)
             graph = built.call(inputs, feed).graph
         preferred = _copied_already(recording, built) if whose == "own" else None
-        pairing = pair(graph, feed, built, probe, outline, keras, pins=pins, preferred=preferred)
-        if best is None or pairing.trouble < best.pairing.trouble:
-            best = Connection(recording, built, feed, pairing, graph.path())
-        if not pairing.trouble:
+        paired = partial(
+            pair, feed=feed, model=built, run=probe, outline=outline, keras=keras, pins=pins, preferred=preferred
+        )
+        connection = _on_its_real_path(Connection(recording, built, feed, paired(graph), graph.path()), probe, paired)
+        if best is None or connection.pairing.trouble < best.pairing.trouble:
+            best = connection
+        if not best.pairing.trouble:
             break
     if best is None:
         raise CannotCheck("\nWith channels first, ".join(map(str, errors[:2]))) from errors[0].__cause__
     return best
+
+
+def _on_its_real_path(connection: Connection, probe: SteppedPass, paired: Callable[[Graph], Pairing]) -> Connection:
+    """The first trace ran on the port's own weights. On the probe's it may take other branches, so it is paired again.
+
+    A wrong branch spoils the pairing behind it, and so each turn may settle only one.
+    """
+    keras = weights_of(probe, connection.recording)
+    for _ in range(_MOST_BRANCHES if connection.pairing.graph.branches else 0):
+        try:
+            graph = connection.model.call(probe.input_arrays, connection.feed, connection.in_torch(keras)).graph
+        except CannotCheck:  # the check meets it again, and reports it
+            break
+        if graph.path() == connection.path:
+            break
+        connection = replace(connection, pairing=paired(graph), path=graph.path())
+    return connection
 
 
 def _copied_already(recording: Recording, model: TorchModel) -> Preference:

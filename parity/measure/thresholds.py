@@ -45,7 +45,12 @@ class Thresholds:
             if leads or any(thresholds.is_out_of_reach(number, self._with_log) for number in numbers):
                 self.anchors.add(value)
             self._open += leads
-            self._shared += [lead for lead in leads if np.isclose(numbers, lead.threshold, 1e-6, 0).any()]
+            self._shared += _among(leads, numbers)
+        # A condition leads to no output, so it is in no segment. A probe that crosses it is compared end to end.
+        conditions = [value for branch in graph.branches for value in branch.op.inputs]
+        leads = [lead for index in graph.between(conditions, plan.anchors)[0] for lead in self._leads(replay, index)]
+        self._open += leads
+        self._shared += _among(leads, in_keras(replay.run.program.all_nodes())) if leads else []
 
     @property
     def out_of_reach(self) -> list[Lead]:
@@ -83,6 +88,10 @@ class Thresholds:
         # Whole numbers are ids or counts, such as the sum of a mask, which no larger or smaller probe would move.
         moving = [v for v in operands if met and (found := _computed(replay, v)) is not None and _has_fractions(found)]
         return [Lead(index, value, number) for number in met for value in moving]
+
+
+def _among(leads: list[Lead], numbers: list[float]) -> list[Lead]:
+    return [lead for lead in leads if np.isclose(numbers, lead.threshold, 1e-6, 0).any()]
 
 
 def _has_fractions(array: Array) -> bool:

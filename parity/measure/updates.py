@@ -88,7 +88,10 @@ class Updates:
         return sample(self.map.keras_weight(index, shape, lambda name: self._tensor(name, stepper)))
 
     def _gradients(self, stepper: Stepper, update: Update) -> tuple[float, dict[str, Array]]:
-        """PyTorch's loss and gradients at its present weights, with Keras's gradients at the sampled positions."""
+        """PyTorch's loss and gradients at its present weights, with Keras's gradients at the sampled positions.
+
+        Where the call itself writes to a weight, that is done here too.
+        """
         graph, tensors = self._replay.graph, self.model.tensors
         names = {value: name for name, value in graph.tensors.items() if name in self._trained}
 
@@ -106,7 +109,10 @@ class Updates:
         for index in self._weights:
             self._put_samples(plain, index, update.gradients[index])
         boosted = {name: gradient * np.float32(update.boost) + penalty.get(name, 0) for name, gradient in plain.items()}
-        return float(whole.forward(given)[0].sum()), boosted
+        loss, *written = Segment.of(graph, [*whole.targets, *graph.written.values()]).forward(given)
+        for name, values in zip(graph.written, written, strict=True):
+            stepper.assign(name, values)
+        return float(loss.sum()), boosted
 
     def _put_samples(self, gradients: dict[str, Array], index: int, samples: Array | None) -> None:
         """Write Keras's samples of one weight's gradient into PyTorch's gradients."""

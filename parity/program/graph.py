@@ -56,6 +56,13 @@ class Op(Node):
         return self.beside("tap", (Ref(value),), {}, self.outputs[:1])
 
 
+class Branch(NamedTuple):
+    """Python has asked whether a tensor is true, as an `if` or an `assert` does."""
+
+    op: Op
+    answer: bool
+
+
 @dataclass
 class Graph:
     values: list[TracedValue] = field(default_factory=list)
@@ -67,10 +74,12 @@ class Graph:
     loss: int | None = None  # only a call in training mode has one
     tensors: dict[str, int] = field(default_factory=dict)  # the value of each parameter and buffer
     buffers: dict[str, int] = field(default_factory=dict)  # their values when the call ends
+    written: dict[str, int] = field(default_factory=dict)  # the same for the parameters that the call writes to
     escapes: list[Op] = field(default_factory=list)  # where a tensor left PyTorch, as a NumPy array or a list
     idle_dropouts: list[Op] = field(default_factory=list)  # dropouts that did nothing: not training, or p=0
     placeholders: dict[int, str] = field(default_factory=dict)  # the `nn.Identity` that a value went through
     hooks: list[Op] = field(default_factory=list)  # where the call put a gradient hook on a value
+    branches: list[Branch] = field(default_factory=list)
     hides_draws: bool = False  # a fused operation has dropout, so the real call may draw in another order
     has_fragile_convolution: bool = False  # see `torch_side.judging.safe_kernels`
     follows_data: bool = False  # Python read a tensor's values, so other data may take another path

@@ -158,10 +158,12 @@ class TorchModel:
                 if loss is not None:
                     graph.loss = tracer.add_output(self.loss(loss, result, targets))
             graph.buffers = {name: tracer.value_of(buffer) for name, buffer in self.module.named_buffers()}
+            graph.written = {name: tracer.value_of(p) for name, p in self.parameters().items() if name in tracer.held}
         if not outputs:
             raise CannotCheck(f"the PyTorch model returns {type(result).__name__}, which holds no tensor")
         graph.output_names = names_in(result)
-        buffers = {name: to_array(copy) for name, copy in tracer.buffers.items() if name in self.tensors}
+        floating = (name for name in graph.buffers if name in self.tensors and name in tracer.held)
+        buffers = {name: to_array(tracer.held[name]) for name in floating}
         said = [str(warning.message) for warning in caught]
         return Call(graph, list(map(to_array, outputs)), buffers, said)
 

@@ -17,14 +17,16 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 from torch.utils.hooks import RemovableHandle
+from torch.utils.weak import WeakTensorKeyDictionary
 
 from parity.errors import CannotPair
 from parity.layers import family_of_operation
 from parity.layers.convolution import Convolution
 from parity.layers.dropout import Dropout
-from parity.program.graph import Graph, Op, TracedValue
+from parity.program.graph import Branch, Graph, Op, TracedValue
 from parity.program.nodes import Ref, leaves, substitute
-from parity.torch_side import origins, patches, stock
+from parity.torch_side import origins, patches, stock, writes
+from parity.torch_side.items import Item
 
 _METADATA = frozenset(
     """
@@ -33,6 +35,7 @@ _METADATA = frozenset(
     _base is_inference element_size is_mps is_xpu get_device cudnn_is_acceptable _set_grad_enabled
     """.split()
 )
+_SET_DATA = vars(torch._C.TensorBase)["data"].__set__
 _HOOKS = ("register_hook", "retain_grad")
 _DATA_SHAPED = frozenset("nonzero masked_select unique unique_consecutive argwhere repeat_interleave".split())
 _RANDOM = ("bernoulli", "normal_", "uniform_", "multinomial", "randint", "randperm", "rrelu", "gumbel", "alpha_dropout")
@@ -55,12 +58,14 @@ class Tracer(TorchFunctionMode):
     def __init__(self, model: nn.Module, names: dict[int, str], weights: Callable[[str], Tensor]) -> None:
         super().__init__()
         self.graph = Graph()
-        self.buffers: dict[str, Tensor] = {}  # one copy each, as a call may write to them
+        self.held: dict[str, Tensor] = {}  # the one copy of each buffer, and of each parameter that was written to
         self.texts: list[int] = []  # the inputs that the model gets as strings
         self._names, self._weights = names, weights
         self._modules = {id(module): name for name, module in model.named_modules()}
         # By the id of each tensor seen: the tensor, its value, and its version counter when it had that value.
         self._known: dict[int, tuple[weakref.ref[Tensor], int, int]] = {}
+        self._copies = WeakTensorKeyDictionary()  # for each copy of a parameter, the name of that
+        self._detached = WeakTensorKeyDictionary()  # for each result of `.data` or `detach()`, the tensor behind it
         self._placeholders = [module for module in model.modules() if type(module) is nn.Identity]
         self._root: FrameType | None = None
         self._busy = False  # inside an operation, whose own calls are not recorded
@@ -147,8 +152,7 @@ class Tracer(TorchFunctionMode):
         def refer(tensor: Tensor) -> Ref:
             value = self.value_of(tensor)
             if value not in actual:
-                weight = graph.values[value].tensor
-                actual[value] = tensor if weight is None else self._copy_of(weight, tensor)
+                actual[value] = self._copy_of(tensor, value) if id(tensor) in self._names else tensor
             return Ref(value)
 
         args, kwargs = substitute(args, Tensor, refer), substitute(kwargs, Tensor, refer)
@@ -158,6 +162,15 @@ class Tracer(TorchFunctionMode):
         mutated = tuple(value for value, tensor in actual.items() if _version(tensor) != versions[value])
         made = results_of(result, real_args, bool(mutated))
         op = self._op("random" if _is_random(name, args, kwargs) else name, call, args, kwargs, mutated)
+        if call == _SET_DATA:
+            self._overwrite(real_args[0], op.inputs[0], args[1].value)
+            return result
+        if name in ("data", "detach"):
+            self._detached[result] = real_args[0]
+        if name == "bool" and not made:
+            graph.branches.append(Branch(op, result))
+        if name == "item" and type(result) is float and graph.values[op.inputs[0]].varies:
+            result = Item.of(result, real_args[0])
         is_selection = name == "getitem" and any(tensor.dtype == torch.bool for tensor in actual.values())
         if name in _DATA_SHAPED or is_selection or not made:
             graph.follows_data |= any(graph.values[value].varies for value in op.inputs)
@@ -191,8 +204,26 @@ class Tracer(TorchFunctionMode):
             op = replace(op, args=args, kwargs=kwargs)
         op.outputs = [self._remember(tensor, graph.add_value(_describe(tensor))) for tensor in made]
         graph.add_op(op)
-        if op.mutates and (base := made[0]._base) is not None and self._is_known(base):
-            self._alias("write_through", _write_through, base, made[0], [self._known[id(base)][1], op.outputs[0]], base)
+        if op.mutates:
+            self._spread_write(made[0])
+
+    def _spread_write(self, tensor: Tensor) -> None:
+        """A write also changes the tensors that share its memory. The graph has to say so."""
+        value = self._known[id(tensor)][1]
+        if (base := tensor._base) is not None and self._is_known(base):
+            self._alias(writes.write_through, base, tensor, [base, tensor], base)
+            self._spread_write(base)
+        elif (source := self._detached.get(tensor)) is not None:
+            self._overwrite(source, self._known[id(source)][1], value)
+        elif (name := self._copies.get(tensor)) is not None:
+            self._overwrite(tensor, self.graph.tensors[name], value)
+
+    def _overwrite(self, tensor: Tensor, old: int, new: int) -> None:
+        self._add_write(writes.overwrite, [old, new], tensor)
+        if (name := self._copies.get(tensor)) is not None:
+            self.held[name] = tensor
+        else:
+            self._spread_write(tensor)
 
     def _tap(self, value: int, beside: Op) -> int:
         output = self.graph.add_value(self.graph.values[value])
@@ -203,8 +234,8 @@ class Tracer(TorchFunctionMode):
         """The value that a tensor is now. One that the call did not make is a weight or a constant."""
         graph = self.graph
         if (name := self._names.get(id(tensor))) is not None:
-            if name in self.buffers and self._is_known(self.buffers[name]):
-                return self.value_of(self.buffers[name])
+            if name in self.held:
+                return self.value_of(self.held[name])
             if name not in graph.tensors:
                 graph.tensors[name] = graph.add_value(_describe(tensor, tensor=name))
             return graph.tensors[name]
@@ -213,7 +244,7 @@ class Tracer(TorchFunctionMode):
             return value if tensor.is_floating_point() else self._from_text(tensor, value)
         known, base = self._known[id(tensor)], tensor._base
         if known[2] != _version(tensor) and base is not None and self._is_known(base):
-            return self._alias("read_through", _read_through, base, tensor, [self._known[id(base)][1]], tensor)
+            return self._alias(writes.read_through, base, tensor, [base], tensor)
         return known[1]
 
     def _from_text(self, tensor: Tensor, value: int) -> int:
@@ -228,29 +259,32 @@ class Tracer(TorchFunctionMode):
         """Python gives the id of a tensor that is gone to a new one, so the id alone is not enough."""
         return id(tensor) in self._known and self._known[id(tensor)][0]() is tensor
 
-    def _alias(self, name: str, call: Any, base: Tensor, view: Tensor, sources: list[int], made: Tensor) -> int:
-        """A write to a view changes its base, and the other views of it. The graph has to say so."""
-        extent = base.untyped_storage().nbytes() // base.element_size()
-        order = torch.zeros(extent, dtype=torch.long, device=base.device)
-        order.as_strided(base.shape, base.stride(), base.storage_offset()).copy_(
-            torch.arange(base.numel()).view(base.shape)
-        )
-        positions = order.as_strided(view.shape, view.stride(), view.storage_offset())
-        refs = [Ref(v) for v in (*sources, self.graph.add_value(_describe(positions, constant=positions)))]
+    def _alias(self, call: Any, base: Tensor, view: Tensor, operands: list[Tensor], made: Tensor) -> int:
+        positions = writes.positions_in(base, view)
+        constant = self.graph.add_value(_describe(positions, constant=positions))
+        return self._add_write(call, [*(self._known[id(each)][1] for each in operands), constant], made)
+
+    def _add_write(self, call: Any, operands: list[int], made: Tensor) -> int:
+        """Give a tensor a new value, as the result of one of the operations in `writes.py`."""
         output = self._remember(made, self.graph.add_value(_describe(made)))
-        self.graph.add_op(replace(self._op(name, call, tuple(refs), {}), outputs=[output], tracks_gradient=True))
+        op = self._op(call.__name__, call, tuple(map(Ref, operands)), {})
+        self.graph.add_op(replace(op, outputs=[output], tracks_gradient=True))
         return output
 
     def _remember(self, tensor: Tensor, value: int) -> int:
         self._known[id(tensor)] = (weakref.ref(tensor), value, _version(tensor))
         return value
 
-    def _copy_of(self, name: str, original: Tensor) -> Tensor:
-        if name in self.buffers:
-            return self.buffers[name]
+    def _copy_of(self, original: Tensor, value: int) -> Tensor:
+        """A parameter is copied anew for each operation, so that only one layer's are in memory."""
+        if (name := self._names[id(original)]) in self.held:
+            return self.held[name]
         copy = torch.empty_like(original, requires_grad=False).copy_(self._weights(name))
-        if self._names.get(id(original)) == name and not isinstance(original, nn.Parameter):
-            self.buffers[name] = copy
+        self._remember(copy, value)
+        if isinstance(original, nn.Parameter):
+            self._copies[copy] = name
+        else:
+            self.held[name] = copy
         return copy
 
     def _op(
@@ -291,11 +325,3 @@ def _describe(tensor: Tensor, /, **origin: Any) -> TracedValue:
 
 def _first(*tensors: Tensor) -> Tensor:
     return tensors[0].clone()
-
-
-def _write_through(base: Tensor, view: Tensor, positions: Tensor) -> Tensor:
-    return base.flatten().index_put((positions.flatten(),), view.flatten()).view(base.shape)
-
-
-def _read_through(base: Tensor, positions: Tensor) -> Tensor:
-    return base.flatten()[positions]

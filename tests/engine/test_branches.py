@@ -1,0 +1,65 @@
+"""Ports whose Python code branches on the values of a tensor."""
+
+import pytest
+from keras import layers as L
+from keras import ops
+from torch import nn
+
+import parity
+from tests.engine.building import Net, chain, data, found, noted
+
+
+def model_with(*between):
+    return chain((5,), L.Dense(7, "relu", name="hidden"), *between, L.Dense(3))
+
+
+def port_with(between):
+    return Net(lambda m, x: m.b(between(m.a(x).relu())), a=nn.Linear(5, 7), b=nn.Linear(7, 3))
+
+
+def scaled_above(limit):
+    return L.Lambda(lambda h: ops.cond(ops.max(h) > limit, lambda: h / ops.max(h), lambda: h), output_shape=(7,))
+
+
+@pytest.mark.parametrize("read", [lambda h: h.max(), lambda h: h.max().item()], ids=["tensor", "item"])
+def test_a_branch_beyond_the_usual_probes_is_taken_and_named(read):
+    def halved(h):
+        return h / 2 if read(h) > 500 else h
+
+    report = parity.check(model_with(), port_with(halved), data(8, 5))
+
+    assert found(report) == [("end-to-end", "hidden")]
+    assert "PyTorch takes another branch" in report.findings[0].message
+    assert report.findings[0].line == halved.__code__.co_firstlineno + 1
+
+
+def test_a_recording_says_that_it_cannot_reach_the_branch(tmp_path):
+    parity.record(model_with(), tmp_path / "model.parity", data(8, 5))
+
+    report = parity.check(tmp_path / "model.parity", port_with(lambda h: h / 2 if h.max() > 500 else h))
+
+    assert "not-compared" in noted(report)
+
+
+@pytest.mark.parametrize("limit", [1.0, 500.0])
+def test_a_branch_that_both_sides_have_matches_whichever_way_the_ports_own_weights_go(limit):
+    port = port_with(lambda h: h / h.max() if h.max() > limit else h)
+    port.a.weight.data *= 0.01
+
+    assert parity.check(model_with(scaled_above(limit)), port, data(8, 5)).ok
+
+
+def test_other_code_behind_a_far_branch_that_both_sides_have_is_found():
+    port = port_with(lambda h: h / h.mean() if h.max() > 500 else h)
+
+    assert [rule for rule, _ in found(parity.check(model_with(scaled_above(500.0)), port, data(8, 5)))] == [
+        "end-to-end"
+    ]
+
+
+def test_a_guard_on_the_values_is_no_difference():
+    def guarded(h):
+        assert h.max().item() < 1000
+        return h.nan_to_num() if h.isnan().any() else h
+
+    assert parity.check(model_with(), port_with(guarded), data(8, 5)).ok

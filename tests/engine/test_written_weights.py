@@ -1,0 +1,86 @@
+"""Models that write to their own weights during a call."""
+
+import keras
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from keras import layers as L
+from torch import nn
+
+import parity
+from tests.engine.building import Net, chain, data
+
+MASK = np.triu(np.ones((4, 3), "float32"))
+
+
+class Masked(L.Layer):
+    """As PixelCNN and MADE are often written."""
+
+    def __init__(self):
+        super().__init__()
+        self.dense = L.Dense(3)
+
+    def build(self, shape):
+        self.dense.build(shape)
+
+    def call(self, x):
+        self.dense.kernel.assign(self.dense.kernel * MASK)
+        return self.dense(x)
+
+
+def set_data(weight, mask):
+    weight.data = weight.data * mask
+
+
+def through_data(weight, mask):
+    weight.data.mul_(mask)
+
+
+@torch.no_grad()
+def without_gradient(weight, mask):
+    weight.mul_(mask)
+
+
+def through_a_view(weight, mask):
+    weight.detach().view(-1).mul_(mask.flatten())
+
+
+def port(write, mask=MASK):
+    def forward(m, x):
+        write(m.linear.weight, m.mask)
+        return m.linear(x)
+
+    return Net(forward, linear=nn.Linear(4, 3), mask=nn.Buffer(torch.tensor(mask.T.copy())))
+
+
+@pytest.mark.parametrize("write", [set_data, through_data, without_gradient, through_a_view])
+def test_a_weight_that_both_sides_mask_in_each_call(write):
+    model, right = chain((4,), Masked()), port(write)
+    model.compile(keras.optimizers.SGD(0.1), "mse")
+    before = right.linear.weight.detach().clone()
+    training = {"targets": data(6, 3), "torch_loss": F.mse_loss, "torch_optimizer": lambda p: torch.optim.SGD(p, 0.1)}
+
+    parity.assert_parity(model, right, data(6, 4), **training)
+
+    assert torch.equal(right.linear.weight, before)
+    assert not parity.check(model, port(write, np.triu(MASK, 1)), data(6, 4)).ok
+
+
+def test_a_recording_holds_the_masked_probes(tmp_path):
+    parity.record(chain((4,), Masked()), tmp_path / "model.parity", data(6, 4))
+
+    assert parity.check(tmp_path / "model.parity", port(set_data)).ok
+    assert not parity.check(tmp_path / "model.parity", nn.Linear(4, 3)).ok
+
+
+def test_a_buffer_that_is_written_twice_is_followed_and_left_alone():
+    def forward(m, x):
+        m.scale.fill_(1)
+        m.scale.add_(1)
+        return m.linear(x) * m.scale
+
+    right = Net(forward, linear=nn.Linear(4, 3), scale=nn.Buffer(torch.zeros(())))
+
+    assert parity.check(chain((4,), L.Dense(3), L.Rescaling(2.0)), right, data(6, 4)).ok
+    assert right.scale == 0
