@@ -6,6 +6,7 @@ Each side's loss is taken as its change from the real batch, so that penalties a
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -15,9 +16,11 @@ from parity.measure.loss import Loss
 from parity.recording import seeded
 from parity.recording.data import Array, LossProbe
 from parity.torch_side import loss_calls, model
-from parity.torch_side.losses import UseLoss
+from parity.torch_side.losses import UseLoss, equivalent
 
 _SATURATED = 1e-4  # a probability below this is where people clip
+_MEANS = ("mean", "sum_over_batch_size", "auto")
+ROWS_TWICE = "every row twice"
 
 
 @dataclass(frozen=True)
@@ -62,14 +65,14 @@ class LossProbes:
         connection, inputs = self._connection, self._run.input_arrays
         with loss_calls.after_a_call(connection.model, self._weights, inputs, connection.feed, self._port) as loss_at:
 
-            def value(probe: LossProbe) -> float | None:
+            def value(probe: LossProbe, times: int = 1) -> float | None:
                 outputs = {self._loss.replay.plan.pairing.outputs[n]: self._output(probe, n) for n in self._values}
                 try:
-                    return loss_at(outputs, [self._target(probe, n) for n in range(len(self._targets))])
+                    return loss_at(outputs, [self._target(probe, n) for n in range(len(self._targets))], times)
                 except model.LossError:
                     return None
 
-            return self._first(value)
+            return self._first(value) or self._with_rows_twice(partial(value, self._real))
 
     def of_form(self, form: UseLoss, *, logits: bool) -> Witness | None:
         """The first probe on which the stock form of a loss with one output differs."""
@@ -91,6 +94,20 @@ class LossProbes:
                 probe.name, keras, shown, is_saturated, probe.output, self._factor(probe.output, base, value)
             )
         return None
+
+    def _with_rows_twice(self, value: Callable[[int], float | None]) -> Witness | None:
+        """A stock loss that averages is the same on the batch twice over. One that divides by a number is not."""
+        settings, plan = self._recorded.settings["loss"], self._loss.replay.plan
+        is_mean = equivalent(settings, logits=False) and settings.get("reduction", "mean") in _MEANS
+        if not is_mean or self._read() != {self._raw(output) for output in self._values.values()}:
+            return None
+        shapes = (plan.anchors[output].arrangement.torch_shape for output in self._values.values())
+        if len({shape[:1] for shape in (*shapes, *(target.shape for target in self._targets))}) > 1:
+            return None
+        limit = 2 * LIMIT * self._loss.floor  # both values are rounded
+        if (once := value(1)) is None or (twice := value(2)) is None or abs(twice - once) <= limit:
+            return None
+        return Witness(ROWS_TWICE, self._recorded.loss, self._loss.value + twice - once, False, 0, None)
 
     def _factor(self, output: int, base: float, value: Callable[[LossProbe], float | None]) -> float | None:
         probes = [each for each in self._recorded.loss_probes if each.output == output and each.change]
@@ -115,10 +132,13 @@ class LossProbes:
 
     def _reads_the_outputs(self) -> bool:
         """Whether the traced loss begins at the outputs, and not at the scores behind them, say."""
-        replay = self._loss.replay
-        anchors = replay.plan.anchors
-        read = {anchors[start].tensor for start in self._loss.segment.starts if start in anchors}
+        anchors, read = self._loss.replay.plan.anchors, self._read()
         return all(value in anchors and self._raw(value) in read for value in self._values.values())
+
+    def _read(self) -> set[int]:
+        """The Keras tensors that the traced loss begins at."""
+        anchors = self._loss.replay.plan.anchors
+        return {anchors[start].tensor for start in self._loss.segment.starts if start in anchors}
 
     def _raw(self, value: int) -> int:
         """The Keras tensor that PyTorch returns for an output: that output, or the logits behind it."""

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from parity.measure.loss import Loss
-from parity.measure.loss_probes import LossProbes, Witness
+from parity.measure.loss_probes import ROWS_TWICE, LossProbes, Witness
 from parity.program.edits import SetArguments
 from parity.recording.data import Training
 from parity.rules.draft import Draft, Tried
@@ -89,6 +89,9 @@ def diagnose(difference: LossDifference) -> list[Draft]:
 
 def on_probe(difference: LossDifference, witness: Witness) -> Draft:
     """The losses agree on the user's batch, and not on a probe."""
+    if witness.name == ROWS_TWICE:
+        message = "PyTorch's loss is a mean only at the size of your batch, so a last, smaller batch would differ"
+        return _shown_by(witness, difference.draft("loss-reduction", message))
     if len(difference.loss.replay.run.outputs) > 1:
         return _of_one_output(difference, witness)
     rules = _smoothing_or_delta, _ignored_or_weighted

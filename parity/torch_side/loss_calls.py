@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
+import numpy as np
 import torch
 
 from parity.blame import blaming
@@ -12,7 +13,8 @@ from parity.torch_side.arrays import to_tensor
 from parity.torch_side.feeding import Feed, tensors_in
 from parity.torch_side.model import Loss, TorchModel, TorchWeights
 
-LossAt = Callable[[Mapping[int, Array], Sequence[Array]], float]  # takes some outputs by position, and the targets
+# It takes some outputs by position, the targets, and how many times the batch is repeated.
+LossAt = Callable[[Mapping[int, Array], Sequence[Array], int], float]
 
 
 @contextmanager
@@ -26,11 +28,14 @@ def after_a_call(
         outputs = tensors_in(result)
         real = [output.detach().clone() for output in outputs]
 
-        def loss_at(given: Mapping[int, Array], targets: Sequence[Array]) -> float:
+        def loss_at(given: Mapping[int, Array], targets: Sequence[Array], times: int) -> float:
             for position, output in enumerate(outputs):  # all of them, since a loss may write to its arguments
-                values = to_tensor(given[position]).reshape(output.shape) if position in given else real[position]
-                output.data = torch.empty_like(real[position]).copy_(values)
+                values = real[position].clone()
+                if position in given:
+                    values.copy_(to_tensor(given[position]).reshape(values.shape))
+                output.data = torch.cat([values] * times) if times > 1 else values
+            repeated = [np.concatenate([target] * times) for target in targets] if times > 1 else targets
             with torch.no_grad():
-                return float(model.loss(loss, result, targets))
+                return float(model.loss(loss, result, repeated))
 
         yield loss_at

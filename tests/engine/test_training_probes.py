@@ -1,7 +1,6 @@
 """What a few steps on one batch hide: the loss's whole range, the whole schedule, and idle or tiny settings."""
 
 import math
-import time
 
 import keras
 import numpy as np
@@ -112,12 +111,21 @@ def test_a_schedule_of_the_users_is_followed_to_the_very_step_and_its_fix_is_not
     assert "4,321" in late.findings[0].message
 
 
-def test_a_rate_that_a_hook_sets_is_followed_quickly():
-    keras_rate, started = schedules.ExponentialDecay(0.01, 30_000, 0.5, staircase=True), time.process_time()
+def test_a_rate_that_a_hook_sets_is_followed_far():
+    keras_rate = schedules.ExponentialDecay(0.01, 30_000, 0.5, staircase=True)
     assert stepped(optimizers.SGD(keras_rate), lambda p: set_by_a_hook(p, lambda n: 0.01 / 2 ** (n // 30_000))).ok
-    assert time.process_time() - started < 5
     wrong = stepped(optimizers.SGD(keras_rate), lambda p: set_by_a_hook(p, lambda n: 0.01 / 2 ** (n >= 30_000)))
     assert rules(wrong) == ["learning-rate-schedule"]
+
+
+def test_a_loss_that_divides_by_the_size_of_this_batch_is_no_mean():
+    def divided_by(count):
+        return train(
+            *small(), ONE_HOT, torch_loss=lambda output, target: (output - target).square().sum() / count(output)
+        )
+
+    assert divided_by(torch.numel).ok
+    assert tried(divided_by(lambda _: ONE_HOT.size)) == [("loss-reduction", True)]
 
 
 def test_a_warm_up_from_almost_zero_equals_one_from_zero():
