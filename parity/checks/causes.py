@@ -9,17 +9,25 @@ from dataclasses import replace
 from parity.measure.passes import Seen, refutes
 from parity.program.edits import Fix, Rewire
 from parity.rules import diagnosis, variations
-from parity.rules.difference import StepDifference, tried_fixes
+from parity.rules.difference import StepDifference, fixes_of, tried_fixes
 from parity.rules.draft import Draft, Tried
 
 Diagnose = Callable[[StepDifference], list[Draft]]
+
+
+def _tried_together(difference: StepDifference, drafts: list[Draft]) -> list[Draft]:
+    """Each rule tries its own fix alone, which fails where another rule has found a second fault."""
+    untried, fixes = fixes_of(drafts), [*tried_fixes(drafts), *fixes_of(drafts)]
+    if not (untried and 1 < len(fixes) == len(drafts) and difference.is_mended_by(fixes)):
+        return drafts
+    return [draft if draft.is_tried else replace(draft, fix=Tried(draft.fix)) for draft in drafts]
 
 
 class Cause:
     """`witness` is the first pass on which the anchor differed."""
 
     def __init__(self, witness: StepDifference, diagnose: Diagnose = diagnosis.diagnose) -> None:
-        self._diagnose = diagnose
+        self._diagnose: Diagnose = lambda difference: _tried_together(difference, diagnose(difference))
         self.witness, self._kinds = witness, {witness.replay.run.kind}
         self._settle(self._diagnose(witness))
 

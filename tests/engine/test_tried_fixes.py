@@ -10,7 +10,7 @@ from keras import ops
 from torch import nn
 
 import parity
-from tests.engine.building import Net, chain, graph
+from tests.engine.building import Net, chain, data, found, graph
 
 
 def dense(*layers, **settings):
@@ -97,3 +97,14 @@ def test_a_fix_that_works_on_one_probe_only_is_not_offered(keras_side, torch_sid
     (finding,) = parity.check(model, port).findings
     assert finding.verified
     assert finding.fix == expected
+
+
+def test_a_moved_stride_and_a_faint_epsilon_between_the_two_convolutions_are_all_named():
+    norm = L.BatchNormalization(epsilon=1.001e-5, name="norm")
+    model = chain((8, 8, 3), L.Conv2D(5, 1, 2, name="first"), norm, L.Conv2D(5, 3, padding="same", name="second"))
+    port = nn.Sequential(nn.Conv2d(3, 5, 1), nn.BatchNorm2d(5), nn.Conv2d(5, 5, 3, 2, 1))
+
+    report = parity.check(model, port, data(2, 8, 8, 3))
+
+    assert found(report) == [("stride", "first"), ("norm-epsilon", "norm"), ("stride", "second")]
+    assert all(finding.verified for finding in report.findings)
