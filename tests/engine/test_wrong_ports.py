@@ -207,7 +207,7 @@ def a_detached_half():
     return two_layers(lambda h: h * h.sigmoid().detach(), "silu")
 
 
-@case(("end-to-end", "b"))
+@case(("end-to-end", "a"))
 def a_branch_that_only_large_values_take():
     return two_layers(lambda h: h / 2 if h.abs().max() > 30 else h)
 
