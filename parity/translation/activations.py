@@ -1,4 +1,4 @@
-"""Each activation as a function and as a module. Keras 3.16's formulas are the ones that are met."""
+"""Each activation as a function and as a module, by the formulas of Keras 3.16."""
 
 from typing import Any
 
@@ -39,11 +39,20 @@ _ALONG_AXIS = {
     "glu": ("F.glu({x}, dim={dim})", "GLU"),
     "sparsemax": ("sparsemax({x}, dim={dim})", None),
 }
+# These have one setting, which is given with PyTorch's name and default.
+_WITH_SETTING = {
+    "leaky_relu": ("F.leaky_relu", "LeakyReLU", "negative_slope=0.01"),
+    "elu": ("F.elu", "ELU", "alpha=1.0"),
+    "celu": ("F.celu", "CELU", "alpha=1.0"),
+    "hard_shrink": ("F.hardshrink", "Hardshrink", "lambd=0.5"),
+    "soft_shrink": ("F.softshrink", "Softshrink", "lambd=0.5"),
+}
+_KERAS_SLOPE = 0.2  # of a leaky ReLU that is given by name
 NAMES = (*_PLAIN, *_ALONG_AXIS, "leaky_relu")
 
 
 def function_of(w: Writer, name: str) -> str:
-    """An activation that a recurrent cell can be given."""
+    """An activation as something to call, which a recurrent cell can be given."""
     if name == "hard_sigmoid" and w.is_keras_2:
         return "keras_2_hard_sigmoid"
     if name not in (*_PLAIN, "linear"):
@@ -56,20 +65,20 @@ def activated(w: Writer, x: Any, name: str, axis: Any = -1) -> Var:
     if name == "linear":
         return x
     if name == "leaky_relu":
-        return with_setting(w, x, "F.leaky_relu", "LeakyReLU", "negative_slope=0.01", 0.2)
+        return with_setting(w, x, name, _KERAS_SLOPE)
     if name in _ALONG_AXIS:
         (function, module), axes = _ALONG_AXIS[name], [-1] if axis is None else axis
         if not isinstance(dim := x.dims(axes), int):
             logs = w.keeping(f"{x} - {x}.logsumexp({dim}, keepdim=True)", x)
             return logs if name == "log_softmax" else w.keeping(f"{logs}.exp()", x)
-        return w.keeping(function.format(x=x, dim=dim), x, *[f"nn.{module}(dim={dim})"] * bool(module))
+        return w.keeping(function.format(x=x, dim=dim), x, f"nn.{module}(dim={dim})" if module else "")
     function = function_of(w, name)
     has_module = _PLAIN[name][1] and function == _PLAIN[name][0]
-    return w.keeping(f"{function}({x})", x, *[f"nn.{_PLAIN[name][1]}()"] * bool(has_module))
+    return w.keeping(f"{function}({x})", x, f"nn.{_PLAIN[name][1]}()" if has_module else "")
 
 
-def with_setting(w: Writer, x: Any, function: str, module: str, parameter: str, value: Any) -> Var:
-    """`parameter` is the name and the default of an activation's one setting."""
+def with_setting(w: Writer, x: Any, name: str, value: Any) -> Var:
+    function, module, parameter = _WITH_SETTING[name]
     x, setting = w.floating(x), arguments(parameter, value)
     return w.keeping(f"{function}({x}, {setting})", x, f"nn.{module}({setting})")
 
@@ -77,11 +86,7 @@ def with_setting(w: Writer, x: Any, function: str, module: str, parameter: str, 
 def rectified(w: Writer, x: Any, slope: float, cap: float | None, threshold: float) -> Var:
     """Keras's `ReLU` with all its settings."""
     if not threshold and cap is None:
-        return (
-            with_setting(w, x, "F.leaky_relu", "LeakyReLU", "negative_slope=0.01", slope)
-            if slope
-            else activated(w, x, "relu")
-        )
+        return with_setting(w, x, "leaky_relu", slope) if slope else activated(w, x, "relu")
     if not (threshold or slope) and cap == 6:
         return activated(w, x, "relu6")
     x, limit, start = w.floating(x), Setting("cap", cap), Setting("threshold", threshold)

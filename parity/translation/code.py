@@ -11,15 +11,17 @@ again. Two pieces of code with the same template then do the same thing to other
 
 import ast
 import math
-import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count
 from typing import Any
 from weakref import WeakValueDictionary
 
+import numpy as np
+
 from parity.program.nodes import substitute
 
+_MOST_CHARACTERS = 12  # a float that needs more is probably the result of a formula
 _NUMBERS = count()
 _SYMBOLS: WeakValueDictionary[str, "Symbol"] = WeakValueDictionary()
 
@@ -52,6 +54,7 @@ class Text(str):
 
 
 def quoted(structure: Any) -> Any:
+    """Nested arguments, with each string made a `Text`."""
     return substitute(structure, str, Text)
 
 
@@ -59,7 +62,7 @@ def quoted(structure: Any) -> Any:
 class Setting:
     """A constant that may differ between two blocks of one class, and is then a parameter of that class."""
 
-    role: str
+    meaning: str  # such as "stride"; the parameter is named after it
     value: Any
     default: Any = ...  # as a keyword, it is left out where it has this value
 
@@ -67,7 +70,7 @@ class Setting:
         if isinstance(self.value, float) and not math.isfinite(self.value):
             return f"({self.value})"
         default = "..." if self.default is ... else repr(self.default)
-        return f"_setting({self.role!r}, {self.value!r}, {default})"
+        return f"_setting({self.meaning!r}, {self.value!r}, {default})"
 
     @property
     def is_default(self) -> bool:
@@ -99,8 +102,31 @@ def _compact(value: Any) -> Any:
     return value
 
 
+def commas(items: Iterable[Any]) -> str:
+    return ", ".join(map(format, items))
+
+
+def rounded_to(digits: int, number: float) -> float:
+    """
+    >>> rounded_to(3, 0.012345)
+    0.0123
+    """
+    return float(f"{number:.{digits}g}")
+
+
+def from_float32(number: float) -> float:
+    """The number with the fewest digits that is the same in float32, which is what the user wrote.
+
+    >>> from_float32(0.10000000149011612)
+    0.1
+    """
+    return float(str(np.float32(number)))
+
+
 @dataclass(frozen=True)
 class Code:
+    """In the template, `_0` stands for the first symbol and `_s0` for the first setting."""
+
     template: str
     symbols: tuple[Any, ...] = ()
     settings: tuple[Setting, ...] = ()
@@ -120,32 +146,27 @@ class Code:
 
         return cls(ast.unparse(rewritten(parsed(text), taken_out)), tuple(symbols), tuple(settings))
 
-    def tree(self, symbol: Callable[[Any], ast.expr], setting: Callable[[int], ast.expr | None]) -> ast.expr:
-        """`setting` is given a position among the settings. It returns None for one that keeps its value."""
+    def source(self, name_of: Callable[[Any], str] = repr, expressions: Sequence[str | None] = ()) -> str:
+        """The code with these names for its symbols. A setting is its value, unless it has an expression."""
+        given = {f"_s{n}": text for n, text in enumerate(expressions) if text}
+        constants = {f"_s{n}": setting for n, setting in enumerate(self.settings) if f"_s{n}" not in given}
+        defaults = {name for name, setting in constants.items() if setting.is_default}
+        given |= {f"_{n}": name_of(symbol) for n, symbol in enumerate(self.symbols)}
 
         def put_in(node: ast.AST) -> ast.AST | None:
             if isinstance(node, ast.Call):
-                node.keywords = [keyword for keyword in node.keywords if not is_left_out(keyword.value)]
-            if not (isinstance(node, ast.Name) and (found := re.fullmatch(r"_(s?)(\d+)", node.id))):
-                return None
-            position = int(found[2])
-            return (
-                setting(position) or literal(self.settings[position].value)
-                if found[1]
-                else symbol(self.symbols[position])
-            )
+                node.keywords = [each for each in node.keywords if getattr(each.value, "id", "") not in defaults]
+            name = getattr(node, "id", "")
+            if name in constants:
+                return literal(constants[name].value)
+            return parsed(given[name]) if name in given else None
 
-        def is_left_out(node: ast.expr) -> bool:
-            found = re.fullmatch(r"_s(\d+)", getattr(node, "id", ""))
-            return bool(found and self.settings[int(found[1])].is_default and setting(int(found[1])) is None)
-
-        return rewritten(parsed(self.template), put_in)
+        return ast.unparse(rewritten(parsed(self.template), put_in))
 
     def text(self, replaced: Mapping[Any, str] | None = None) -> str:
         """The text that `Code.of` takes, with other text for any of the symbols."""
-        return ast.unparse(
-            self.tree(lambda s: parsed((replaced or {}).get(s, repr(s))), lambda n: parsed(repr(self.settings[n])))
-        )
+        names = replaced or {}
+        return self.source(lambda symbol: names.get(symbol, repr(symbol)), list(map(repr, self.settings)))
 
 
 def parsed(text: str) -> Any:
@@ -168,11 +189,16 @@ def literal(value: Any) -> ast.expr:
     >>> ast.unparse(literal(1 / 255)), ast.unparse(literal((0.5, -2)))
     ('1 / 255', '(0.5, -2)')
     """
-    if isinstance(value, float) and len(repr(value)) > 12 and 1e-6 < value < 1e6:
-        inverse, square, root = (float(f"{number:.5g}") for number in (1 / value, value**2, value**-2))
-        forms = {f"1 / {inverse:g}": 1 / inverse, f"{square:g} ** 0.5": square**0.5, f"{root:g} ** -0.5": root**-0.5}
-        forms = {f"{value:.9g}": float(f"{value:.9g}"), **forms, "math.pi": math.pi, "math.tau": math.tau}
-        return parsed(
-            next((text for text, number in forms.items() if math.isclose(number, value, rel_tol=1e-15)), repr(value))
-        )
-    return parsed(repr(value))
+    if not (isinstance(value, float) and len(repr(value)) > _MOST_CHARACTERS and 1e-6 < value < 1e6):
+        return parsed(repr(value))
+    inverse, square, inverse_square = (rounded_to(5, number) for number in (1 / value, value**2, value**-2))
+    forms = {
+        f"{value:.9g}": rounded_to(9, value),
+        f"1 / {inverse:g}": 1 / inverse,
+        f"{square:g} ** 0.5": square**0.5,
+        f"{inverse_square:g} ** -0.5": inverse_square**-0.5,
+        "math.pi": math.pi,
+        "math.tau": math.tau,
+    }
+    exact = (text for text, number in forms.items() if math.isclose(number, value, rel_tol=1e-15))
+    return parsed(next(exact, repr(value)))

@@ -10,6 +10,8 @@ from parity.recording.data import Array, Weight
 from parity.translation.code import Code, Text, Unwritable
 from parity.translation.lines import Layout, Member, Stored, Var
 
+_STATISTICS = ("mean", "variance", "count")  # the roles that never train, and that PyTorch keeps in buffers
+
 
 @dataclass
 class Layer:
@@ -43,7 +45,9 @@ class Layer:
 
     @property
     def is_frozen(self) -> bool:
-        return bool(self.positions) and not any(self.weights[n].trainable for n in self.positions.values())
+        """Whether it has parameters, and none of them trains."""
+        parameters = [self.weights[n] for role, n in self.positions.items() if role not in _STATISTICS]
+        return bool(parameters) and not any(weight.trainable for weight in parameters)
 
     @property
     def mode(self) -> bool | None:
@@ -52,9 +56,11 @@ class Layer:
         return bool(in_training) if in_inference == in_training else None
 
     def stored(self, role: str, make: Callable[[Array], Array] = np.asarray) -> Stored | None:
+        """A weight after `make` has rearranged it, or None if the layer has no weight in this role."""
         return Stored((self.positions[role],), make) if self.has(role) else None
 
     def moved(self, role: str, axes: Layout) -> Stored:
+        """A weight with its axes in another order."""
         return Stored((self.positions[role],), lambda weight: weight.transpose(axes), axes)
 
     def module(
@@ -62,20 +68,20 @@ class Layer:
     ) -> Member:
         """The module that stands for the layer, or for a part of it. Every call of the layer gets the same one."""
         held = {key: each for key, each in (stored or {}).items() if each}
-        code = Code.of(
-            f"{constructor}.requires_grad_(False)"
-            if held and self.is_frozen and hint not in ("bn", "normalize")
-            else constructor
-        )
+        code = Code.of(f"{constructor}.requires_grad_(False)" if held and self.is_frozen else constructor)
         name = f"{self.name}_{part}" if self.name and part else self.name
         member = self.modules.setdefault(part, Member(""))
-        if not member.hint:
+        if not member.hint:  # raw code that reads one of its weights may refer to the member already
             vars(member).update(hint=hint, name=name, is_attribute=self.is_attribute, constructor=code, stored=held)
         if member.constructor != code:
             if held:
                 raise Unwritable("whose calls need different modules")
             return Member(hint, constructor=code)
         return member
+
+    def random_module(self, hint: str, constructor: str) -> Member:
+        """A module that acts in training, and in inference too where the layer is told that it trains."""
+        return self.module(hint, f"AlwaysTraining({constructor})" if self.mode else constructor)
 
     def parameter(self, role: str, initial: str) -> Member:
         """One of the layer's weights as a bare parameter."""
@@ -84,9 +90,9 @@ class Layer:
         stored = {"": Stored((self.positions[role],))}
         return self.modules.setdefault(role, Member(role, name, self.is_attribute, constructor, "parameter", stored))
 
-    def wrapped(self, setting: str, prefix: str = "") -> "Layer":
-        """The layer that this one holds under a setting. Its roles are those with the prefix."""
+    def wrapped(self, setting: str, *, is_backward: bool = False) -> "Layer":
+        """The layer that this one holds under a setting, with the weights of one direction."""
         held = self[setting]
-        is_other = (lambda role: not role.startswith(prefix)) if prefix else (lambda role: role.startswith("backward_"))
-        positions = {role.removeprefix(prefix): n for role, n in self.positions.items() if not is_other(role)}
+        roles = (role for role in self.positions if role.startswith("backward_") == is_backward)
+        positions = {role.removeprefix("backward_"): self.positions[role] for role in roles}
         return replace(self, kind=held["class_name"], config=dict(held["config"]), positions=positions)

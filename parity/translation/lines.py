@@ -9,20 +9,21 @@ import numpy as np
 from parity.recording.data import Array
 from parity.translation.code import Code, Symbol
 
-Role = Literal[
+LineKind = Literal[
     "value",
     "alias",  # it only gives a variable another description, and is not written
     "effect",  # it stays though nothing reads it
     "step",  # its variable stands for one position of a sequence
     "loop",  # it binds such variables
     "repeat",  # it calls each module of a list in turn
-    "unwritten",
+    "unwritten",  # it calls `not_ported`
     "preparation",  # it runs outside the model
 ]
 Layout = tuple[int, ...]  # for each axis of a PyTorch tensor, the axis of the Keras tensor that it holds
 
 
 def plain(rank: int) -> Layout:
+    """The layout of a tensor whose axes are in Keras's order."""
     return tuple(range(rank))
 
 
@@ -32,6 +33,25 @@ def channels_at(position: int, rank: int) -> Layout:
     ((0, 3, 1, 2), (0, 1, 4, 2, 3))
     """
     return (*range(position), rank - 1, *range(position, rank - 1)) if position < rank else plain(rank)
+
+
+def kernel_layout(rank: int) -> Layout:
+    """Keras has a kernel as (*window, in, out), and PyTorch as (out, in, *window)."""
+    return (rank - 1, rank - 2, *range(rank - 2))
+
+
+def layout_of(kept: Sequence[int]) -> Layout:
+    """The layout that is left of another one when only these axes are kept.
+
+    >>> layout_of([0, 3, 2])
+    (0, 2, 1)
+    """
+    return tuple(map(sorted(kept).index, kept))
+
+
+def is_channels_first(data_format: str | None) -> bool:
+    """Keras has a word for it, and TensorFlow spells the axes out, as in "NCHW"."""
+    return bool(data_format and data_format.startswith(("channels_first", "NC")))
 
 
 @dataclass(eq=False, repr=False)
@@ -48,6 +68,15 @@ class Var(Symbol):
     name: str = ""  # the user's
     hint: str = ""  # a name to give it if it needs one
     same_as: "Var | None" = None  # the variable that it is only another description of
+
+    @classmethod
+    def of_shape(cls, shape: Sequence[int], dtype: str) -> "Var":
+        """A tensor that has no free axis, in Keras's order."""
+        return cls(tuple(shape), dtype, (False,) * len(shape), plain(len(shape)))
+
+    @classmethod
+    def number(cls, dtype: str = "int") -> "Var":
+        return cls((), dtype, (), (), is_number=True)
 
     @property
     def rank(self) -> int:
@@ -79,6 +108,7 @@ class Var(Symbol):
         return dims[0] if len(dims) == 1 else dims
 
     def like(self, **changes: Any) -> "Var":
+        """A new variable with this one's shape, type and layout, but for the changes."""
         return replace(self, **{"name": "", "hint": "", "known": None, "same_as": None, **changes})
 
 
@@ -95,7 +125,7 @@ class Stored:
 class Member(Symbol):
     """A module, a parameter or a buffer."""
 
-    hint: str
+    hint: str  # a name to give it if the user gave it none
     name: str = ""  # the user's
     is_attribute: bool = False  # the user's class has it under that name
     constructor: Code = field(default_factory=lambda: Code("None"))
@@ -112,20 +142,22 @@ class Frame:
     is_container: bool  # it is Sequential or functional, and so has no code of the user's
     config: dict[str, Any]
     parameters: dict[Var, str]  # what it was called with, in order, and the names that the user gave those
-    guard: bool | None = None
+    guard: bool | None = None  # as for a line
     results: list[Any] = field(default_factory=list)
 
 
 @dataclass(eq=False)
 class Line:
+    """One statement: `targets = code`."""
+
     targets: list[Var]
     code: Code
     modules: tuple[Code, ...] = ()  # the constructors that do the same in an `nn.Sequential`
     name: str = ""  # of the Keras layer, if the user gave it one
     frames: tuple[Frame, ...] = ()
-    guard: bool | None = None  # it runs only in training, or only outside it
-    role: Role = "value"
-    unpacks: bool = False
+    guard: bool | None = None  # it runs only in training if true, and only outside it if false
+    kind: LineKind = "value"
+    unpacks: bool = False  # the code gives a tuple, even if there is one target
 
     @property
     def uses(self) -> list[Var]:
@@ -150,16 +182,16 @@ class Line:
 
 def needed(lines: Sequence[Line], results: Sequence[Var]) -> list[Line]:
     """The lines that the results and the effects depend on, without aliases."""
-    for alias in (line for line in lines if line.role == "alias"):
+    for alias in (line for line in lines if line.kind == "alias"):
         (described,), original = alias.targets, alias.uses[0].original
         described.same_as, original.name = original, original.name or described.name
-    lines, results = [line for line in lines if line.role != "alias"], [x.original for x in results]
+    lines, results = [line for line in lines if line.kind != "alias"], [x.original for x in results]
     for line in (line for line in lines if any(x.same_as for x in line.uses)):
         line.code = Code.of(line.code.text({x: repr(x.original) for x in line.uses}))
     live, kept = set(results), []
     for line in reversed(lines):
-        if line.role == "effect" or live.intersection(line.targets):
-            if line.role == "unwritten":
+        if line.kind == "effect" or live.intersection(line.targets):
+            if line.kind == "unwritten":
                 line.targets = [target for target in line.targets if target in live]
                 line.unpacks = len(line.targets) > 1
             live.update(line.uses)

@@ -13,19 +13,20 @@ import numpy as np
 
 from parity.program.calls import Program, Scope, descend
 from parity.program.nodes import Node, Ref, Value, leaves
+from parity.translation.programs import common_length, made_by, new_value
 
 LOOP = "Loop"
 
 
 class _Irregular(Exception):
-    pass
+    """The turns differ by more than a counter and the states that they hand on."""
 
 
 def rolled(programs: list[Program], bodies: list[list[Node]]) -> list[list[Node]] | None:
     """The same body in two calls, with the first loop that differs rolled up. The programs gain values."""
     keys = [[(node.kind, node.scope, node.span) for node in body] for body in bodies]
-    end = next((n for n, (a, b) in enumerate(zip(*keys, strict=False)) if a != b), min(map(len, keys)))
-    longer = max(keys, key=len)
+    end, longer = common_length(*keys), max(keys, key=len)
+    # Where the shorter call leaves the loop, the longer one repeats its last turn.
     period = next((p for p in range(1, end // 2 + 1) if longer[end - p : end] == longer[end : end + p]), None)
     if period is None:
         return None
@@ -40,21 +41,24 @@ def rolled(programs: list[Program], bodies: list[list[Node]]) -> list[list[Node]
 
 
 class _Loop:
-    """The second turn stands for all. The values that the first gave it become its states."""
+    """The second turn stands for all. The values that the first gave it become its states.
+
+    A value's *place* is its position among those that its turn makes, and so is the same in every turn.
+    """
 
     def __init__(self, program: Program, nodes: list[Node], count: int, start: int, period: int) -> None:
         if count < 2:
             raise _Irregular
         self._program, self._before, self._after = program, nodes[:start], nodes[start + count * period :]
         self._turns = [nodes[start + n * period :][:period] for n in range(count)]
-        self._made = [list(_made_by(turn)) for turn in self._turns]  # by turn and place
+        self._made = [made_by(turn) for turn in self._turns]  # by turn and place
         self._pieces = {  # of tensors that were taken apart before the loop
             value: (node, position)
             for node in self._before
             if node.kind == "unstack"
             for position, value in enumerate(node.outputs)
         }
-        self._counter = self._new(Value((), "python_int"))
+        self._counter = new_value(self._program, Value((), "python_int"))
         self._states: dict[int, Ref] = {}  # by place, what the first turn has instead
         self._collected: dict[int, int] = {}  # by place, the value that has it from all turns
         self._prelude: list[Node] = []
@@ -74,10 +78,11 @@ class _Loop:
             LOOP, (len(self._turns),), {"states": list(self._states.values())}, outputs, path, span,
             result=list(map(Ref, outputs)), body=[Node("step", (), {}, [self._counter, *states]), step], stock=LOOP,
         )  # fmt: skip
+        # Nothing outside may read a value of one turn, unless the loop gives it.
         inside = {id(node) for nodes in (*self._turns, self._after) for node in descend(nodes)}
         others = [*(node for node in self._program.all_nodes() if id(node) not in inside), *descend(after)]
         read = {value for node in others for value in node.inputs}
-        if not read.isdisjoint({value for made in self._made for value in made} - {*outputs, *_made_by(after)}):
+        if not read.isdisjoint({value for made in self._made for value in made} - {*outputs, *made_by(after)}):
             raise _Irregular
         return [*(n for n in self._before if n.kind != "unstack" or read.intersection(n.outputs)), loop, *after]
 
@@ -118,6 +123,7 @@ class _Loop:
         return items[1]
 
     def _counting(self, numbers: list[Any]) -> Ref:
+        """The counter, plus an offset, for numbers that rise by one in each turn."""
         if type(numbers[0]) is not int or numbers != list(range(numbers[0], numbers[0] + len(numbers))):
             raise _Irregular
         counter, number = Ref(self._counter), self._program.values[self._counter]
@@ -142,13 +148,13 @@ class _Loop:
             raise _Irregular
 
     def _stacked(self, place: int) -> Ref:
+        """The value that holds what all turns made at this place."""
         piece = self._program.values[self._made[0][place]]
         if not piece.shape:
             raise _Irregular
         if place not in self._collected:
-            self._collected[place] = self._new(
-                replace(piece, shape=(piece.shape[0], len(self._turns), *piece.shape[1:]))
-            )
+            shape = (piece.shape[0], len(self._turns), *piece.shape[1:])
+            self._collected[place] = new_value(self._program, replace(piece, shape=shape))
         return Ref(self._collected[place])
 
     @staticmethod
@@ -160,14 +166,6 @@ class _Loop:
     def _rank(self, value: int) -> int:
         return len(self._program.values[value].shape)
 
-    def _new(self, value: Value) -> int:
-        self._program.values.append(value)
-        return len(self._program.values) - 1
-
     def _added(self, kind: str, args: tuple[Any, ...], result: Value) -> Ref:
-        self._prelude.append(Node(kind, args, {}, [self._new(result)]))
+        self._prelude.append(Node(kind, args, {}, [new_value(self._program, result)]))
         return Ref(self._prelude[-1].outputs[0])
-
-
-def _made_by(nodes: list[Node]) -> dict[int, None]:
-    return dict.fromkeys(value for node in descend(nodes) for value in node.outputs if value not in node.inputs)

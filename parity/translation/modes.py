@@ -11,9 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from parity.program.calls import Call, Scope, descend
+from parity.program.calls import Call, Scope
 from parity.program.nodes import Node, Ref, leaves, substitute
 from parity.translation.loops import LOOP
+from parity.translation.programs import made_by, new_value
 from parity.translation.sizes import Sized
 
 ONLY = "only in one mode"
@@ -44,10 +45,10 @@ class _Merger:
     def nodes(self, inference: list[Node], training: list[Node]) -> list[Node]:
         done: list[Node] = []
         keys = [[_key(node) for node in nodes] for nodes in (inference, training)]
-        changes = [("equal", 0, len(inference), 0, len(training))]
-        for change, a, b, c, d in (
-            changes if keys[0] == keys[1] else SequenceMatcher(None, keys[0], keys[1], False).get_opcodes()
-        ):
+        changes: list[Any] = [("equal", 0, len(inference), 0, len(training))]
+        if keys[0] != keys[1]:  # the search is slow for a long model
+            changes = SequenceMatcher(None, keys[0], keys[1], autojunk=False).get_opcodes()
+        for change, a, b, c, d in changes:
             if change == "equal":
                 for pair in zip(inference[a:b], training[c:d], strict=True):
                     done.append(self._both(*pair, done))
@@ -55,10 +56,11 @@ class _Merger:
             for is_training, nodes in ((True, training[c:d]), (False, inference[a:b])):
                 if body := [self._alone(node, is_training) for node in nodes]:
                     done.append(Scope(ONLY, (), {}, [], config={"training": is_training}, body=body))
-                    self._in_one_mode.update(v for node in descend(body) for v in node.outputs if v not in node.inputs)
+                    self._in_one_mode.update(made_by(body))
         return done
 
     def _both(self, inference: Node, training: Node, before: list[Node]) -> Node:
+        """One node for a pair that ran in both modes. Any `either` that it needs is added to `before`."""
         args, kwargs = self._arguments(_arguments(inference), _arguments(training), before)
         if not isinstance(inference, Scope):
             for value, other in zip(inference.outputs, training.outputs, strict=True):
@@ -85,21 +87,22 @@ class _Merger:
         )
 
     def _either(self, inference: int, training: int, before: list[Node]) -> int:
+        """The value that is one of these two, by the mode."""
         program = self.result.program
         a, b = (program.constants.get(value) for value in (inference, training))
         if inference == training or (a is not None and b is not None and np.array_equal(a, b)):
             return inference
         if (inference, training) not in self._eithers:
-            program.values.append(program.values[inference])
-            chosen = self._eithers[inference, training] = len(program.values) - 1
+            chosen = self._eithers[inference, training] = new_value(program, program.values[inference])
             self.result.free[chosen] = self.result.free.get(inference, ())
-            before.append(
-                Node("either", tuple(Ref(self._chosen.get(v, v)) for v in (training, inference)), {}, [chosen])
-            )
+            operands = tuple(Ref(self._chosen.get(value, value)) for value in (training, inference))
+            before.append(Node("either", operands, {}, [chosen]))
             self._chosen.update({v: chosen for v in (inference, training) if v in self._in_one_mode} | self._chosen)
         return self._eithers[inference, training]
 
     def _alone(self, node: Node, is_training: bool) -> Node:
+        """A node that ran in one mode only, with the numbers that its values have in the result."""
+
         def number(value: int) -> int:
             value = self._number(value) if is_training else value
             return self._chosen.get(value, value)
@@ -121,11 +124,12 @@ class _Merger:
         """The number in the result of a value in training."""
         if value not in self._numbers:
             source, program = self._training.program, self.result.program
-            program.values.append(source.values[value])
-            number = self._numbers[value] = len(program.values) - 1
+            number = self._numbers[value] = new_value(program, source.values[value])
             self.result.free[number] = self._training.free.get(value, ())
-            program.weights.update({number: source.weights[value]} if value in source.weights else {})
-            program.constants.update({number: source.constants[value]} if value in source.constants else {})
+            if value in source.weights:
+                program.weights[number] = source.weights[value]
+            if value in source.constants:
+                program.constants[number] = source.constants[value]
         return self._numbers[value]
 
 
@@ -136,5 +140,7 @@ def _arguments(node: Node) -> tuple[tuple[Any, ...], dict[str, Any]]:
 
 def _key(node: Node) -> tuple[Any, ...]:
     """What two nodes must have in common to be the same in both modes."""
-    constants = None if isinstance(node, Scope) else repr(substitute(_arguments(node), Ref, lambda _: Ref(0)))
-    return node.kind, node.scope, node.span, constants, None if isinstance(node, Scope) else len(node.outputs)
+    if isinstance(node, Scope):
+        return node.kind, node.scope, node.span
+    constants = repr(substitute(_arguments(node), Ref, lambda _: Ref(0)))
+    return node.kind, node.scope, node.span, constants, len(node.outputs)

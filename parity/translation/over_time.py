@@ -8,10 +8,11 @@ from dataclasses import replace
 from typing import Any
 
 from parity.program.nodes import leaves
-from parity.translation.code import Unwritable
+from parity.translation.code import Unwritable, commas
 from parity.translation.layer import Layer
-from parity.translation.lines import Layout, Var
+from parity.translation.lines import Layout, Var, plain
 from parity.translation.loops import LOOP
+from parity.translation.stock.recurrent import mask_options
 from parity.translation.writer import Writer
 
 OneStep = Callable[[Sequence[Var]], list[Var]]
@@ -23,7 +24,7 @@ def time_distributed(w: Writer, layer: Layer, blanks: list[Var], one_step: OneSt
     """A stock layer gets all the steps as one batch. Others may hold a batch norm, which Keras gives one at a time."""
     x, inner, out = w.tensor(layer.x), layer["layer"]["class_name"], w.out
     x = x if x.layout[:2] == (0, 1) else w.plain(x)
-    if inner in _PER_POSITION and x.rank == 3:
+    if inner in _PER_POSITION and x.rank == 3:  # the lines for one step are given the whole sequence instead
         start, x = len(w.lines), w.plain(x)
         step, (y,) = blanks[0], one_step(blanks)
         for line in w.lines[start:]:
@@ -33,47 +34,41 @@ def time_distributed(w: Writer, layer: Layer, blanks: list[Var], one_step: OneSt
     if layer["is_stock"] and (inner != "BatchNormalization" or w.is_keras_2) and len(blanks) == 1:
         step = w.folded.get(x) or w.line(f"{x}.flatten(0, 1)", blanks[0], layout=_without_time(x.layout))
         (y,) = one_step([step])
-        y, sizes = (
-            y if y.layout[0] == 0 and y.order is None else w.plain(y),
-            w.folded_sizes.setdefault(step, w.size(x, 0)),
-        )
-        w.folded_sizes[y] = sizes
-        whole = w.line(f"{y}.unflatten(0, ({sizes}, -1))", layout=_with_time(y.layout))
+        y = y if y.layout[0] == 0 and y.order is None else w.plain(y)
+        rows = w.folded_sizes[y] = w.folded_sizes.setdefault(step, w.size(x, 0))
+        whole = w.line(f"{y}.unflatten(0, ({rows}, -1))", layout=_with_time(y.layout))
         w.folded[whole] = y
         return whole
     sequences = [x, *([layer.kwargs["mask"]] if len(blanks) > 1 else [])]
-    steps = [_step(w, blanks[n], _without_time(each.layout), n) for n, each in enumerate(sequences)]
+    steps = _steps(w, [blanks[n].like(layout=_without_time(each.layout)) for n, each in enumerate(sequences)])
     (y,) = one_step(steps)
     unbound = [f"{each}.unbind(1)" for each in sequences]
     source = unbound[0] if len(steps) == 1 else f"zip({', '.join(unbound)})"
     y = y if y.layout[0] == 0 else w.plain(y)
     result = w.out.like(layout=_with_time(y.layout))
-    w.add([result], f"torch.stack([{y} for {', '.join(map(repr, steps))} in {source}], 1)", role="loop")
+    w.add([result], f"torch.stack([{y} for {commas(steps)} in {source}], 1)", kind="loop")
     return result
 
 
 def rnn(w: Writer, layer: Layer, blanks: list[Var], one_step: OneStep) -> list[Var] | Var:
+    """An `RNN` around a cell of the user's."""
     if layer["stateful"] or not isinstance(layer.x, Var) or layer.kwargs.get("constants") or layer["time_major"]:
         raise Unwritable("with these arguments")
     x, mask = w.plain(w.floating(layer.x)), next(leaves(layer.kwargs.get("mask"), Var), None)
     states = [w.plain(state) for state in leaves(layer.kwargs.get("initial_state"), Var)] or [
-        w.line(f"{x}.new_zeros({w.size(x, 0)}, {', '.join(map(str, w.sizes(blank.shape[1:])))})", blank, hint="state")
+        w.line(f"{x}.new_zeros({w.size(x, 0)}, {commas(w.sizes(blank.shape[1:]))})", blank, hint="state")
         for blank in blanks[1:]
     ]
     if layer["go_backwards"]:
         x, mask = w.line(f"{x}.flip(1)", x), mask and w.line(f"{mask}.flip(1)", mask)
-    steps = [_step(w, blank, blank.layout, n) for n, blank in enumerate(blanks)]
+    steps = _steps(w, blanks)
     results, packed = _packed(w, steps, one_step, repeats_a_state=True)
-    options = (f", mask={w.flags(mask)}" if mask else "") + ", zeros=True" * bool(
-        mask and layer["zero_output_for_mask"]
-    )
-    loop = f"run_cell(lambda {', '.join(step.hint for step in steps)}: {packed}, {x}, {states}{options})"
-    sequence = results[0].like(shape=(*x.shape[:2], *results[0].shape[1:]), free=(*x.free[:2], *results[0].free[1:]))
-    sequence.layout = tuple(range(sequence.rank))
-    outputs, states = sequence, [blank.like() for blank in blanks[1:]]
-    w.add([outputs, *states], loop, role="loop", unpacks=True)
-    for state in states:
-        state.hint = "state"
+    cell = f"lambda {commas(step.hint for step in steps)}: {packed}"
+    code = f"run_cell({cell}, {x}, {states}{mask_options(w, layer, mask)})"
+    shape, free = (*x.shape[:2], *results[0].shape[1:]), (*x.free[:2], *results[0].free[1:])
+    outputs = results[0].like(shape=shape, free=free, layout=plain(len(shape)))
+    states = [blank.like(hint="state") for blank in blanks[1:]]
+    w.add([outputs, *states], code, kind="loop", unpacks=True)
     output = outputs if layer["return_sequences"] else w.line(f"{outputs}[:, -1]")
     return [output, *states] if layer["return_state"] else output
 
@@ -81,11 +76,10 @@ def rnn(w: Writer, layer: Layer, blanks: list[Var], one_step: OneStep) -> list[V
 def loop(w: Writer, layer: Layer, blanks: list[Var], one_step: OneStep) -> list[Var] | Var:
     """A Python loop of the user's. See `loops.py`."""
     states, results = list(map(w.plain, layer.kwargs["states"])), [each.like() for each in w.result.values]
-    steps = [_step(w, blank, blank.layout, n) for n, blank in enumerate(blanks)]
-    steps[0].hint = "t"
+    steps = _steps(w, blanks, "t")
     _, packed = _packed(w, steps, one_step)
-    code = f"run_steps(lambda {', '.join(step.hint for step in steps)}: {packed}, {layer.x}, {states})"
-    w.add(results, code, role="loop", unpacks=True)
+    code = f"run_steps(lambda {commas(step.hint for step in steps)}: {packed}, {layer.x}, {states})"
+    w.add(results, code, kind="loop", unpacks=True)
     return results if len(results) > 1 else results[0]
 
 
@@ -95,15 +89,14 @@ def _packed(w: Writer, steps: list[Var], one_step: OneStep, *, repeats_a_state: 
     returned = results[1:] if repeats_a_state and results[:1] == results[1:2] else results
     last = w.lines[-1].frames if len(w.lines) > start else w.frames
     outer, w.frames = w.frames, last[: len(w.frames) + 1]  # the cell itself returns all its results as one
-    packed = w.line(f"({', '.join(repr(w.plain(result)) for result in returned)},)", hint="results")
+    packed = w.line(f"({commas(map(w.plain, returned))},)", hint="results")
     w.frames = outer
     return results, packed
 
 
-def _step(w: Writer, blank: Var, layout: Layout, position: int) -> Var:
-    step = blank.like(layout=layout, hint=f"carry{position}" if position else "step")
-    w.add([step], "None", role="step")
-    return step
+def _steps(w: Writer, blanks: list[Var], first: str = "step") -> list[Var]:
+    """The variables that the loop binds: what it takes of the sequence, and then the states."""
+    return [w.step(blank, f"carry{n}" if n else first) for n, blank in enumerate(blanks)]
 
 
 def _without_time(layout: Layout) -> Layout:

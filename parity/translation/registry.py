@@ -25,7 +25,7 @@ _TRANSLATORS: dict[str, Translator] = {}
 
 
 def writes(*kinds: str, channels: Channels = None, least_rank: int = 3) -> Callable[[Function], Function]:
-    """Register a translator. That of a stock layer gets a `Layer`, and that of an operation gets its arguments."""
+    """Register a translator for these kinds of node. One string may name several, with spaces between them."""
 
     def register(function: Function) -> Function:
         _TRANSLATORS.update(dict.fromkeys(" ".join(kinds).split(), Translator(function, channels, least_rank)))
@@ -36,6 +36,7 @@ def writes(*kinds: str, channels: Channels = None, least_rank: int = 3) -> Calla
 
 def translator_of(node: Node) -> Translator | None:
     if isinstance(node, StockCall) and node.kind == "Bidirectional" and "Conv" in node.config["layer"]["class_name"]:
+        # Around a `ConvLSTM` it reads frames, and wants their channels where that layer does.
         return Translator(translators()[node.kind].write, channels=2, least_rank=3)
     return translators().get(node.kind)
 

@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 
 from parity.recording.data import Array
-from parity.translation.code import filled
-from parity.translation.lines import Layout, Var, channels_at, plain
+from parity.translation.code import commas, filled
+from parity.translation.lines import Layout, Var, channels_at, layout_of, plain
 from parity.translation.writer import Writer
+
+_UNIT = (1, False)  # an axis whose size is always one
 
 
 def channels_first_order(shape: Sequence[int]) -> Array:
@@ -29,7 +31,7 @@ def reshaped(w: Writer, x: Var, sizes: list[Any]) -> Var:
     for layout in layouts if _only_units_differ(x, out) else ():
         if _long_axes(x, x.layout) == _long_axes(out, layout):
             return _as(w, x, sizes, layout, keeps_rows)
-    if x.has_channels_first and keeps_rows:
+    if x.has_channels_first and keeps_rows:  # the channels can stay first if they stay whole, or may be in any order
         if out.rank > 2 and out.shape[-1] == x.shape[-1] and not out.free[-1]:
             return _as(w, x, sizes, channels_at(1, out.rank), keeps_rows)
         if out.rank == 2 and w.result.takes_any_order and not any(x.free[1:]):
@@ -38,14 +40,11 @@ def reshaped(w: Writer, x: Var, sizes: list[Any]) -> Var:
 
 
 def _as(w: Writer, x: Var, sizes: list[Any], layout: Layout, keeps_rows: bool) -> Var:
-    """Reshape the tensor as it lies in memory."""
-    out = w.out
-    before, after = (
-        [(each.shape[axis], each.free[axis]) for axis in order] for each, order in ((x, x.layout), (out, layout))
-    )
+    """Reshape the tensor as it lies in memory, by the plainest method that gives this shape and layout."""
+    before, after = _axes(x, x.layout), _axes(w.out, layout)
     sizes = [sizes[axis] for axis in layout]
     for dim in range(keeps_rows, len(after)):
-        if after[:dim] + after[dim + 1 :] == before and after[dim] == (1, False):
+        if after[:dim] + after[dim + 1 :] == before and after[dim] == _UNIT:
             module = f"nn.Unflatten({dim}, (1, -1))" if dim < len(before) else f"nn.Unflatten({dim - 1}, (-1, 1))"
             return w.line(f"{x}.unsqueeze({dim if dim < len(before) else -1})", None, module, layout=layout)
     if keeps_rows and len(after) < len(before) and after[:-1] == before[: len(after) - 1]:
@@ -53,29 +52,30 @@ def _as(w: Writer, x: Var, sizes: list[Any], layout: Layout, keeps_rows: bool) -
         return w.line(f"{x}.flatten({start})", None, filled("nn.Flatten(start_dim=1)", start), layout=layout)
     if keeps_rows and len(after) > 1 and sum(is_free for _, is_free in after[1:]) < 2:
         rest = tuple(w.sizes([-1 if is_free else size for size, is_free in after[1:]]))
-        modules = [*["nn.Flatten()"] * (x.rank > 2), f"nn.Unflatten(1, {rest})"] if x.rank > 1 else []
+        modules = ["nn.Flatten()" * (x.rank > 2), f"nn.Unflatten(1, {rest})"] if x.rank > 1 else []
         if x.rank == 2:
             code = f"{x}[:, :{', None' * (len(rest) - 1)}]" if set(rest[1:]) == {1} else f"{x}.unflatten(1, {rest})"
             return w.line(code, None, *modules, layout=layout)
-        is_own = all(isinstance(size, Var) and size.hint in ("batch", "") for size in sizes[:1]) and not any(
-            isinstance(size, Var) for size in sizes[1:]
-        )
-        if is_own and -1 not in rest:
-            return w.line(f"{x}.reshape({', '.join(map(str, (-1, *rest)))})", None, *modules, layout=layout)
-    return w.line(f"{x}.reshape({', '.join(map(str, sizes)) or '()'})", layout=layout)
+        rows, *others = sizes
+        only_rows_are_computed = isinstance(rows, Var) and not any(isinstance(size, Var) for size in others)
+        if only_rows_are_computed and rows.hint in ("batch", "") and -1 not in rest:
+            return w.line(f"{x}.reshape(-1, {commas(rest)})", None, *modules, layout=layout)
+    return w.line(f"{x}.reshape({commas(sizes) or '()'})", layout=layout)
+
+
+def _axes(x: Var, layout: Layout) -> list[tuple[int, bool]]:
+    """The size of each axis and whether it is free, in the order of a layout."""
+    return [(x.shape[axis], x.free[axis]) for axis in layout]
 
 
 def _only_units_differ(x: Var, out: Var) -> bool:
-    def long(each: Var) -> list[tuple[int, bool]]:
-        return [pair for pair in zip(each.shape, each.free, strict=True) if pair != (1, False)]
-
-    return long(x) == long(out)
+    before, after = ([axis for axis in _axes(each, plain(each.rank)) if axis != _UNIT] for each in (x, out))
+    return before == after
 
 
-def _long_axes(x: Var, layout: Layout) -> list[int]:
+def _long_axes(x: Var, layout: Layout) -> Layout:
     """The order in which the axes that are not always of size one lie in memory."""
-    long = [axis for axis in range(x.rank) if x.shape[axis] != 1 or x.free[axis]]
-    return [long.index(axis) for axis in layout if axis in long]
+    return layout_of([axis for axis in layout if (x.shape[axis], x.free[axis]) != _UNIT])
 
 
 def transposed(w: Writer, x: Var, axes: Sequence[int]) -> Var:

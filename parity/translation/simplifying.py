@@ -36,9 +36,8 @@ def _stock(call: StockCall) -> Iterator[Node]:
         for name, x in call.kwargs.items()
         if isinstance(x, Ref) and x.value in call.masks
     }
-    layer = replace(
-        call, kwargs={**by_name, **call.kwargs, "masks": masks}, masks={}, activation=None, before_activation=None
-    )
+    kwargs = {**by_name, **call.kwargs, "masks": masks}
+    layer = replace(call, kwargs=kwargs, masks={}, activation=None, before_activation=None)
     result, between = call.outputs[:1], call.before_activation
     if between is not None:
         yield replace(layer, outputs=[between, *call.outputs[1:]], result=Ref(between))
@@ -72,18 +71,16 @@ def final_activations(program: Program) -> dict[int, Node]:
 
 
 def activation_of(node: Node) -> str:
-    return str(
-        node.config["activation"] if isinstance(node, StockCall) and node.kind == "Activation" else node.kind
-    ).lower()
+    name = node.config["activation"] if isinstance(node, StockCall) and node.kind == "Activation" else node.kind
+    return str(name).lower()
 
 
 def without(nodes: list[Node], left_out: list[Node]) -> list[Node]:
-    """The nodes, of which some only hand their first operand on."""
-    return [
-        Node("copy", node.args[:1], {}, node.outputs[:1], node.scope, node.span)
-        if any(node is each for each in left_out)
-        else replace(node, body=without(node.body, left_out))
-        if isinstance(node, Scope)
-        else node
-        for node in nodes
-    ]
+    """The nodes, in which those that are left out only hand their first operand on."""
+
+    def changed(node: Node) -> Node:
+        if any(node is each for each in left_out):
+            return Node("copy", node.args[:1], {}, node.outputs[:1], node.scope, node.span)
+        return replace(node, body=without(node.body, left_out)) if isinstance(node, Scope) else node
+
+    return list(map(changed, nodes))

@@ -15,10 +15,12 @@ from parity.program.nodes import Node, Ref, Value, leaves
 from parity.recording.blueprint import Calls
 from parity.recording.data import Array
 from parity.translation.loops import LOOP, rolled
+from parity.translation.programs import common_length, made_by, new_value
 
 UNWRITABLE = "unwritable"
 _MOST_OFFSET = 2  # from a size, as in `range(1, length)`
-_POWERS = (0.5, -0.5, -1)  # of a size, as in `math.sqrt(length)`
+_POWERS = (1, 0.5, -0.5, -1)  # of a size, as in `math.sqrt(length)`
+_INT, _FLOAT = Value((), "python_int"), Value((), "python_float")
 
 
 @dataclass
@@ -32,10 +34,10 @@ def compared(calls: Calls) -> Sized:
     given, resized = calls.given, calls.resized
     if resized is None:
         has_free_rows = given.free_axes is None or all(0 in axes for axes in given.free_axes)
-        data = (n for n in range(len(given.values)) if n not in given.weights and n not in given.constants)
-        return Sized(
-            given, {n: tuple(has_free_rows and not a for a in range(len(given.values[n].shape))) for n in data}
-        )
+        fixed = {*given.weights, *given.constants}
+        ranks = {n: len(value.shape) for n, value in enumerate(given.values) if n not in fixed}
+        free = {n: tuple(has_free_rows and axis == 0 for axis in range(rank)) for n, rank in ranks.items()}
+        return Sized(given, free)
     cause = "what Python draws or counts" if calls.is_erratic else "a size that Python has built in"
     given, resized = (replace(program, values=list(program.values)) for program in (given, resized))
     comparison = _Comparison(given, resized, cause)
@@ -46,7 +48,7 @@ def compared(calls: Calls) -> Sized:
 
 
 class _BuiltIn(Exception):
-    pass
+    """A constant differs between the two calls, and no size explains it."""
 
 
 class _Comparison:
@@ -56,6 +58,7 @@ class _Comparison:
         self._other_shapes: dict[int, tuple[int, ...]] = {}
 
     def pair(self, value: int, other: int) -> None:
+        """Note which axes of a value have another size in the other call."""
         shape, self._other_shapes[value] = self.program.values[value].shape, self._resized.values[other].shape
         same_rank = len(shape) == len(self._other_shapes[value])
         self.free[value] = tuple(not same_rank or n != self._other_shapes[value][a] for a, n in enumerate(shape))
@@ -70,11 +73,12 @@ class _Comparison:
         done = [each for pair in zip(nodes[:start], others, strict=False) for each in self._node(*pair, inputs)]
         if middle or len(others) != len(nodes):
             what = f"code whose steps depend on {self._cause}"
-            done.append(_as_one(middle or others[start : start + 1], what, not middle))
+            done.append(_as_one(middle or others[start : start + 1], what, is_absent=not middle))
         rest = zip(nodes[len(nodes) - end :], others[len(others) - end :], strict=True)
         return done + [each for pair in rest for each in self._node(*pair, inputs)]
 
     def _node(self, node: Node, other: Node, inputs: list[int]) -> list[Node]:
+        """The node, after those that compute the sizes which it had built in."""
         before: list[Node] = []
         if isinstance(node, Scope) and isinstance(other, Scope):
             node = replace(node, body=self.nodes(node.body, other.body, node.inputs))
@@ -85,14 +89,15 @@ class _Comparison:
                 args, kwargs = self._restored(given, others, [*node.inputs, *inputs], before)
                 node = replace(node, args=args, kwargs=kwargs)
             except _BuiltIn:
-                before, node = [], _as_one([node], f"{node.kind} with {self._cause}", False)
+                before, node = [], _as_one([node], f"{node.kind} with {self._cause}")
         for pair in zip(node.outputs, other.outputs, strict=False):
             self.pair(*pair)
-        if isinstance(node, StockCall) and isinstance(other, StockCall) and node.before_activation is not None:
-            self.pair(node.before_activation, other.outputs[0])
-        if isinstance(node, StockCall) and isinstance(other, StockCall) and node.activation and other.activation:
-            body = self.nodes(node.activation.body, other.activation.body, node.activation.inputs)
-            node = replace(node, activation=replace(node.activation, body=body))
+        if isinstance(node, StockCall) and isinstance(other, StockCall):
+            if node.before_activation is not None:
+                self.pair(node.before_activation, other.outputs[0])
+            if node.activation and other.activation:
+                body = self.nodes(node.activation.body, other.activation.body, node.activation.inputs)
+                node = replace(node, activation=replace(node.activation, body=body))
         return [*before, node]
 
     def _restored(self, given: Any, other: Any, near: list[int], before: list[Node]) -> Any:
@@ -109,28 +114,26 @@ class _Comparison:
             if a is None or b is None or np.array_equal(a, b, equal_nan=a.dtype.kind == "f"):
                 return given
             return self._array(a, b, self.program.values[given.value], near, before)
-        if given == other or (given != given and other != other):
+        if given == other or (given != given and other != other):  # NaN differs from itself
             return given
+        return self._number(given, other, near, before)
+
+    def _number(self, given: Any, other: Any, near: list[int], before: list[Node]) -> Ref:
+        """A constant that Python has made of one size: the size itself, a power of it, or a little more or less."""
         sizes = [
-            (value, axis, *pair)
+            ((Ref(value), axis), self.program.values[value].shape[axis], m)
             for value in near
-            for axis, pair in enumerate(
-                zip(self.program.values[value].shape, self._other_shapes.get(value, ()), strict=False)
-            )
+            for axis, m in enumerate(self._other_shapes.get(value, ())[: len(self.program.values[value].shape)])
         ]
-        for power in (1, *_POWERS) if isinstance(given, float) and isinstance(other, float) else (1,):
-            for value, axis, n, m in sizes:
+        for power in _POWERS if isinstance(given, float) and isinstance(other, float) else (1,):
+            for source, n, m in sizes:
                 if n and m and _is_near(given, n**power) and _is_near(other, m**power):
-                    size = self._added(before, "axis_size", (Ref(value), axis), Value((), "python_int"), free=())
-                    return (
-                        size
-                        if power == 1
-                        else self._added(before, "power", (size, power), Value((), "python_float"), ())
-                    )
-        for value, axis, n, m in sizes if type(given) is type(other) is int else ():
-            if axis and given - n == other - m and abs(given - n) <= _MOST_OFFSET:
-                size = self._added(before, "axis_size", (Ref(value), axis), Value((), "python_int"), free=())
-                return self._added(before, "add", (size, given - n), Value((), "python_int"), free=())
+                    size = self._added(before, "axis_size", source, _INT)
+                    return size if power == 1 else self._added(before, "power", (size, power), _FLOAT)
+        for source, n, m in sizes if type(given) is type(other) is int else ():
+            is_rows = source[1] == 0  # they are few, so any small number would be near them
+            if not is_rows and given - n == other - m and abs(given - n) <= _MOST_OFFSET:
+                return self._added(before, "add", (self._added(before, "axis_size", source, _INT), given - n), _INT)
         raise _BuiltIn
 
     def _array(self, a: Array, b: Array, like: Value, near: list[int], before: list[Node]) -> Any:
@@ -148,9 +151,9 @@ class _Comparison:
                 return self._added(before, kind, (lower, *args), like, free)
         return self._restored(a.tolist(), b.tolist(), near, before)
 
-    def _added(self, before: list[Node], kind: str, args: Any, result: Value, free: tuple[bool, ...]) -> Ref:
-        self.program.values.append(result)
-        self.free[value := len(self.program.values) - 1] = free
+    def _added(self, before: list[Node], kind: str, args: Any, result: Value, free: tuple[bool, ...] = ()) -> Ref:
+        value = new_value(self.program, result)
+        self.free[value] = free
         before.append(Node(kind, args, {}, [value]))
         return Ref(value)
 
@@ -163,16 +166,15 @@ def _is_near(constant: Any, number: float) -> bool:
 def _alike(nodes: list[Node], others: list[Node]) -> int:
     """How many nodes at the start are the same in both lists."""
     keys = [[(node.kind, node.scope, node.span, len(node.outputs)) for node in each] for each in (nodes, others)]
-    return next((n for n, (a, b) in enumerate(zip(*keys, strict=False)) if a != b), min(map(len, keys)))
+    return common_length(*keys)
 
 
-def _as_one(nodes: list[Node], what: str, is_absent: bool) -> Node:
+def _as_one(nodes: list[Node], what: str, *, is_absent: bool = False) -> Node:
     """One unwritable node in place of these. With `is_absent`, they ran only at the other size."""
     inner = [] if is_absent else list(descend(nodes))
-    made = dict.fromkeys(value for node in inner for value in node.outputs if value not in node.inputs)
-    used = dict.fromkeys(
-        ref for node in inner for ref in leaves((node.args, node.kwargs), Ref) if ref.value not in made
-    )
+    made = dict.fromkeys([] if is_absent else made_by(nodes))
+    read = (ref for node in inner for ref in leaves((node.args, node.kwargs), Ref))
+    used = dict.fromkeys(ref for ref in read if ref.value not in made)
     weights = [position for node in inner for position in getattr(node, "weights", {}).values()]
     span = next((node.span for node in nodes if node.span), None)
     return Node(UNWRITABLE, tuple(used), {"what": what, "weights": weights}, list(made), nodes[0].scope, span)

@@ -13,10 +13,11 @@ from parity.program.calls import Composite, Program, Scope, StockCall
 from parity.program.nodes import Node, Ref, substitute
 from parity.recording.blueprint import Blueprint, Calls, Names
 from parity.recording.data import Weight, is_text
-from parity.translation.code import Code, Unwritable
-from parity.translation.held import Held
+from parity.translation.code import Unwritable, commas
 from parity.translation.lines import Line, Stored, Var, needed
 from parity.translation.lowering import Lowering
+from parity.translation.programs import new_value
+from parity.translation.raw_weights import RawWeights
 from parity.translation.simplifying import simplified
 from parity.translation.writer import Writer
 
@@ -51,18 +52,19 @@ class Steps:
         program = replace(self._program, nodes=nodes, inputs=reads)
         blueprint = Blueprint(Calls(program), None, Names(), self._is_keras_2, [], {}, {})
         w = Writer(precision, is_keras_2=self._is_keras_2)
-        lowering = Lowering(program, {}, blueprint, Held(self._weights, _unknown, blueprint), w, moves_channels=False)
+        raw_weights = RawWeights(self._weights, _unknown, blueprint)
+        lowering = Lowering(program, {}, blueprint, raw_weights, w, moves_channels=False)
         lowering.nodes(nodes)
         outputs = [w.plain(lowering.resolved(Ref(value))) for value in results]
         lines = needed(w.lines, outputs)
-        if any(line.role != "value" for line in lines):
+        if any(line.kind != "value" for line in lines):
             raise Unwritable
         used = {x.original for x in outputs}.union(*(line.uses for line in lines))
         operands = {value: x for value, x in zip(reads, w.inputs, strict=True) if x in used}
         members = dict.fromkeys(member for line in lines for member in line.members)
         text = [
-            *(f"{member} = {_text(member.constructor)}" for member in members),
-            f"def step({', '.join(map(repr, operands.values()))}):",
+            *(f"{member} = {member.constructor.source()}" for member in members),
+            f"def step({commas(operands.values())}):",
             *(f"    {_statement(line)}" for line in lines),
             f"    return {[x.original for x in outputs]}",
         ]
@@ -112,8 +114,7 @@ class Steps:
 
     def _like(self, value: int) -> int:
         """A new value with the shape and the type of this one."""
-        self._program.values.append(self._program.values[value])
-        return len(self._program.values) - 1
+        return new_value(self._program, self._program.values[value])
 
 
 def _told(layer: StockCall, is_training: bool) -> StockCall:
@@ -127,13 +128,10 @@ def _harmless(structure: Any) -> Any:
 
 
 def _unknown(position: int) -> Any:
+    """Stands for the values of the weights, which a step takes as operands and never writes into its code."""
     raise Unwritable
-
-
-def _text(code: Code) -> str:
-    return ast.unparse(code.tree(lambda symbol: ast.Name(repr(symbol)), lambda _: None))
 
 
 def _statement(line: Line) -> str:
     targets: list[Var] | Var = line.targets if line.unpacks else line.targets[0]
-    return f"{targets} = {_text(line.code)}"
+    return f"{targets} = {line.code.source()}"

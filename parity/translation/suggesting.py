@@ -1,13 +1,12 @@
 """The PyTorch code for one stock layer, as advice for a port that lacks it or has another."""
 
-import ast
 from collections.abc import Sequence
 from dataclasses import replace
 
 from parity.program.calls import Program, StockCall
 from parity.program.nodes import Ref, substitute
 from parity.recording.data import Weight
-from parity.translation.code import Code, Unwritable, quoted
+from parity.translation.code import Unwritable, quoted
 from parity.translation.layer import Layer
 from parity.translation.lines import Var, channels_at, needed, plain
 from parity.translation.registry import translator_of
@@ -25,10 +24,9 @@ def code_for(call: StockCall, program: Program, weights: Sequence[Weight]) -> st
     def variable(ref: Ref) -> Var:
         shape, dtype = program.values[ref.value].shape, program.values[ref.value].dtype
         free = tuple(axis == 0 or (has_free_axes and axis < len(shape) - 1) for axis in range(len(shape)))
-        is_moved = position and call.config.get("data_format") != "channels_first"
-        return Var(
-            shape, dtype, free, channels_at(position, len(shape)) if position and is_moved else plain(len(shape))
-        )
+        if position and call.config.get("data_format") != "channels_first":
+            return Var(shape, dtype, free, channels_at(position, len(shape)))
+        return Var(shape, dtype, free, plain(len(shape)))
 
     w = Writer("float32", is_keras_2=False)
     w.result = Result([replace(x := variable(Ref(value)), layout=plain(x.rank)) for value in call.outputs], position)
@@ -41,9 +39,7 @@ def code_for(call: StockCall, program: Program, weights: Sequence[Weight]) -> st
         return None
     lines = needed(w.lines, result if isinstance(result, list) else [result])
     codes = [code for line in lines for code in line.modules or [member.constructor for member in line.members]]
-    texts = [_text(code) for code in codes or [line.code for line in lines[-1:] if len(lines) == len(line.uses) == 1]]
+    if not codes and len(lines) == 1 and len(lines[0].uses) == 1:
+        codes = [lines[0].code]
+    texts = [code.source(lambda _: "x") for code in codes]
     return ", then ".join(text for text in texts if not text.startswith("Permute(")) or None
-
-
-def _text(code: Code) -> str:
-    return ast.unparse(code.tree(lambda _: ast.Name("x"), lambda _: None))

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from parity.layers.window import Pads, Window
-from parity.translation.code import arguments
+from parity.translation.code import arguments, filled
 from parity.translation.lines import Var
-from parity.translation.writer import Writer, pad_module
+from parity.translation.writer import Writer
 
 _SOME_SIZE = 1000  # with the next few, it gives every remainder that a free axis can leave
 
@@ -25,10 +25,21 @@ def fixed_pads(window: Window, mode: str, sizes: list[list[int]]) -> Pads | None
     return first if all(pads == first for pads in others) else None
 
 
+def pad_module(amounts: Sequence[int], value: float = 0) -> str:
+    """The module for `F.pad` with these amounts. Empty beyond three axes, where PyTorch has none."""
+    rank = len(amounts) // 2
+    if rank > 3:
+        return ""
+    if value:
+        return filled(f"nn.ConstantPad{rank}d(padding, value)", amounts, value)
+    return filled(f"nn.ZeroPad{rank}d(padding)", amounts)
+
+
 def padded(w: Writer, x: Var, pads: Pads, value: Any = 0) -> Var:
-    if not any(amount for pair in pads for amount in pair):
-        return x
+    """`pads` has the amounts before and after each of the last axes."""
     amounts = tuple(amount for pair in reversed(pads) for amount in pair)
+    if not any(amounts):
+        return x
     filling = f", value={value}" if value else ""
     return w.line(f"F.pad({x}, {w.operand(amounts, 'padding')}{filling})", x, pad_module(amounts, value))
 
@@ -57,11 +68,11 @@ def _with_padding_inside(w: Writer, x: Var, padding: Sequence[int]) -> tuple[Var
     return source, [own + before for own, (before, _) in zip(padding, pads, strict=True)]
 
 
-def for_transposed(window: Window, mode: str, sizes: Sequence[int], results: Sequence[int]) -> tuple[list[int], ...]:
-    """PyTorch's `padding` and `output_padding`, and what is then left to add at the end, which is mostly negative."""
+def for_transposed(w: Writer, x: Var, window: Window, mode: str) -> tuple[list[int], ...]:
+    """PyTorch's `padding` and `output_padding`, and the negative amounts that are then left for `cropped_at_end`."""
     padding, extra, rest = [], [], []
-    for size, result, reach, stride in zip(sizes, results, window.reach, window.stride, strict=True):
-        whole = (size - 1) * stride + reach
+    for axis, reach, stride in zip(x.layout[2:], window.reach, window.stride, strict=True):
+        whole, result = (x.shape[axis] - 1) * stride + reach, w.out.shape[axis]
         padding.append(max(whole - result, 0) // 2 if mode == "same" else 0)
         missing = result - (whole - 2 * padding[-1])
         extra.append(max(missing, 0))

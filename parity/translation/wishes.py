@@ -1,11 +1,12 @@
 """Look ahead from each tensor, to choose a layout that the layers after it can take as it is."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from parity.program.calls import Program, Scope, StockCall
 from parity.program.nodes import Node, Ref, leaves
 from parity.program.settings import step_settings
+from parity.translation.lines import is_channels_first
 from parity.translation.registry import translator_of
 
 _OVER_TIME = ("TimeDistributed", "RNN")
@@ -32,6 +33,7 @@ class Wishes:
             self._follow(node.outputs[0])
 
     def _leaves(self, nodes: list[Node], parent: str, calls: Counter[str]) -> Iterator[Node]:
+        """The layers and operations in order. `calls` counts the calls of each scope so far."""
         for node in nodes:
             if isinstance(node, Scope):
                 calls[node.scope] += 1
@@ -48,6 +50,7 @@ class Wishes:
             yield node
 
     def _look_back(self, node: Node) -> None:
+        """Pass what the users of a node's result wish on to its operands."""
         operands = [ref.value for ref in leaves(node.args, Ref)] or node.inputs
         if not (operands and node.outputs):
             return
@@ -56,20 +59,20 @@ class Wishes:
             self.channels[operands[0]] = self.channels[result] + 1
         wants = _wants(node, rank(operands[0]))
         if wants == "same" and result in self.channels:
-            self.channels.update(
-                {v: self.channels[result] for v in operands if rank(v) == rank(result)} | self.channels
-            )
+            for value in (value for value in operands if rank(value) == rank(result)):
+                self.channels.setdefault(value, self.channels[result])
         elif isinstance(wants, int):
             self.channels[operands[0]] = wants
-        self.any_order.update(value for value in operands if rank(value) == 2 and self._all_users(value, self._absorbs))
+        self.any_order.update(v for v in operands if rank(v) == 2 and all(map(self._absorbs, self._users[v])))
 
     def _absorbs(self, node: Node) -> bool:
-        is_passed_on = self._is_per_feature(node) or node.kind == "Concatenate"
-        return (node.kind == "Dense" and node.scope not in self.fixed) or (
-            is_passed_on and node.outputs[0] in self.any_order
-        )
+        """Whether a node can take its features in any order."""
+        if node.kind == "Dense":
+            return node.scope not in self.fixed
+        return (self._is_per_feature(node) or node.kind == "Concatenate") and node.outputs[0] in self.any_order
 
     def _follow(self, start: int) -> None:
+        """Note the image that a dense layer's result is reshaped to, if nothing on the way cares about the order."""
         value = start
         while self._rank(value) == 2 and len(self._users[value]) == 1:
             (node,) = self._users[value]
@@ -83,9 +86,6 @@ class Wishes:
         is_elementwise = isinstance(node, StockCall) and node.config.get("activation") != "glu"
         return is_elementwise and node.kind in _PER_FEATURE and node.scope not in self.fixed
 
-    def _all_users(self, value: int, test: Callable[[Node], bool]) -> bool:
-        return all(map(test, self._users[value]))
-
     def _rank(self, value: int) -> int:
         return len(self._program.values[value].shape)
 
@@ -96,10 +96,6 @@ def _wants(node: Node, rank: int) -> int | str | None:
     settings = step_settings(node, [])[1] if isinstance(node, StockCall) else node.kwargs
     if translator is None or translator.channels in (None, "same"):
         return translator.channels if translator else None
-    if settings.get("data_format") in ("channels_first", "NCHW") or settings.get("axis", -1) not in (
-        -1,
-        rank - 1,
-        [rank - 1],
-    ):
+    if is_channels_first(settings.get("data_format")) or settings.get("axis", -1) not in (-1, rank - 1, [rank - 1]):
         return None
     return "same" if rank < translator.least_rank else translator.channels

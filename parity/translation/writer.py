@@ -11,8 +11,8 @@ import numpy as np
 
 from parity.program.nodes import substitute
 from parity.recording.data import Array
-from parity.translation.code import Code, Setting, Text, Unwritable, filled
-from parity.translation.lines import Frame, Layout, Line, Member, Var, channels_at, plain
+from parity.translation.code import Code, Setting, Text, Unwritable, commas
+from parity.translation.lines import Frame, Layout, Line, Member, Var, channels_at, is_channels_first, plain
 
 _MOST_WRITTEN_OUT = 6  # a constant with more values is kept apart from the code that reads it
 
@@ -29,6 +29,8 @@ class Result:
 
 
 class Writer:
+    """The lines so far, and the place at which the next one goes: its calls, its mode and its node."""
+
     def __init__(self, precision: str, *, is_keras_2: bool) -> None:
         self.precision, self.is_keras_2 = precision, is_keras_2
         self.lines: list[Line] = []
@@ -38,6 +40,7 @@ class Writer:
         self.inputs: list[Var] = []
         self.guard: bool | None = None
         self.result = Result()
+        # With these, a translator reaches back to a tensor that is there already, and writes no line to undo another.
         self.zero_padded: dict[Var, tuple[Var, list[tuple[int, int]]]] = {}  # what a tensor was padded from
         self.measured: dict[Var, list[Any]] = {}  # the sizes that were last taken of a tensor, by axis
         self.stacked: dict[tuple[Var, ...], Var] = {}  # for recurrent states, the tensor that they were taken out of
@@ -51,6 +54,7 @@ class Writer:
 
     @property
     def out(self) -> Var:
+        """What the node's first result is like in Keras."""
         return self.result.values[0]
 
     @property
@@ -60,9 +64,12 @@ class Writer:
         return plain(self.out.rank) if position is None else channels_at(position, self.out.rank)
 
     def line(self, code: str, like: Var | None = None, *modules: str, **traits: Any) -> Var:
-        """Add a line. Its result is like the node's first or like another variable, but for `traits`."""
+        """Add a line. Its result is like the node's first or like another variable, but for `traits`.
+
+        `modules` are the constructors that do the same in an `nn.Sequential`. Empty ones are left out.
+        """
         result = (like or self.out).like(**traits)
-        self.add([result], code, modules=tuple(map(Code.of, modules)))
+        self.add([result], code, modules=tuple(Code.of(module) for module in modules if module))
         return result
 
     def keeping(self, code: str, x: Var, *modules: str) -> Var:
@@ -70,15 +77,22 @@ class Writer:
         return self.line(code, None, *modules, layout=x.layout, order=x.order)
 
     def several(self, code: str, like: Sequence[Var] | None = None, **traits: Any) -> list[Var]:
+        """Add a line that gives a tuple. Its results are like the node's, or like other variables."""
         results = [each.like(**traits) for each in (self.result.values if like is None else like)]
         self.add(results, code, unpacks=True)
         return results
 
-    def number(self, code: str, known: Any = None, dtype: str = "int", hint: str = "") -> Var:
-        return self.line(code, Var((), dtype, (), (), is_number=True), known=known, hint=hint)
+    def number(self, code: str, known: Any = None, dtype: str = "int") -> Var:
+        return self.line(code, Var.number(dtype), known=known)
+
+    def step(self, like: Var, hint: str) -> Var:
+        """A variable that a loop binds under this name. Whatever is computed from it moves into the loop's line."""
+        x = like.like(hint=hint)
+        self.add([x], "None", kind="step")
+        return x
 
     def add(self, targets: list[Var], code: str, **fields: Any) -> None:
-        place = {"role": "preparation"} if self._is_preparing else {"frames": self.frames, "guard": self.guard}
+        place = {"kind": "preparation"} if self._is_preparing else {"frames": self.frames, "guard": self.guard}
         self.lines.append(Line(targets, Code.of(code), name=self.result.name, **place | fields))
 
     def shared(self, code: str, like: Var, *modules: str, **traits: Any) -> Var:
@@ -92,7 +106,7 @@ class Writer:
     def renamed(self, x: Var, **traits: Any) -> Var:
         """The node's result, where it is a tensor that is there already, but has other axes in Keras."""
         result = self.out.like(**traits, hint=x.hint)
-        self.add([result], f"{x}", role="alias")
+        self.add([result], f"{x}", kind="alias")
         return result
 
     def take_back(self, count: int) -> None:
@@ -122,7 +136,7 @@ class Writer:
         sample = np.array(substitute(x, Var, lambda number: 0.5 if number.is_floating else 0))
         if sample.dtype.kind not in "biuf":
             raise Unwritable("on something that is no tensor")
-        like = Var(sample.shape, sample.dtype.name, (False,) * sample.ndim, plain(sample.ndim))
+        like = Var.of_shape(sample.shape, sample.dtype.name)
         if isinstance(x, np.ndarray) and x.ndim:
             return self.shared(f"{self.constant(x)}", like)
         return self.line(f"torch.tensor({self.operand(x)}{self.placed(like.dtype)})", like)
@@ -134,9 +148,10 @@ class Writer:
 
     def floating(self, x: Any) -> Var:
         x = self.tensor(x)
-        return x if x.is_floating else self.shared(f"{x}.{self.float}()", x, dtype=self.precision)
+        return x if x.is_floating else self.shared(f"{x}.{self.cast_method('float')}()", x, dtype=self.precision)
 
     def ids(self, x: Any) -> Var:
+        """A tensor that PyTorch can index with. It would take bytes for a mask."""
         x = self.plain(x)
         return x if "int" in x.dtype and x.dtype != "uint8" else self.shared(f"{x}.long()", x, dtype="int64")
 
@@ -146,41 +161,39 @@ class Writer:
 
     def channels_first(self, x: Any, data_format: str | None = None) -> Var:
         x = self.floating(x)
-        return self.arranged(x, plain(x.rank) if data_format in ("channels_first", "NCHW") else channels_at(1, x.rank))
+        return self.arranged(x, plain(x.rank) if is_channels_first(data_format) else channels_at(1, x.rank))
 
     def arranged(self, x: Var, layout: Layout) -> Var:
+        """The same tensor in this layout."""
         dims = tuple(x.layout.index(axis) for axis in layout)
-        moved = [dim for position, dim in enumerate(dims) if dim != position]
+        moved = sorted(dim for position, dim in enumerate(dims) if dim != position)
         if not moved:
             return x
-        code = (
-            f"{x}.T"
-            if x.rank == 2
-            else f"{x}.transpose{moved[1], moved[0]}"
-            if len(moved) == 2
-            else f"{x}.permute{dims}"
-        )
-        return self.shared(code, x, f"Permute{dims}", layout=layout, hint=x.hint)
+        method = f"transpose{tuple(moved)}" if len(moved) == 2 else f"permute{dims}"
+        return self.shared(f"{x}.{'T' if x.rank == 2 else method}", x, f"Permute{dims}", layout=layout, hint=x.hint)
 
-    def operand(self, x: Any, role: str = "value") -> Any:
+    def operand(self, x: Any, meaning: str = "value") -> Any:
         """What stands for an operand in code. Numbers stay numbers."""
         if isinstance(x, np.ndarray):
             x = _short(x).tolist() if x.ndim == 0 else self.tensor(x)
         if isinstance(x, list | tuple):
-            return type(x)(self.operand(item, role) for item in x)
+            return type(x)(self.operand(item, meaning) for item in x)
         if isinstance(x, int | float) and not isinstance(x, bool):
-            return Setting(role, x)
+            return Setting(meaning, x)
         if x is None or isinstance(x, Var | bool | Text | complex):
             return x
         raise Unwritable("with an argument that is no tensor and no number")
 
     def sizes(self, x: Any) -> list[Any]:
-        """A shape, as the numbers that stand for it in code."""
+        """A shape, as the numbers that stand for it in code. A size of -1, 0 or 1 is never a setting."""
         if isinstance(x, Var) and not x.is_number and x.rank:
             raise Unwritable("with a shape that is computed as a tensor")
-        items = x.tolist() if isinstance(x, np.ndarray) else x
-        items = [item.tolist() if isinstance(item, np.ndarray) else item for item in _listed(items)]
-        return [n if n in (-1, 0, 1) else self.operand(n, "size") for n in items]
+        items = substitute(x, np.ndarray, np.ndarray.tolist)
+        return [n if n in (-1, 0, 1) else self.operand(n, "size") for n in listed(items)]
+
+    def shape(self, x: Any) -> str:
+        """A shape as the arguments of `torch.zeros`."""
+        return commas(self.sizes(x)) or "()"
 
     def static(self, x: Any) -> Any:
         """The Python value of an argument that has to be the same in every call."""
@@ -191,22 +204,23 @@ class Writer:
         return x.known if isinstance(x, Var) else _short(x).tolist() if isinstance(x, np.ndarray) else x
 
     def size(self, x: Var, axis: int) -> Var:
-        like = Var((), "int", (), (), is_number=True)
+        """The size of one of Keras's axes."""
         hint = "batch" if x.free[axis] and axis % x.rank == 0 else "length" if x.free[axis] else "size"
         dim = -1 if x.dim(axis) == x.rank - 1 and x.rank > 2 else x.layout.index(axis % x.rank)
-        size = self.shared(f"{x}.shape[{dim}]", like, known=None if x.free[axis] else x.shape[axis], hint=hint)
+        size = self.shared(f"{x}.shape[{dim}]", Var.number(), known=None if x.free[axis] else x.shape[axis], hint=hint)
         self.measured.setdefault(x, [None] * x.rank)[axis] = size
         return size
 
     # New tensors.
 
-    @property
-    def float(self) -> str:
-        return "double" if self.precision == "float64" else "float"
-
     def dtype(self, dtype: str) -> str:
         """Every float has the model's precision, and every index is a long."""
-        return "torch." + (self.float if "float" in dtype else dtype if dtype in ("bool", "uint8") else "long")
+        if "float" in dtype:
+            return "torch.double" if self.precision == "float64" else "torch.float"
+        return f"torch.{dtype}" if dtype in ("bool", "uint8") else "torch.long"
+
+    def cast_method(self, dtype: str) -> str:
+        return self.dtype(dtype).removeprefix("torch.").replace("uint8", "byte")
 
     def placed(self, dtype: str, natural: str | None = None) -> str:
         """The keywords that give a new tensor its device, and its type where PyTorch would choose another."""
@@ -234,22 +248,14 @@ class Writer:
     def filed(self, file: str, hint: str, content: Any) -> str:
         """Code that reads this from a file beside the port."""
         held, hint = self.data[file], re.sub(r"\W", "_", hint)
-        names = (name for n in range(len(held) + 1) for name in [f"{hint}_{n + 1}" if n else hint])
+        names = (f"{hint}_{n + 1}" if n else hint for n in range(len(held) + 1))
         name = next(name for name in names if held.get(name, content) == content)
         held[name] = content
         return f"{file.upper()}[{Setting('key', str(name))}]"
 
 
-def pad_module(pads: Sequence[int], value: float = 0) -> str:
-    rank = len(pads) // 2
-    return (
-        filled(f"nn.ConstantPad{rank}d(padding, value)", pads, value)
-        if value
-        else filled(f"nn.ZeroPad{rank}d(padding)", pads)
-    )
-
-
-def _listed(items: Any) -> list[Any]:
+def listed(items: Any) -> list[Any]:
+    """An argument that is one item or several, as a list."""
     return list(items) if isinstance(items, list | tuple) else [items]
 
 

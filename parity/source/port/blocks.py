@@ -69,8 +69,8 @@ def inputs_of(lines: Iterable[Line]) -> list[Var]:
 def calling(member: Member, method: Method, name: str = "") -> Line:
     targets = list(leaves(method.result, Var))
     code = Code.of(f"{member}{name and f'.{name}'}({', '.join(map(repr, method.parameters))})")
-    has_effect = not targets or any(line.role == "effect" for line in method.lines)
-    return Line(targets, code, name=member.name, role="effect" if has_effect else "value", unpacks=len(targets) > 1)
+    has_effect = not targets or any(line.kind == "effect" for line in method.lines)
+    return Line(targets, code, name=member.name, kind="effect" if has_effect else "value", unpacks=len(targets) > 1)
 
 
 def method_name(position: int) -> str:
@@ -138,12 +138,12 @@ def _with_steps_bound(lines: list[Line]) -> list[Line]:
     bound: dict[Any, str] = {}
     done = []
     for line in lines:
-        if line.role == "step":
+        if line.kind == "step":
             bound[line.targets[0]] = line.targets[0].hint
         elif bound.keys().isdisjoint(line.uses):
             done.append(line)
-        elif line.role == "loop":
-            done.append(replace(line, code=Code.of(line.code.text(bound)), role="value"))
+        elif line.kind == "loop":
+            done.append(replace(line, code=Code.of(line.code.text(bound)), kind="value"))
         else:
             text = line.code.text(bound)
             bound |= {x: f"({text})[{n}]" if line.unpacks else text for n, x in enumerate(line.targets)}
@@ -152,7 +152,7 @@ def _with_steps_bound(lines: list[Line]) -> list[Line]:
 
 def _in_reading_order(lines: list[Line], result: Any) -> list[Line]:
     """Keras runs a functional model's branches side by side. Here each is finished before the next begins."""
-    if any(line.role == "effect" or line.guard is not None for line in lines):
+    if any(line.kind == "effect" or line.guard is not None for line in lines):
         return lines
     producer = {x: line for line in lines for x in line.targets}
     done: dict[Line, None] = {}

@@ -15,7 +15,7 @@ from parity.source.port.names import ATTRIBUTES, Namespace, camel_case, identifi
 from parity.source.port.parameters import Column, Parameters
 from parity.source.port.statements import definition, function
 from parity.source.port.variants import Alignment, aligned, handed_on
-from parity.translation.code import Code, Setting, literal, parsed
+from parity.translation.code import Code, literal, parsed
 from parity.translation.lines import Line, Member, Var
 
 
@@ -151,7 +151,7 @@ class _Class:
             [s for member in block.members if member.hint != "shortcut" for s in member.constructor.settings]
             for block in self._group
         )
-        return [next((s.value for s in reversed(own) if s.role.startswith("out_")), None) for own in settings]
+        return [next((s.value for s in reversed(own) if s.meaning.startswith("out_")), None) for own in settings]
 
     def _wanted_name(self) -> str:
         block = self._model
@@ -211,7 +211,7 @@ class _Class:
             text and text.replace("{", "").replace("}", "")
             for text in self._expressions([each and each.constructor for each in others])
         ]
-        value = member.constructor.tree(parsed, lambda n: parsed(text) if (text := expressions[n]) else None)
+        value = parsed(member.constructor.source(expressions=expressions))
         if None not in others:
             return value
         return ast.IfExp(ast.Name(self._flag(member, others)), value, parsed("nn.Identity()"))
@@ -223,10 +223,7 @@ class _Class:
     def _line(self, row: Sequence[Any]) -> Line:
         """The line with its parameters read from `self`."""
         line, expressions = row[0], self._expressions([each and each.code for each in row])
-        tree = line.code.tree(
-            lambda s: parsed(repr(s)), lambda n: parsed(self._on_self(text)) if (text := expressions[n]) else None
-        )
-        text = ast.unparse(tree)
+        text = line.code.source(expressions=[each and self._on_self(each) for each in expressions])
         if None in row and not line.is_link:
             flag = self._parameters.flag_for("residual", [each is not None for each in row])
             text = f"{text} if {self._on_self(flag)} else {handed_on(line, self._model.lines)}"
@@ -238,12 +235,7 @@ class _Class:
 
     def _construct(self, counterparts: dict[Member, list[Member | None]]) -> None:
         for n, block in enumerate(self._group):
-            arguments = [
-                f"{each.name}={Setting(each.name if each.role == 'flag' else each.role, each.values[n], each.default)}"
-                if each.default is not ...
-                else str(Setting(each.role, each.values[n]))
-                for each in self._parameters.in_order
-            ]
+            arguments = [each.argument(n) for each in self._parameters.in_order]
             own = {held: self._attributes[member] for member, others in counterparts.items() if (held := others[n])}
             block.member.constructor = Code.of(f"{self._name}({'' if self._is_root else ', '.join(arguments)})")
             block.member.stored = next(iter(own)).stored if self._is_function else containers.stored_under(own)

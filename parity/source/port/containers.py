@@ -69,7 +69,7 @@ def with_runs_joined(block: Block, blocks: Container[Member]) -> None:
 
         def may_join(line: Line, method: Method = method) -> bool:
             member = line.callee
-            is_call = member and line.role == "value" and re.fullmatch(r"_0\((_\d+(, )?)+\)", line.code.template)
+            is_call = member and line.kind == "value" and re.fullmatch(r"_0\((_\d+(, )?)+\)", line.code.template)
             if not (member and is_call and len(line.targets) == 1 and mentions[member] == 1 and line.guard is None):
                 return False
             is_listed = re.search(r"\.\d+$", member.name) is not None
@@ -96,4 +96,4 @@ def _joined(run: list[Line]) -> Line:
     name = stem(parts[0].name)
     member.hint, member.name = "blocks", name + "s" * bool(re.search("[a-rt-z]$", name) and "." not in parts[0].name)
     code = Code(run[0].code.template, (member, first, *side))
-    return Line(run[-1].targets, code, name=member.name, role="value" if is_link else "repeat")
+    return Line(run[-1].targets, code, name=member.name, kind="value" if is_link else "repeat")

@@ -20,9 +20,9 @@ from parity.source.port.polish import polished, tidied
 from parity.source.port.statements import function
 from parity.torch_side import written
 from parity.translation.code import Code, Text, parsed
-from parity.translation.held import Held
 from parity.translation.lines import Frame, Line, Member, Stored, Var, needed
 from parity.translation.lowering import Lowered, lower
+from parity.translation.raw_weights import RawWeights
 from parity.translation.writer import Writer
 
 _MOST_IN_SOURCE = 1000  # numbers in constants; more go into a file
@@ -41,14 +41,16 @@ def module(
     blueprint: Blueprint, outline: Outline, weight: Callable[[int], Array], *, logits: bool, trains: bool
 ) -> Module:
     """With `trains`, a compiled model gets its loss and its optimizer."""
-    return _Assembly(blueprint, outline, Held(outline.weights, weight, blueprint), logits, trains).module()
+    return _Assembly(blueprint, outline, RawWeights(outline.weights, weight, blueprint), logits, trains).module()
 
 
 class _Assembly:
-    def __init__(self, blueprint: Blueprint, outline: Outline, held: Held, logits: bool, trains: bool) -> None:
-        self._blueprint, self._outline, self._held, self._logits = blueprint, outline, held, logits
+    def __init__(
+        self, blueprint: Blueprint, outline: Outline, raw_weights: RawWeights, logits: bool, trains: bool
+    ) -> None:
+        self._blueprint, self._outline, self._raw_weights, self._logits = blueprint, outline, raw_weights, logits
         self._w = Writer(outline.precision, is_keras_2=blueprint.is_keras_2)
-        self._lowered = lower(blueprint.inference, blueprint.training, blueprint, held, self._w, logits=logits)
+        self._lowered = lower(blueprint.inference, blueprint.training, blueprint, raw_weights, self._w, logits=logits)
         has_loss = any(blueprint.losses) or (bool(self._w.losses) and not blueprint.has_own_step)
         self._trains = trains and has_loss and bool(blueprint.settings["optimizer"])
         self._outputs: list[Var] = list(leaves(self._lowered.result, Var))
@@ -57,8 +59,8 @@ class _Assembly:
     def module(self) -> Module:
         result = self._result()
         lines = needed(self._w.lines, list(leaves(result, Var)))
-        preparation = [line for line in lines if line.role == "preparation"]
-        lines = [line for line in lines if line.role != "preparation"]
+        preparation = [line for line in lines if line.kind == "preparation"]
+        lines = [line for line in lines if line.kind != "preparation"]
         inputs, root = self._inputs(preparation, lines), self._root(lines)
         blocks = nested(lines, root, inputs, substitute(result, Var, lambda x: x.original))
         codes = [
@@ -71,9 +73,7 @@ class _Assembly:
         repeats.fold(blocks)
         code = classes.define(blocks, names, root.member)
         defined, stored = names.taken - own, root.member.stored
-        model = ast.unparse(root.member.constructor.tree(parsed, lambda _: None)) + ".double()" * (
-            self._w.precision == "float64"
-        )
+        model = root.member.constructor.source() + ".double()" * (self._w.precision == "float64")
         places = written.places(
             self._text([*code, *ast.parse(f"def build(): return {model}").body], defined), self._w.data, defined
         )
@@ -155,7 +155,7 @@ class _Assembly:
             moved = "" if x.is_plain else f".movedim(-1, {x.layout.index(x.rank - 1)})"
             lines.append(Line([x], Code.of(source if x.dtype == "string" else f"torch.as_tensor({source}){moved}")))
             x.name = ""
-        body = needed([*lines, *(replace(line, role="value") for line in preparation)], inputs)
+        body = needed([*lines, *(replace(line, kind="value") for line in preparation)], inputs)
         method = Method([given], body, inputs[0] if len(inputs) == 1 else tuple(inputs), {given: "inputs"})
         return function("torch_inputs", method, {}, names.taken, is_method=False)
 
@@ -220,7 +220,7 @@ class _Assembly:
         assert loss.code is not None
         w = Writer(self._w.precision, is_keras_2=self._w.is_keras_2)
         w.data = self._w.data
-        lowered: Lowered = lower(loss.code, None, self._blueprint, self._held, w, moves_channels=False)
+        lowered: Lowered = lower(loss.code, None, self._blueprint, self._raw_weights, w, moves_channels=False)
         lines, (target, output) = needed(w.lines, [lowered.result]), w.inputs
         if any(member.kind != "constant" for line in lines for member in line.members):
             lines = [

@@ -63,7 +63,7 @@ class _Body:
         """A layer that the user's class keeps under a name of its own stays there."""
         line = self.lines[position]
         is_named = any(member.is_attribute and "." not in member.name for member in line.members)
-        return line.guard is None and line.role == "value" and not is_named
+        return line.guard is None and line.kind == "value" and not is_named
 
     def variants(self, found: list["_Stretch"]) -> list["_Stretch"]:
         """The stretches that differ from these by a few optional lines."""

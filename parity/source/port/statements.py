@@ -22,14 +22,12 @@ _GENERIC = ("x", "y", "z")
 def function(
     name: str, method: Method, attributes: Mapping[Member, str], taken: Iterable[str], *, is_method: bool = True
 ) -> ast.stmt:
-    ending = Line([], Code.of(repr(method.result)), role="effect")
+    ending = Line([], Code.of(repr(method.result)), kind="effect")
     lines = _joined([*method.lines, ending], attributes)
     names = _Names(method, lines, {*LOCALS, *taken})
     statements = []
     for position, line in enumerate(lines):
-        value = ast.unparse(
-            line.code.tree(lambda s: parsed(names.of.get(s) or f"self.{attributes[s]}"), lambda _: None)
-        )
+        value = line.code.source(lambda symbol: names.of.get(symbol) or f"self.{attributes[symbol]}")
         sources, targets = [names.of[x] for x in line.uses], names.assign(line, position)
         statements.append(f"return {value}" if line is lines[-1] else _statement(line, targets, value, sources))
     body: list[Any] = []
@@ -46,7 +44,7 @@ def definition(name: str, parameters: Sequence[str], body: list[Any]) -> ast.stm
 
 
 def _statement(line: Line, targets: list[str], value: str, sources: list[str]) -> str:
-    if line.role == "repeat":
+    if line.kind == "repeat":
         modules, _, arguments = value.partition("(")
         arguments = re.sub(rf"\b{re.escape(sources[0])}\b", targets[0], arguments)
         start = f"{targets[0]} = {sources[0]}\n" * (targets[0] != sources[0])
@@ -86,14 +84,7 @@ def _joined(lines: list[Line], attributes: Mapping[Member, str]) -> list[Line]:
     movable: dict[Var, Line] = {}
 
     def width(code: Code) -> int:
-        return len(
-            ast.unparse(
-                code.tree(
-                    lambda s: ast.Name(f"self.{attributes[s]}" if s in attributes else s.name or s.hint or "x"),
-                    lambda _: None,
-                )
-            )
-        )
+        return len(code.source(lambda s: f"self.{attributes[s]}" if s in attributes else s.name or s.hint or "x"))
 
     for position, line in enumerate(lines):
         is_heavy = _is_heavy(line)
@@ -110,7 +101,7 @@ def _joined(lines: list[Line], attributes: Mapping[Member, str]) -> list[Line]:
                 or (
                     reads[x] == 1
                     and is_wanted
-                    and line.role != "repeat"
+                    and line.kind != "repeat"
                     and _fits(source, line)
                     and not (is_heavy and _is_heavy(source))
                 )
@@ -120,10 +111,10 @@ def _joined(lines: list[Line], attributes: Mapping[Member, str]) -> list[Line]:
             if is_trivial or _is_choice(source, line) or width(code) <= _WIDEST or line.code.template == "_0":
                 line = replace(line, code=code)
                 done.pop(x, None)
-        if line.role == "effect":
+        if line.kind == "effect":
             movable = {x: source for x, source in movable.items() if _is_trivial(source, reads[x])}
         done[line.targets[0] if line.targets else position] = line
-        if line.role == "value" and len(line.targets) == 1 and not line.unpacks:
+        if line.kind == "value" and len(line.targets) == 1 and not line.unpacks:
             movable[line.targets[0]] = line
     return list(done.values())
 
@@ -184,10 +175,10 @@ class _Names:
             dying = dying[::-1]
         names = []
         for x in line.targets:
-            is_in_place = " if self." in line.code.template or line.role == "repeat"
+            is_in_place = " if self." in line.code.template or line.kind == "repeat"
             reused = [name for name in dying if is_in_place or re.fullmatch(r"[xyzqkv]|part\d+", name)]
             wanted = [*reused, *_GENERIC] if is_in_place or set(reused) - set(_GENERIC) else ["x", *reused, *_GENERIC]
-            if name := "" if line.role == "repeat" else x.name or x.hint or self._described(line, x, position):
+            if name := "" if line.kind == "repeat" else x.name or x.hint or self._described(line, x, position):
                 wanted = [name, *_GENERIC] if name in _GENERIC else [name]
             names.append(self._give(x, wanted, position) if x in self._last_use or not line.unpacks else "_")
         return names

@@ -13,7 +13,7 @@ Describe = Callable[[Member], Hashable]
 def token(line: Line, describe: Describe) -> Hashable:
     """What a line does, whatever its operands and its settings are."""
     templates = tuple(code.template for code in (line.code, *line.modules))
-    return templates, tuple(map(describe, line.members)), len(line.targets), line.guard, line.role
+    return templates, tuple(map(describe, line.members)), len(line.targets), line.guard, line.kind
 
 
 def handed_on(line: Line, lines: Sequence[Line]) -> Var | None:

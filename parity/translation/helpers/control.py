@@ -24,3 +24,13 @@ def scan(
 def with_gradient(y: Tensor, x: Tensor, slope: Tensor) -> Tensor:
     """Keras's custom gradient: the values of y, whose gradient reaches x times the slope."""
     return y + (x - x.detach()) * slope.detach()
+
+
+def run_steps(step: Any, count: int, states: Sequence[Tensor]) -> tuple[Tensor, ...]:
+    """A step returns its new states, and then what is stacked over all steps."""
+    outputs = []
+    for t in range(count):
+        results = step(t, *states)
+        states = results[: len(states)]
+        outputs.append(results[len(states) :])
+    return *states, *(torch.stack(each, 1) for each in zip(*outputs, strict=True))

@@ -3,9 +3,9 @@
 from typing import Any
 
 from parity.translation.broadcasting import aligned
-from parity.translation.code import Unwritable
+from parity.translation.code import Unwritable, commas
 from parity.translation.lines import Var
-from parity.translation.operations.elementwise import either_number, is_number
+from parity.translation.numbers import either_number, is_number
 from parity.translation.registry import writes
 from parity.translation.writer import Writer
 
@@ -20,21 +20,14 @@ def choose(w: Writer, kind: str, condition: Any, a: Any, b: Any) -> Any:
     return w.keeping(f"{a} if {condition} else {w.arranged(b, a.layout)}", a)
 
 
-def _bound(w: Writer, hint: str) -> Var:
-    """A variable that the line of the loop binds. Whatever is computed from it moves into that line."""
-    x = w.out.like(hint=hint)
-    w.add([x], "None", role="step")
-    return x
-
-
 @writes("loop_row")
 def loop_row(w: Writer, kind: str, sequence: Any) -> Var:
-    return _bound(w, "step")
+    return w.step(w.out, "step")
 
 
 @writes("loop_carry")
 def loop_carry(w: Writer, kind: str, first: Any, position: int) -> Var:
-    return _bound(w, f"carry{position}")
+    return w.step(w.out, f"carry{position}")
 
 
 def _source(w: Writer, rows: list[Var], sequences: list[Any]) -> list[Var]:
@@ -47,9 +40,9 @@ def _source(w: Writer, rows: list[Var], sequences: list[Any]) -> list[Var]:
 @writes("loop_map")
 def loop_map(w: Writer, kind: str, y: Any, rows: list[Var], sequences: list[Any]) -> Var:
     given, result = _source(w, rows, sequences), w.out.like()
-    source = given[0] if len(given) == 1 else f"zip({', '.join(map(repr, given))})"
+    source = given[0] if len(given) == 1 else f"zip({commas(given)})"
     name = rows[0] if len(rows) == 1 else "step"
-    w.add([result], f"torch.stack([{w.plain(y)} for {name} in {source}])", role="loop")
+    w.add([result], f"torch.stack([{w.plain(y)} for {name} in {source}])", kind="loop")
     return result
 
 
@@ -61,10 +54,10 @@ def loop_scan(
     given, results = _source(w, rows, sequences), [x.like(hint="state") for x in w.result.values]
     is_stacked = list(ys) == list(carries)  # as in `tf.scan`, where the step then need not be written twice
     returned = list(map(w.plain, carries if is_stacked else [*carries, *ys]))
-    source = f"list({given[0]})" if len(given) == 1 else f"list(zip({', '.join(map(repr, given))}))"
-    step = f"lambda step, {', '.join(x.hint for x in carried)}: {returned}"
+    source = f"list({given[0]})" if len(given) == 1 else f"list(zip({commas(given)}))"
+    step = f"lambda step, {commas(x.hint for x in carried)}: {returned}"
     options = ", reverse=True" * bool(reverse) + ", keeps_carries=True" * is_stacked
-    w.add(results, f"scan({step}, {source}, {list(map(w.plain, firsts))}{options})", role="loop", unpacks=True)
+    w.add(results, f"scan({step}, {source}, {list(map(w.plain, firsts))}{options})", kind="loop", unpacks=True)
     return tuple(results)
 
 

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from parity.translation.code import Setting, Text, Unwritable
+from parity.translation.code import Setting, Text, Unwritable, rounded_to
 from parity.translation.lines import Var
-from parity.translation.operations.elementwise import is_number
+from parity.translation.numbers import is_number
 from parity.translation.registry import writes
 from parity.translation.writer import Writer
 
@@ -26,8 +26,8 @@ def either(w: Writer, kind: str, training: Any, inference: Any) -> Var:
 @writes("add_loss")
 def add_loss(w: Writer, kind: str, x: Any) -> None:
     term = w.tensor(x)
-    term = w.line(f"{term}.sum()", Var((), term.dtype, (), ())) if term.rank else term
-    if (guard := w.guard) is not None:
+    term = w.line(f"{term}.sum()", Var.of_shape((), term.dtype)) if term.rank else term
+    if (guard := w.guard) is not None:  # the model returns the term in both modes, so it is zero in the other
         w.guard, zero = None, f"torch.zeros((){w.placed('float')})"
         term = w.line(f"{term if guard else zero} if self.training else {zero if guard else term}", term)
         w.guard = guard
@@ -39,21 +39,21 @@ def add_loss(w: Writer, kind: str, x: Any) -> None:
 def activity_penalty(w: Writer, kind: str, x: Var, penalty: dict[str, Any]) -> None:
     config = penalty.get("config", {})
     terms = [
-        f"{Setting(key, float(f'{config[key]:.7g}'))} * {x}.{method}().sum()"
+        f"{Setting(key, rounded_to(7, config[key]))} * {x}.{method}().sum()"
         for key, method in (("l1", "abs"), ("l2", "square"))
         if config.get(key)
     ]
     if penalty["class_name"] not in ("L1", "L2", "L1L2"):
         raise Unwritable("of your own")
     if terms:
-        add_loss(w, kind, w.line(f"({' + '.join(terms)}) / len({x})", Var((), x.dtype, (), ())))
+        add_loss(w, kind, w.line(f"({' + '.join(terms)}) / len({x})", Var.of_shape((), x.dtype)))
 
 
 @writes(*_IN_PLACE)
 def assign(w: Writer, kind: str, weight: Var, x: Any, **_: Any) -> None:
     x = w.tensor(x)
     x = w.arranged(x, weight.layout) if x.rank == weight.rank else w.plain(x)
-    w.add([], f"{weight}.data.{_IN_PLACE[kind]}({x})", role="effect")
+    w.add([], f"{weight}.data.{_IN_PLACE[kind]}({x})", kind="effect")
 
 
 @writes("assume")
@@ -64,7 +64,7 @@ def assume(w: Writer, kind: str, x: Any, seen: Any, by: str) -> None:
     if not x.is_number:
         raise Unwritable("Python reads a tensor's value")
     message = Text("Keras's code takes another path at this size")
-    w.add([], f"require({'' if seen else 'not '}{x}, {message})", role="effect")
+    w.add([], f"require({'' if seen else 'not '}{x}, {message})", kind="effect")
 
 
 @writes("kernel.assert kernel.noop tf.debugging.Assert tf.Assert tf.print kernel.printv2 tf.no_op")

@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 
 from parity.translation import activations
-from parity.translation.broadcasting import aligned
-from parity.translation.code import arguments
-from parity.translation.lines import Var, plain
+from parity.translation.broadcasting import aligned, with_axes_after
+from parity.translation.code import arguments, commas, from_float32
+from parity.translation.lines import Var, is_channels_first
+from parity.translation.numbers import either_number, is_number, is_sizes
 from parity.translation.registry import writes
-from parity.translation.writer import Writer
+from parity.translation.writer import Writer, listed
 
+# Each has its code, and the function that gives its result where the operands are known numbers.
 _OPERATORS: dict[str, tuple[str, Callable[..., Any]]] = {
     "add": ("{} + {}", operator.add),
     "subtract": ("{} - {}", operator.sub),
@@ -36,20 +38,18 @@ _OPERATORS: dict[str, tuple[str, Callable[..., Any]]] = {
     "kernel.squareddifference": ("({} - {}) ** 2", lambda a, b: (a - b) ** 2),
     "tf.math.scalar_mul": ("{} * {}", operator.mul),
     "tf.scalar_mul": ("{} * {}", operator.mul),
-    **{
-        f"bitwise_{name}": (f"{{}} {sign} {{}}", getattr(operator, f"__{name}__"))
-        for name, sign in (("and", "&"), ("or", "|"), ("xor", "^"))
-    },
+    "bitwise_and": ("{} & {}", operator.and_),
+    "bitwise_or": ("{} | {}", operator.or_),
+    "bitwise_xor": ("{} ^ {}", operator.xor),
     "left_shift": ("{} << {}", operator.lshift),
     "right_shift": ("{} >> {}", operator.rshift),
 }
 _OPERATORS |= {f"tf.bitwise.{name}": _OPERATORS[name] for name in _OPERATORS if "bitwise" in name or "shift" in name}
 _OPERATORS |= {f"bitwise_{name}": _OPERATORS[name] for name in ("left_shift", "right_shift")}
+_IN_MATH = "sqrt exp log log2 log10 sin cos tanh floor ceil"
 _ON_NUMBERS: dict[str, tuple[str, Callable[..., Any]]] = {
-    **{
-        name: (f"math.{name}({{}})", getattr(math, name))
-        for name in "sqrt exp log log2 log10 sin cos tanh floor ceil".split()
-    },
+    **_OPERATORS,
+    **{name: (f"math.{name}({{}})", getattr(math, name)) for name in _IN_MATH.split()},
     "rsqrt": ("{} ** -0.5", lambda x: x**-0.5),
     "abs": ("abs({})", abs),
     "maximum": ("max({}, {})", max),
@@ -58,11 +58,10 @@ _ON_NUMBERS: dict[str, tuple[str, Callable[..., Any]]] = {
     "logical_or": ("{} or {}", lambda a, b: a or b),
     "logical_not": ("not {}", operator.not_),
 }
-_SAME_NAME = """abs sqrt rsqrt exp exp2 expm1 log log1p log2 log10 sin cos tan sinh cosh
-    arcsin arccos arctan arctan2 arcsinh
-    arccosh arctanh erf erfc erfinv lgamma floor ceil trunc sign sinc isnan isinf isfinite isneginf isposinf maximum
-    minimum fmax fmin fmod hypot logaddexp logaddexp2 copysign heaviside deg2rad rad2deg real angle conj i0 signbit
-    logical_xor gcd lcm float_power"""
+_SAME_NAME = """abs sqrt rsqrt exp exp2 expm1 log log1p log2 log10 sin cos tan sinh cosh arcsin arccos arctan arctan2
+    arcsinh arccosh arctanh erf erfc erfinv lgamma floor ceil trunc sign sinc isnan isinf isfinite isneginf isposinf
+    maximum minimum fmax fmin fmod hypot logaddexp logaddexp2 copysign heaviside deg2rad rad2deg real angle conj i0
+    signbit logical_xor gcd lcm float_power"""
 _FUNCTIONS = {
     **{name: f"torch.{name.replace('arc', 'a')}({{}})" for name in _SAME_NAME.split()},
     "fabs": "torch.abs({})",
@@ -86,22 +85,18 @@ _WITHOUT_GRADIENT = {"floor_divide": "torch.floor({} / {})", "heaviside": "torch
 _LOGIC = {"logical_and": "{} & {}", "logical_or": "{} | {}", "logical_not": "~{}"}
 
 
-def is_number(x: Any) -> bool:
-    return isinstance(x, int | float) or (isinstance(x, Var) and x.is_number)
-
-
 def _on_numbers(w: Writer, kind: str, operands: tuple[Any, ...]) -> Var:
-    template, function = (_OPERATORS | _ON_NUMBERS)[kind]
+    template, function = _ON_NUMBERS[kind]
     known = [x.known if isinstance(x, Var) else x for x in operands]
     code, dtype = template.format(*map(w.operand, operands)), w.out.dtype
     return w.number(code, None if None in known else function(*known), "float" if "float" in dtype else dtype)
 
 
-@writes(*_OPERATORS, *_ON_NUMBERS, *_FUNCTIONS, channels="same")
+@writes(*_ON_NUMBERS, *_FUNCTIONS, channels="same")
 def elementwise(w: Writer, kind: str, *operands: Any) -> Any:
-    if all(map(is_number, operands)) and (kind in _OPERATORS or kind in _ON_NUMBERS):
+    if kind in _ON_NUMBERS and all(map(is_number, operands)):
         return _on_numbers(w, kind, operands)
-    if (kind in _OPERATORS or kind in _ON_NUMBERS) and (rows := _by_axis(w, operands)):
+    if kind in _ON_NUMBERS and (rows := _by_axis(w, operands)):
         return [_on_numbers(w, kind, row) for row in rows]
     if kind in _WITHOUT_GRADIENT and w.out.is_floating:
         (a, b), layout = aligned(w, operands, as_tensors=kind == "heaviside")
@@ -115,25 +110,18 @@ def elementwise(w: Writer, kind: str, *operands: Any) -> Any:
     parts, layout = aligned(w, operands, as_tensors=kind not in _OPERATORS)
     if w.out.is_floating and kind != "divide" and not any(_is_floating(x) for x in parts):
         parts = [w.floating(x) if isinstance(x, Var) and not x.is_number else x for x in parts]
-    template = _OPERATORS[kind][0] if kind in _OPERATORS else _FUNCTIONS[kind]
-    return w.line(
-        template.format(*parts) if kind in _OPERATORS else template.format(", ".join(map(repr, parts))), layout=layout
-    )
+    code = _OPERATORS[kind][0].format(*parts) if kind in _OPERATORS else _FUNCTIONS[kind].format(commas(parts))
+    return w.line(code, layout=layout)
 
 
 def _by_axis(w: Writer, operands: tuple[Any, ...]) -> list[tuple[Any, ...]]:
-    """Where the operands are shapes, with constants or not, their numbers for each axis. A shape so stays a list."""
+    """Where the operands are shapes and constants, their numbers for each axis, so that the result is a shape too."""
     if w.out.rank != 1 or not any(map(is_sizes, operands)):
         return []
-    columns = [w.static(x) if isinstance(x, np.ndarray) else x for x in operands]
-    columns = [list(x) if isinstance(x, list | tuple) else [x] for x in columns]
+    columns = [listed(w.static(x) if isinstance(x, np.ndarray) else x) for x in operands]
     if not all(is_number(item) for column in columns for item in column):
         return []
     return list(zip(*(column * (w.out.shape[0] // len(column)) for column in columns), strict=True))
-
-
-def is_sizes(x: Any) -> bool:
-    return isinstance(x, list | tuple) and all(map(is_number, x)) and any(isinstance(item, Var) for item in x)
 
 
 def _is_floating(x: Any) -> bool:
@@ -147,12 +135,8 @@ def clip(w: Writer, kind: str, x: Any, low: Any, high: Any) -> Var:
     (x, *values), layout = aligned(w, [w.tensor(x), *bounds.values()], as_tensors=is_mixed)
     if len(values) == 2 and not all(map(is_number, bounds.values())):  # where they cross, Keras gives the lower bound
         return w.line(f"{x}.clamp(max={values[1]}).clamp(min={values[0]})", layout=layout)
-    given = (
-        map(str, values)
-        if len(values) == 2
-        else (f"{name}={value}" for name, value in zip(bounds, values, strict=True))
-    )
-    return w.line(f"{x}.clamp({', '.join(given)})", layout=layout)
+    keywords = [f"{name}={value}" for name, value in zip(bounds, values, strict=True)]
+    return w.line(f"{x}.clamp({commas(values if len(values) == 2 else keywords)})", layout=layout)
 
 
 @writes("where nonzero tf.where kernel.selectv2 kernel.select", channels="same")
@@ -166,20 +150,7 @@ def where(w: Writer, kind: str, condition: Any, x1: Any = None, x2: Any = None, 
     if kind == "kernel.select" and 0 < (flags := w.tensor(condition)).rank < w.out.rank:  # it then chooses whole rows
         condition = with_axes_after(w, flags, w.out.rank - 1)
     parts, layout = aligned(w, [w.flags(condition), x1, x2])
-    return w.line(f"torch.where({', '.join(map(str, parts))})", layout=layout)
-
-
-def with_axes_after(w: Writer, x: Any, count: int) -> Var:
-    """A vector that broadcasts along an axis other than the last."""
-    x = w.plain(x)
-    shape, free = (*x.shape, *[1] * count), (*x.free, *[False] * count)
-    return w.line(f"{x}[:{', None' * count}]", x, shape=shape, free=free, layout=plain(len(shape)))
-
-
-def either_number(w: Writer, condition: Any, a: Any, b: Any) -> Any:
-    if not isinstance(condition, Var) or condition.known is not None:
-        return a if w.static(condition) else b
-    return w.number(f"{w.operand(a)} if {condition} else {w.operand(b)}", dtype=w.out.dtype)
+    return w.line(f"torch.where({commas(parts)})", layout=layout)
 
 
 @writes("divide_no_nan", channels="same")
@@ -197,10 +168,9 @@ def reciprocal_no_nan(w: Writer, kind: str, x: Any) -> Var:
 @writes("tf.math.multiply_no_nan tf.math.xdivy", channels="same")
 def zero_wins(w: Writer, kind: str, *operands: Any) -> Var:
     (a, b), layout = aligned(w, operands, as_tensors=True)
-    code = (
-        f"{a} / torch.where({a} == 0, 1.0, {b})" if kind.endswith("xdivy") else f"torch.where({b} == 0, 0.0, {a} * {b})"
-    )
-    return w.line(code, layout=layout)
+    if kind.endswith("xdivy"):
+        return w.line(f"{a} / torch.where({a} == 0, 1.0, {b})", layout=layout)
+    return w.line(f"torch.where({b} == 0, 0.0, {a} * {b})", layout=layout)
 
 
 @writes("imag tf.math.imag", channels="same")
@@ -249,7 +219,7 @@ def add_n(w: Writer, kind: str, operands: list[Any], **_: Any) -> Var:
 
 @writes("kernel.biasadd tf.nn.bias_add", channels="same")
 def bias_add(w: Writer, kind: str, x: Any, bias: Any, data_format: str = "NHWC") -> Any:
-    if data_format.startswith("NC") and w.out.rank > 2:
+    if is_channels_first(data_format) and w.out.rank > 2:
         bias = with_axes_after(w, bias, w.out.rank - 2)
     return elementwise(w, "add", x, bias)
 
@@ -296,8 +266,7 @@ def cast(w: Writer, kind: str, x: Any, *_: Any, **__: Any) -> Any:
         return x
     if kind.endswith("saturate_cast") and dtype == "uint8":
         x = w.keeping(f"{x}.clamp(0, 255)", x)
-    method = w.dtype(dtype).removeprefix("torch.").replace("uint8", "byte")
-    return w.line(f"{x}.{method}()", x, dtype=dtype, hint=x.hint)
+    return w.line(f"{x}.{w.cast_method(dtype)}()", x, dtype=dtype, hint=x.hint)
 
 
 @writes(*activations.NAMES, channels="same")
@@ -308,15 +277,8 @@ def activation(w: Writer, kind: str, x: Any, axis: Any = -1, **settings: Any) ->
     settings.pop("approximate", None)
     if kind == "squareplus" and settings:
         return w.keeping(f"squareplus({w.floating(x)}, {w.operand(settings['b'])})", w.floating(x))
-    forms = {
-        "leaky_relu": ("F.leaky_relu", "LeakyReLU", "negative_slope=0.01"),
-        "elu": ("F.elu", "ELU", "alpha=1.0"),
-        "celu": ("F.celu", "CELU", "alpha=1.0"),
-        "hard_shrink": ("F.hardshrink", "Hardshrink", "lambd=0.5"),
-        "soft_shrink": ("F.softshrink", "Softshrink", "lambd=0.5"),
-    }
     if settings:
-        return activations.with_setting(w, x, *forms[kind], *w.static(list(settings.values())))
+        return activations.with_setting(w, x, kind, *w.static(list(settings.values())))
     return activations.activated(w, x, kind, w.static(axis))
 
 
@@ -324,7 +286,7 @@ def activation(w: Writer, kind: str, x: Any, axis: Any = -1, **settings: Any) ->
 def activation_kernel(w: Writer, kind: str, x: Any, alpha: float | None = None) -> Var:
     if alpha is None:
         return activations.activated(w, x, "elu" if kind == "kernel.elu" else "log_softmax")
-    return activations.rectified(w, x, float(str(np.float32(alpha))), None, 0.0)
+    return activations.rectified(w, x, from_float32(alpha), None, 0.0)
 
 
 @writes("threshold", channels="same")

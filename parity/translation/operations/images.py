@@ -7,7 +7,7 @@ import numpy as np
 from parity.translation.code import Unwritable, arguments
 from parity.translation.lines import Var, plain
 from parity.translation.registry import writes
-from parity.translation.stock.images import resized
+from parity.translation.stock.images import FILLS, resized
 from parity.translation.writer import Writer
 
 # TensorFlow's, with a row for each channel that goes in.
@@ -21,7 +21,6 @@ _COLOURS = {
     "rgb_to_yiq": [[0.299, 0.59590059, 0.2115], [0.587, -0.27455667, -0.52273617], [0.114, -0.32134392, 0.31119955]],
     "yiq_to_rgb": [[1, 1, 1], [0.95598634, -0.27201283, -1.10674021], [0.6208248, -0.64720424, 1.70423049]],
 }
-_FILLS = {"reflect": "reflection", "nearest": "border", "constant": "zeros"}
 
 
 def _batch(w: Writer, x: Any, data_format: Any = None) -> Var:
@@ -38,7 +37,7 @@ def resize(
     if rest.get("pad_to_aspect_ratio") or rest.get("preserve_aspect_ratio"):
         raise Unwritable("that keeps the aspect ratio")
     x, size, method, is_alone = w.floating(x), w.sizes(size), method or interpolation, w.out.rank == 3
-    if is_alone:
+    if is_alone:  # it is resized as a batch of one image
         x = w.line(f"{w.plain(x)}[None]", x, shape=(1, *x.shape), free=(False, *x.free), layout=plain(4))
         w.result.values = [w.out.like(shape=(1, *w.out.shape), free=(False, *w.out.free), layout=plain(4)), w.out]
     x = w.channels_first(x, data_format)
@@ -59,9 +58,8 @@ def resize_kernel(w: Writer, kind: str, x: Any, size: Any, align_corners: bool, 
         return resized(w, x, size, method)
     if bool(align_corners) != (method == "bilinear"):
         raise Unwritable("with TensorFlow 1's positions")
-    return w.keeping(
-        f"F.interpolate({x}, {tuple(size)}, mode={method!r}{', align_corners=True' * bool(align_corners)})", x
-    )
+    option = ", align_corners=True" * bool(align_corners)
+    return w.keeping(f"F.interpolate({x}, {tuple(size)}, mode={method!r}{option})", x)
 
 
 @writes("tf.image.crop_to_bounding_box", channels="same")
@@ -103,10 +101,10 @@ def crop_and_resize(
 def warp(
     w: Writer, kind: str, x: Any, transform: Any, interpolation: str, fill_mode: str, fill_value: Any, data_format: Any
 ) -> Var:
-    if fill_mode not in _FILLS or interpolation != "bilinear" or fill_value:
+    if fill_mode not in FILLS or interpolation != "bilinear" or fill_value:
         raise Unwritable("with these arguments")
     x = _batch(w, x, data_format)
-    return w.keeping(f"warp_images({x}, {w.plain(w.floating(transform))}, {_FILLS[fill_mode]!r})", x)
+    return w.keeping(f"warp_images({x}, {w.plain(w.floating(transform))}, {FILLS[fill_mode]!r})", x)
 
 
 @writes("tf.image.rot90", channels="same")
@@ -163,15 +161,11 @@ def adjusted(w: Writer, kind: str, x: Any, *amount: Any, gamma: Any = 1, gain: A
 
 @writes("tf.image.random_brightness tf.image.random_contrast", channels="same")
 def randomly_adjusted(w: Writer, kind: str, x: Any, *bounds: Any) -> Var:
-    """One amount is drawn for the whole batch."""
-    x, limits = w.tensor(x), list(map(w.operand, bounds))
+    """One amount is drawn for the whole batch. A single bound holds on both sides of zero."""
+    x, (first, *others) = w.tensor(x), map(w.operand, bounds)
     share = f"torch.rand((){w.placed('float')})"
-    amount = (
-        f"{limits[0]} * (2 * {share} - 1)"
-        if len(limits) == 1
-        else f"{limits[0]} + ({limits[1]} - {limits[0]}) * {share}"
-    )
-    return adjusted(w, kind, x, w.line(amount, Var((), x.dtype, (), ())))
+    amount = f"{first} + ({others[0]} - {first}) * {share}" if others else f"{first} * (2 * {share} - 1)"
+    return adjusted(w, kind, x, w.line(amount, Var.of_shape((), x.dtype)))
 
 
 @writes("tf.image.random_flip_left_right tf.image.random_flip_up_down", channels="same")

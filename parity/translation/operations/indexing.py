@@ -1,12 +1,14 @@
 """Slices, and lookups by index."""
 
+from types import EllipsisType, NoneType
 from typing import Any
 
 import numpy as np
 
 from parity.program.nodes import leaves
 from parity.translation.code import Setting, Unwritable
-from parity.translation.lines import Var
+from parity.translation.lines import Var, layout_of
+from parity.translation.numbers import is_number
 from parity.translation.registry import writes
 from parity.translation.strings import key_of
 from parity.translation.writer import Writer
@@ -18,33 +20,19 @@ def get_item(w: Writer, kind: str, x: Any, key: Any) -> Any:
     if isinstance(x, list | np.ndarray) and is_static and (isinstance(key, int | slice) or isinstance(x, np.ndarray)):
         picked = x[key]
         return w.static(np.asarray(picked)) if isinstance(picked, np.generic) else picked
-    x = w.tensor(x)
-    items = (
-        list(key)
-        if isinstance(key, tuple) or (isinstance(key, list) and any(leaves(key, (slice, type(None), type(...)))))
-        else [key]
-    )
-    is_basic = all(isinstance(item, int | slice | type(...)) or getattr(item, "is_number", False) for item in items)
-    x, layout = (x, None) if is_basic else (w.plain(x), w.out.layout)
-    backwards = [
-        item for item in items if isinstance(item, slice) and item.step is not None and w.static(item.step) < 0
-    ]
-    if not x.is_plain or backwards:
+    # A list is one item for each axis only if it holds something other than ids.
+    is_by_axis = isinstance(key, tuple) or (isinstance(key, list) and any(leaves(key, (slice, NoneType, EllipsisType))))
+    items = list(key) if is_by_axis else [key]
+    keeps_axes = all(isinstance(item, slice | EllipsisType) or is_number(item) for item in items)
+    x, items = _without_negative_steps(w, w.tensor(x) if keeps_axes else w.plain(x), items)
+    layout = w.out.layout
+    if not x.is_plain:
         items = _for_each_axis(items, x.rank)
-    for axis, item in enumerate(each for each in items if each is not None) if backwards else ():
-        if any(item is each for each in backwards):
-            x = w.line(f"{x}.flip({x.dim(axis)})", x)
-    items = [_forwards(w, item) if any(item is each for each in backwards) else item for item in items]
-    if layout is None and not x.is_plain:
-        kept = [axis for axis in x.layout if isinstance(items[axis], slice)]
-        items, layout = [items[axis] for axis in x.layout], tuple(map(sorted(kept).index, kept))
+        layout = layout_of([axis for axis in x.layout if isinstance(items[axis], slice)])
+        items = [items[axis] for axis in x.layout]
     while items and (items[-1] is Ellipsis or (_is_whole(items[-1]) and not any(item is Ellipsis for item in items))):
         items.pop()
-    return (
-        w.line(f"{x}[{key_of(tuple(_operand(w, item) for item in items))}]", layout=layout or w.out.layout)
-        if items
-        else x
-    )
+    return w.line(f"{x}[{key_of(tuple(_operand(w, item) for item in items))}]", layout=layout) if items else x
 
 
 def _is_whole(item: Any) -> bool:
@@ -57,19 +45,29 @@ def _for_each_axis(items: list[Any], rank: int) -> list[Any]:
     return [*items[:at], *missing, *items[at + 1 :]]
 
 
-def _forwards(w: Writer, item: slice) -> slice:
-    """The same elements of an axis that has been flipped, since PyTorch has no negative steps."""
-    start, stop, step = w.static([item.start, item.stop, item.step])
-    start, stop = (None if bound is None else -bound - 1 for bound in (start, stop))
-    return slice(start, stop, None if step == -1 else -step)
+def _without_negative_steps(w: Writer, x: Var, items: list[Any]) -> tuple[Var, list[Any]]:
+    """PyTorch has none, so each such axis is flipped, and the same elements are taken from its other end."""
+
+    def is_backwards(item: Any) -> bool:
+        return isinstance(item, slice) and item.step is not None and w.static(item.step) < 0
+
+    if not any(map(is_backwards, items)):
+        return x, items
+    items = _for_each_axis(items, x.rank)
+    for axis, at in enumerate([at for at, item in enumerate(items) if item is not None]):
+        if is_backwards(item := items[at]):
+            x, (start, stop, step) = w.line(f"{x}.flip({x.dim(axis)})", x), w.static([item.start, item.stop, item.step])
+            start, stop = (None if bound is None else -bound - 1 for bound in (start, stop))
+            items[at] = slice(start, stop, None if step == -1 else -step)
+    return x, items
 
 
 def _operand(w: Writer, item: Any) -> Any:
     if isinstance(item, slice):
         return slice(*(bound if bound is None else w.sizes([bound])[0] for bound in (item.start, item.stop, item.step)))
-    if item is None or item is Ellipsis or isinstance(item, int):
+    if item is None or item is Ellipsis or is_number(item):
         return item
-    return item if getattr(item, "is_number", False) else w.plain(item)
+    return w.plain(item)
 
 
 @writes("slice tf.slice kernel.slice")
@@ -87,9 +85,8 @@ def strided_slice(w: Writer, kind: str, x: Any, begin: Any, end: Any, strides: A
     for n, (start, stop, step) in enumerate(zip(begin, end, strides or [1] * len(begin), strict=True)):
         has = {name.removesuffix("_mask") for name, bits in masks.items() if name.endswith("_mask") and bits >> n & 1}
         whole = slice(None if "begin" in has else start, None if "end" in has else stop, None if step == 1 else step)
-        items.append(
-            ... if "ellipsis" in has else None if "new_axis" in has else start if "shrink_axis" in has else whole
-        )
+        special = {"ellipsis": ..., "new_axis": None, "shrink_axis": start}
+        items.append(next((item for name, item in special.items() if name in has), whole))
     return get_item(w, kind, x, items[0] if len(items) == 1 else tuple(items))
 
 
@@ -102,13 +99,7 @@ def take(
     if isinstance(x, list) and not isinstance(ids, Var):
         return [x[n] for n in w.static(ids)] if np.ndim(ids) else x[ids]
     x = w.plain(x) if axis is not None else w.line(f"{w.plain(x)}.flatten()", w.plain(x))
-    index = (
-        ids
-        if isinstance(ids, int)
-        else w.static(ids)
-        if isinstance(ids, list) and not any(leaves(ids, Var))
-        else w.ids(ids)
-    )
+    index = w.static(ids) if isinstance(ids, int | list) and not any(leaves(ids, Var)) else w.ids(ids)
     axis = (w.static(axis) or 0) % x.rank if axis is not None else 0
     return w.line(f"{x}[{':, ' * axis}{index}]")
 
@@ -180,25 +171,25 @@ def scatter(w: Writer, kind: str, ids: Any, updates: Any, shape: Any, **_: Any) 
     return scatter_update(w, kind, w.line(f"{updates}.new_zeros({w.sizes(shape)})"), ids, updates, "add")
 
 
+def _one_hot(w: Writer, x: Any, depth: Any, axis: int) -> tuple[str, str]:
+    """Code for flags along a new last axis, and the call that moves it. `F.one_hot` raises on an id out of range."""
+    ids = w.ids(x)
+    flags = f"({ids}.unsqueeze(-1) == torch.arange({w.operand(depth, 'num_classes')}, device={ids}.device))"
+    return flags, "" if axis % w.out.rank == ids.rank else f".movedim(-1, {int(axis)})"
+
+
 @writes("one_hot")
 def one_hot(w: Writer, kind: str, x: Any, depth: Any, axis: int = -1, dtype: Any = None, sparse: bool = False) -> Var:
-    """An id that is out of range gives zeros, where `F.one_hot` raises."""
-    ids = w.ids(x)
-    code = f"({ids}.unsqueeze(-1) == torch.arange({w.operand(depth, 'num_classes')}, device={ids}.device))"
-    code += (
-        "" if w.out.dtype == "bool" else f".{w.dtype(w.out.dtype).removeprefix('torch.').replace('uint8', 'byte')}()"
-    )
-    return w.line(code if axis % w.out.rank == ids.rank else f"{code}.movedim(-1, {int(axis)})")
+    flags, moved = _one_hot(w, x, depth, axis)
+    return w.line(flags + f".{w.cast_method(w.out.dtype)}()" * (w.out.dtype != "bool") + moved)
 
 
 @writes("tf.one_hot")
 def one_hot_with_values(
     w: Writer, kind: str, x: Any, depth: Any, on_value: Any, off_value: Any, axis: Any, **_: Any
 ) -> Var:
-    ids, axis = w.ids(x), -1 if axis is None else axis
+    is_on, moved = _one_hot(w, x, depth, -1 if axis is None else axis)
     on, off = (w.operand(default if value is None else value) for value, default in ((on_value, 1), (off_value, 0)))
-    is_on = f"{ids}.unsqueeze(-1) == torch.arange({w.operand(depth, 'num_classes')}, device={ids}.device)"
-    moved = "" if axis % w.out.rank == ids.rank else f".movedim(-1, {int(axis)})"
     return w.line(f"torch.where({is_on}, {on}, {off}).to({w.dtype(w.out.dtype)}){moved}")
 
 
@@ -206,9 +197,8 @@ def one_hot_with_values(
 def sequence_mask(w: Writer, kind: str, lengths: Any, maxlen: Any = None, dtype: Any = None) -> Var:
     lengths = w.plain(lengths)
     longest = f"int({lengths}.max())" if maxlen is None else w.operand(maxlen, "length")
-    mask = w.line(
-        f"torch.arange({longest}, device={lengths}.device) < {lengths}.unsqueeze(-1)", dtype="bool", hint="mask"
-    )
+    code = f"torch.arange({longest}, device={lengths}.device) < {lengths}.unsqueeze(-1)"
+    mask = w.line(code, dtype="bool", hint="mask")
     return w.floating(mask) if w.out.is_floating else mask if w.out.dtype == "bool" else w.ids(mask)
 
 
@@ -220,6 +210,5 @@ def digitize(w: Writer, kind: str, x: Any, edges: Any) -> Var:
 
 @writes("searchsorted tf.searchsorted")
 def searchsorted(w: Writer, kind: str, edges: Any, x: Any, side: str = "left", out_type: Any = None) -> Var:
-    return w.line(
-        f"torch.searchsorted({w.plain(edges)}, {w.plain(x)}, right={Setting('right', side == 'right', False)})"
-    )
+    right = Setting("right", side == "right", False)
+    return w.line(f"torch.searchsorted({w.plain(edges)}, {w.plain(x)}, right={right})")

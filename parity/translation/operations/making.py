@@ -5,28 +5,25 @@ from typing import Any
 import numpy as np
 
 from parity.translation.broadcasting import aligned
-from parity.translation.code import Setting, Unwritable
+from parity.translation.code import Setting, Unwritable, commas
 from parity.translation.lines import Var
-from parity.translation.operations.elementwise import elementwise, is_sizes
+from parity.translation.numbers import is_sizes
+from parity.translation.operations.elementwise import elementwise
 from parity.translation.registry import writes
 from parity.translation.writer import Writer
 
 _MOST_AXES = 6  # a range no longer than this may be a list of axes, so its values are kept at hand
 
 
-def _shape(w: Writer, sizes: Any) -> str:
-    return ", ".join(map(str, w.sizes(sizes))) or "()"
-
-
 @writes("zeros ones empty")
 def zeros(w: Writer, kind: str, sizes: Any, **_: Any) -> Var:
-    return w.line(f"torch.{'ones' if kind == 'ones' else 'zeros'}({_shape(w, sizes)}{w.placed(w.out.dtype, 'float')})")
+    return w.line(f"torch.{'ones' if kind == 'ones' else 'zeros'}({w.shape(sizes)}{w.placed(w.out.dtype, 'float')})")
 
 
 @writes("full kernel.fill")
 def full(w: Writer, kind: str, sizes: Any, value: Any, **_: Any) -> Var:
     if isinstance(value, Var) and not value.is_number:
-        return w.line(f"{w.plain(value)}.expand({_shape(w, sizes)})")
+        return w.line(f"{w.plain(value)}.expand({w.shape(sizes)})")
     natural = value.dtype if isinstance(value, Var) else type(value).__name__
     return w.line(f"torch.full({tuple(w.sizes(sizes))}, {w.operand(value)}{w.placed(w.out.dtype, natural)})")
 
@@ -44,20 +41,20 @@ def like(w: Writer, kind: str, x: Any, *value: Any, **_: Any) -> Any:
         return [int("ones" in kind)] * len(x)
     x, name = w.tensor(x), "full" if value else "ones" if "ones" in kind else "zeros"
     typed = "" if w.dtype(x.dtype) == w.dtype(w.out.dtype) else f", dtype={w.dtype(w.out.dtype)}"
-    return w.line(f"torch.{name}_like({', '.join(map(str, [x, *map(w.operand, value)]))}{typed})", layout=x.layout)
+    return w.line(f"torch.{name}_like({commas([x, *map(w.operand, value)])}{typed})", layout=x.layout)
 
 
 @writes("arange kernel.range")
 def arange(w: Writer, kind: str, start: Any, stop: Any = None, step: Any = None, dtype: Any = None) -> Var:
     bounds = [bound for bound in (start, stop, None if step == 1 else step) if bound is not None]
-    bounds = (
-        [0, *bounds] if stop is None and len(bounds) == 2 else bounds[1:] if len(bounds) == 2 and start == 0 else bounds
-    )
+    if len(bounds) == 2 and stop is None:  # with a step, PyTorch needs a start
+        bounds = [0, *bounds]
+    elif len(bounds) == 2 and start == 0:
+        bounds = bounds[1:]
     is_float = any(isinstance(bound, float) or getattr(bound, "is_floating", False) for bound in bounds)
-    arguments = ", ".join(str(w.sizes([bound])[0]) for bound in bounds)
     fixed = [bound.known if isinstance(bound, Var) else bound for bound in bounds]
     is_axes = not w.out.is_floating and w.out.shape[0] <= _MOST_AXES and all(isinstance(n, int) for n in fixed)
-    code = f"torch.arange({arguments}{w.placed(w.out.dtype, 'float' if is_float else 'int')})"
+    code = f"torch.arange({commas(w.sizes(bounds))}{w.placed(w.out.dtype, 'float' if is_float else 'int')})"
     return w.line(code, known=list(range(*fixed)) if is_axes else None)
 
 
@@ -72,26 +69,21 @@ def linspace(w: Writer, kind: str, start: Any, stop: Any, num: Any = 50, endpoin
 
 @writes("eye identity tri tf.eye")
 def eye(
-    w: Writer,
-    kind: str,
-    rows: Any,
-    M: Any = None,
-    k: int = 0,
-    num_columns: Any = None,
-    batch_shape: Any = None,
+    w: Writer, kind: str, rows: Any, M: Any = None, k: int = 0, num_columns: Any = None, batch_shape: Any = None,
     dtype: Any = None,
-) -> Var:
+) -> Var:  # fmt: skip
     columns, placed = M or num_columns, w.placed(w.out.dtype, "float")
     if kind == "tri":
-        return w.line(f"torch.ones({_shape(w, [rows, columns or rows])}{placed}).tril({int(k) or ''})")
+        return w.line(f"torch.ones({w.shape([rows, columns or rows])}{placed}).tril({int(k) or ''})")
     if k:
-        return w.line(f"torch.ones({_shape(w, [rows, columns or rows])}{placed}).tril({int(k)}).triu({int(k)})")
-    code = f"torch.eye({_shape(w, [rows, columns] if columns else [rows])}{placed})"
-    return w.line(f"{code}.expand({_shape(w, batch_shape)}, -1, -1)" if batch_shape else code)
+        return w.line(f"torch.ones({w.shape([rows, columns or rows])}{placed}).tril({int(k)}).triu({int(k)})")
+    code = f"torch.eye({w.shape([rows, columns] if columns else [rows])}{placed})"
+    return w.line(f"{code}.expand({w.shape(batch_shape)}, -1, -1)" if batch_shape else code)
 
 
 @writes("hanning hamming tf.signal.hann_window tf.signal.hamming_window")
 def window(w: Writer, kind: str, length: Any, periodic: bool = False, dtype: Any = None) -> Var:
+    """TensorFlow ignores `periodic` for a window of odd length."""
     name, is_periodic = "hamming" if "hamming" in kind else "hann", bool(periodic and w.static(length) % 2 == 0)
     return w.line(f"torch.{name}_window({w.operand(length, 'length')}, periodic={is_periodic}{w.placed('float')})")
 
@@ -103,7 +95,7 @@ def _drawn(w: Writer, function: str, sizes: Any) -> Var:
     if source is not None:
         return w.line(f"torch.{function}_like({source})", layout=source.layout)
     ordered = [sizes[axis] for axis in w.wished]
-    return w.line(f"torch.{function}({', '.join(map(str, ordered)) or '()'}{w.placed('float')})", layout=w.wished)
+    return w.line(f"torch.{function}({commas(ordered) or '()'}{w.placed('float')})", layout=w.wished)
 
 
 def _spread(w: Writer, noise: Var, scale: Any, shift: Any) -> Var:
@@ -118,17 +110,14 @@ def normal(w: Writer, kind: str, sizes: Any, mean: Any = 0.0, stddev: Any = 1.0,
 
 @writes("random.truncated_normal")
 def truncated_normal(w: Writer, kind: str, sizes: Any, mean: Any = 0.0, stddev: Any = 1.0, dtype: Any = None) -> Var:
-    return _spread(
-        w, w.line(f"nn.init.trunc_normal_(torch.empty({_shape(w, sizes)}{w.placed('float')}))"), stddev, mean
-    )
+    return _spread(w, w.line(f"nn.init.trunc_normal_(torch.empty({w.shape(sizes)}{w.placed('float')}))"), stddev, mean)
 
 
 @writes("random.uniform random.randint")
 def uniform(w: Writer, kind: str, sizes: Any, minval: Any = 0.0, maxval: Any = 1.0, dtype: Any = None) -> Var:
     if not w.out.is_floating:
-        return w.line(
-            f"torch.randint({w.operand(minval)}, {w.operand(maxval)}, {tuple(w.sizes(sizes))}{w.placed('int')})"
-        )
+        bounds = f"{w.operand(minval)}, {w.operand(maxval)}"
+        return w.line(f"torch.randint({bounds}, {tuple(w.sizes(sizes))}{w.placed('int')})")
     noise = _drawn(w, "rand", sizes)
     if isinstance(minval, int | float) and isinstance(maxval, int | float):
         return _spread(w, noise, maxval - minval, minval)
@@ -144,7 +133,7 @@ def shuffle(w: Writer, kind: str, x: Any, axis: int = 0) -> Var:
 
 @writes("random.beta random.gamma random.binomial")
 def sampled(w: Writer, kind: str, sizes: Any, *parameters: Any, dtype: Any = None) -> Var:
-    given = [f"{w.plain(w.floating(each))}.expand({_shape(w, sizes)})" for each in parameters]
+    given = [f"{w.plain(w.floating(each))}.expand({w.shape(sizes)})" for each in parameters]
     name = kind.removeprefix("random.").title()
     return w.line(f"torch.distributions.{name}({', '.join(given)}{', 1.0' * (name == 'Gamma')}).sample()")
 
@@ -156,7 +145,7 @@ def dropout(w: Writer, kind: str, x: Any, rate: Any, noise_shape: Any = None) ->
         return w.keeping(f"F.dropout({x}, {share})", x)
     x, given = w.plain(x), [*[1] * (x.rank - len(noise_shape)), *noise_shape]
     sizes = [w.size(x, axis) if size is None else size for axis, size in enumerate(given)]
-    return w.line(f"{x} * F.dropout({x}.new_ones({_shape(w, sizes)}), {share})")
+    return w.line(f"{x} * F.dropout({x}.new_ones({w.shape(sizes)}), {share})")
 
 
 @writes("random.categorical tf.random.categorical")

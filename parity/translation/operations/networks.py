@@ -1,4 +1,4 @@
-"""Convolutions, pooling, attention and losses, as functions."""
+"""Convolutions, pooling and attention, as functions."""
 
 from typing import Any
 
@@ -6,8 +6,8 @@ import numpy as np
 
 from parity.layers.window import Window, per_axis
 from parity.translation import windows
-from parity.translation.code import Setting, Unwritable, arguments
-from parity.translation.lines import Var
+from parity.translation.code import Unwritable, arguments, rounded_to
+from parity.translation.lines import Var, is_channels_first, kernel_layout
 from parity.translation.registry import writes
 from parity.translation.stock.pooling import pooled
 from parity.translation.writer import Writer
@@ -16,7 +16,9 @@ from parity.translation.writer import Writer
 def _spatial(values: Any, rank: int, data_format: Any) -> tuple[int, ...]:
     """TensorFlow also takes a value for the rows and for the channels."""
     values = np.ravel(1 if values is None else values).tolist()
-    return per_axis(values if len(values) != rank + 2 else values[2:] if data_format == "NCHW" else values[1:-1], rank)
+    if len(values) == rank + 2:
+        values = values[2:] if is_channels_first(data_format) else values[1:-1]
+    return per_axis(values, rank)
 
 
 @writes(
@@ -31,14 +33,13 @@ def conv(
     if not isinstance(padding, str):
         pairs = w.static(padding)
         x, padding = windows.padded(w, x, [tuple(pairs[axis]) for axis in x.layout[2:]]), "valid"
-    window = Window(
-        kernel.shape[:rank], *(_spatial(each, rank, data_format) for each in (strides, dilation_rate or dilations))
-    )
+    steps = (_spatial(each, rank, data_format) for each in (strides, dilation_rate or dilations))
+    window = Window(kernel.shape[:rank], *steps)
     groups = channels if "depthwise" in kind else channels // kernel.shape[-2]
     if "depthwise" in kind:
         kernel = w.line(f"{w.arranged(kernel, (rank, rank + 1, *range(rank)))}.flatten(0, 1).unsqueeze(1)", kernel)
     else:
-        kernel = w.arranged(kernel, (rank + 1, rank, *range(rank)))
+        kernel = w.arranged(kernel, kernel_layout(x.rank))
     x, pads = windows.for_convolution(w, x, window, padding.lower())
     settings = arguments("stride=1, padding=0, dilation=1, groups=1", window.stride, pads, window.dilation, groups)
     return w.keeping(f"F.conv{rank}d({x}, {kernel}, {settings})", x)
@@ -58,9 +59,8 @@ def conv_transpose_kernel(
     w: Writer, kind: str, shape: Any, kernel: Any, x: Any, strides: Any, padding: str, data_format: str, dilations: Any,
     explicit_paddings: Any = None, **_: Any,
 ) -> Var:  # fmt: skip
-    return conv_transpose_to_shape(
-        w, kind, x, kernel, shape, strides, explicit_paddings or padding, data_format, dilations
-    )
+    pads = explicit_paddings or padding
+    return conv_transpose_to_shape(w, kind, x, kernel, shape, strides, pads, data_format, dilations)
 
 
 @writes("tf.nn.atrous_conv2d", channels=1)
@@ -71,8 +71,8 @@ def atrous_conv(w: Writer, kind: str, x: Any, kernel: Any, rate: Any, padding: s
 @writes("separable_conv tf.nn.separable_conv2d", channels=1)
 def separable_conv(w: Writer, kind: str, x: Any, depthwise: Any, pointwise: Any, *args: Any, **kwargs: Any) -> Var:
     between, pointwise = conv(w, "depthwise_conv", x, depthwise, *args, **kwargs), w.tensor(pointwise)
-    rank = between.rank - 2
-    return w.keeping(f"F.conv{rank}d({between}, {w.arranged(pointwise, (rank + 1, rank, *range(rank)))})", between)
+    kernel = w.arranged(pointwise, kernel_layout(between.rank))
+    return w.keeping(f"F.conv{between.rank - 2}d({between}, {kernel})", between)
 
 
 @writes(*(f"tf.nn.conv{rank}_transpose" for rank in ("", "1d", "2d", "3d")), channels=1)
@@ -86,7 +86,7 @@ def conv_transpose_to_shape(
     x, kernel = w.channels_first(x, data_format), w.tensor(kernel)
     rank, sizes = x.rank - 2, w.sizes(shape)
     settings = arguments("stride=1, dilation=1", *(_spatial(each, rank, data_format) for each in (strides, dilations)))
-    full = f"F.conv_transpose{rank}d({x}, {w.arranged(kernel, (rank + 1, rank, *range(rank)))}, {settings})"
+    full = f"F.conv_transpose{rank}d({x}, {w.arranged(kernel, kernel_layout(x.rank))}, {settings})"
     wanted = [sizes[axis] for axis in x.layout[2:]]
     return w.keeping(f"fit_transposed({w.keeping(full, x)}, {wanted})", x)
 
@@ -99,12 +99,10 @@ def conv_transpose(
     x, kernel = w.channels_first(x, data_format), w.tensor(kernel)
     rank = x.rank - 2
     window = Window(kernel.shape[:rank], per_axis(strides, rank), per_axis(dilation_rate, rank))
-    sizes, results = ([each.shape[axis] for axis in x.layout[2:]] for each in (x, w.out))
-    pads, extra, rest = windows.for_transposed(window, padding, sizes, results)
-    settings = arguments(
-        "stride=1, padding=0, output_padding=0, dilation=1", window.stride, pads, extra, window.dilation
-    )
-    call = f"F.conv_transpose{rank}d({x}, {w.arranged(kernel, (rank + 1, rank, *range(rank)))}, {settings})"
+    pads, extra, rest = windows.for_transposed(w, x, window, padding)
+    values = window.stride, pads, extra, window.dilation
+    settings = arguments("stride=1, padding=0, output_padding=0, dilation=1", *values)
+    call = f"F.conv_transpose{rank}d({x}, {w.arranged(kernel, kernel_layout(x.rank))}, {settings})"
     return windows.cropped_at_end(w, w.keeping(call, x), rest)
 
 
@@ -164,20 +162,17 @@ def fold(w: Writer, kind: str, x: Any, *sizes: Any, dilation: Any = 1, padding: 
 
 @writes("adaptive_average_pool adaptive_max_pool", channels=1)
 def adaptive_pool(w: Writer, kind: str, x: Any, size: Any, data_format: Any = None) -> Var:
-    x = w.channels_first(x, data_format)
-    return w.keeping(
-        f"F.adaptive_{'max' if 'max' in kind else 'avg'}_pool{x.rank - 2}d({x}, {w.operand(size, 'size')})", x
-    )
+    x, name = w.channels_first(x, data_format), "max" if "max" in kind else "avg"
+    return w.keeping(f"F.adaptive_{name}_pool{x.rank - 2}d({x}, {w.operand(size, 'size')})", x)
 
 
 @writes("depth_to_space tf.nn.depth_to_space space_to_depth tf.nn.space_to_depth", channels=1)
 def shuffle(w: Writer, kind: str, x: Any, block: Any, data_format: Any = None) -> Var:
     x, name = w.channels_first(x, data_format), "depth_to_space" if kind.endswith("space") else "space_to_depth"
-    if name == "depth_to_space" and w.out.shape[x.layout[1]] == 1:
-        return w.keeping(
-            f"F.pixel_shuffle({x}, {w.operand(block, 'scale')})", x, f"nn.PixelShuffle({w.operand(block, 'scale')})"
-        )
-    return w.keeping(f"{name}({x}, {w.operand(block, 'scale')})", x)
+    block = w.operand(block, "scale")
+    if name == "depth_to_space" and w.out.shape[x.layout[1]] == 1:  # with one channel, the two orders are the same
+        return w.keeping(f"F.pixel_shuffle({x}, {block})", x, f"nn.PixelShuffle({block})")
+    return w.keeping(f"{name}({x}, {block})", x)
 
 
 @writes("kernel.depthtospace kernel.spacetodepth", channels=1)
@@ -211,91 +206,27 @@ def local_response(
 ) -> Var:
     """PyTorch divides alpha by the size of the window."""
     x, size = w.channels_first(x), 2 * depth_radius + 1
-    settings = arguments("size, alpha=0.0001, beta=0.75, k=1.0", size, float(f"{alpha * size:.12g}"), beta, bias)
+    settings = arguments("size, alpha=0.0001, beta=0.75, k=1.0", size, rounded_to(12, alpha * size), beta, bias)
     return w.keeping(f"F.local_response_norm({x}, {settings})", x, f"nn.LocalResponseNorm({settings})")
 
 
 @writes("dot_product_attention")
 def attention(
-    w: Writer,
-    kind: str,
-    query: Any,
-    key: Any,
-    value: Any,
-    bias: Any = None,
-    mask: Any = None,
-    scale: Any = None,
-    is_causal: bool = False,
-    **rest: Any,
-) -> Var:
+    w: Writer, kind: str, query: Any, key: Any, value: Any, bias: Any = None, mask: Any = None, scale: Any = None,
+    is_causal: bool = False, **rest: Any,
+) -> Var:  # fmt: skip
     """Keras has the heads after the positions, and gives the mean of the values for a query that may attend to none."""
     query, key, value = (w.arranged(w.tensor(x), (0, 2, 1, 3)) for x in (query, key, value))
     if rest.get("attn_logits_soft_cap"):
         raise Unwritable("with a soft cap")
-    options = (f", scale={w.operand(scale, 'scale')}" if scale else "") + ", enable_gqa=True" * (
-        key.shape[2] != query.shape[2]
-    )
     if mask is None and bias is None:
-        return w.keeping(
-            f"F.scaled_dot_product_attention({query}, {key}, {value}{', is_causal=True' * is_causal}{options})", query
-        )
-    blocked = ([] if mask is None else [f"~{w.plain(w.flags(mask))}"]) + [
-        f"later_positions({query}, {key})"
-    ] * is_causal
-    added = "0.0" if bias is None else w.plain(bias)
-    added = f"torch.where({' | '.join(blocked)}, -1e30, {added}).to({query}.dtype)" if blocked else added
-    return w.keeping(
-        f"F.scaled_dot_product_attention({query}, {key}, {value}, {w.line(f'{added}', query, hint='bias')}{options})",
-        query,
-    )
-
-
-@writes("binary_crossentropy")
-def binary_crossentropy(w: Writer, kind: str, target: Any, output: Any, from_logits: bool = False) -> Var:
-    """`F.binary_cross_entropy` raises on a target outside [0, 1], which Keras takes."""
-    target, output = w.plain(w.floating(target)), w.plain(output)
-    scores = output if from_logits else f"{output}.logit(1e-7)"
-    return w.line(f"F.binary_cross_entropy_with_logits({scores}, {target}, reduction='none')")
-
-
-@writes("tf.nn.sigmoid_cross_entropy_with_logits")
-def sigmoid_crossentropy(w: Writer, kind: str, labels: Any, logits: Any) -> Var:
-    return binary_crossentropy(w, kind, labels, logits, from_logits=True)
-
-
-@writes("categorical_crossentropy sparse_categorical_crossentropy")
-def crossentropy(w: Writer, kind: str, target: Any, output: Any, from_logits: bool = False, axis: int = -1) -> Var:
-    output, dim = w.plain(output), Setting("dim", int(axis))
-    if from_logits:
-        code = f"{output}.log_softmax({dim})"
-    elif kind == "categorical_crossentropy":
-        code = f"({output} / {output}.sum({dim}, keepdim=True)).clamp(1e-7, 1 - 1e-7).log()"
-    else:  # here Keras clips first, and then normalises
-        code = f"{output}.clamp(1e-7, 1 - 1e-7).log().log_softmax({dim})"
-    logs = w.line(code, output)
-    if kind == "categorical_crossentropy":
-        return w.line(f"-({w.plain(target)} * {logs}).sum({dim})")
-    ids = w.ids(target)
-    return w.line(
-        f"-{logs}.gather({dim}, {ids}{f'.unsqueeze({dim})' if ids.rank < output.rank else ''}).squeeze({dim})"
-    )
-
-
-@writes("tf.nn.softmax_cross_entropy_with_logits tf.nn.sparse_softmax_cross_entropy_with_logits")
-def softmax_crossentropy(w: Writer, kind: str, labels: Any, logits: Any, axis: int = -1) -> Var:
-    return crossentropy(w, "sparse" if "sparse" in kind else "categorical_crossentropy", labels, logits, True, axis)
-
-
-@writes("tf.nn.weighted_cross_entropy_with_logits")
-def weighted_crossentropy(w: Writer, kind: str, labels: Any, logits: Any, weight: Any) -> Var:
-    operands = f"{w.plain(logits)}, {w.plain(labels)}, pos_weight={w.plain(w.floating(weight))}"
-    return w.line(f"F.binary_cross_entropy_with_logits({operands}, reduction='none')")
-
-
-@writes("ctc_loss")
-def ctc_loss(
-    w: Writer, kind: str, target: Any, output: Any, target_length: Any, output_length: Any, mask_index: int
-) -> Var:
-    logs = f"{w.plain(output)}.log_softmax(-1).transpose(0, 1)"
-    operands = f"{logs}, {w.ids(target)}, {w.ids(output_length)}, {w.ids(target_length)}"
-    return w.line(f"F.ctc_loss({operands}, {arguments('blank=0', mask_index)}, reduction='none')")
+        options = ", is_causal=True" * is_causal
+    else:
+        blocked = [] if mask is None else [f"~{w.plain(w.flags(mask))}"]
+        blocked += [f"later_positions({query}, {key})"] * is_causal
+        added = "0.0" if bias is None else f"{w.plain(bias)}"
+        added = f"torch.where({' | '.join(blocked)}, -1e30, {added}).to({query}.dtype)" if blocked else added
+        options = f", {w.line(added, query, hint='bias')}"
+    options += f", scale={w.operand(scale, 'scale')}" if scale else ""
+    options += ", enable_gqa=True" * (key.shape[2] != query.shape[2])
+    return w.keeping(f"F.scaled_dot_product_attention({query}, {key}, {value}{options})", query)

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from parity.translation.code import Text, Unwritable
+from parity.translation.code import Text, Unwritable, commas
 from parity.translation.lines import Var
 from parity.translation.registry import writes
-from parity.translation.writer import Writer
+from parity.translation.writer import Writer, listed
 
 _FUNCTIONS = {
     **{name: f"torch.linalg.{name}" for name in ("inv", "det", "solve")},
@@ -31,19 +31,15 @@ def matmul(w: Writer, kind: str, a: Any, b: Any, transpose_a: bool = False, tran
 @writes("dot")
 def dot(w: Writer, kind: str, a: Any, b: Any) -> Var:
     a, b = w.plain(a), w.plain(b)
-    return w.line(
-        f"{a} * {b}"
-        if not (a.rank and b.rank)
-        else f"{a} @ {b}"
-        if b.rank < 3
-        else f"torch.tensordot({a}, {b}, ([-1], [-2]))"
-    )
+    if not (a.rank and b.rank):
+        return w.line(f"{a} * {b}")
+    return w.line(f"{a} @ {b}" if b.rank < 3 else f"torch.tensordot({a}, {b}, ([-1], [-2]))")
 
 
 @writes("tensordot")
 def tensordot(w: Writer, kind: str, a: Any, b: Any, axes: Any = 2) -> Var:
     a, b, axes = w.plain(a), w.plain(b), w.static(axes)
-    dims = axes if isinstance(axes, int) else tuple(each if isinstance(each, list) else [each] for each in axes)
+    dims = axes if isinstance(axes, int) else tuple(map(listed, axes))
     is_product = b.rank < 3 and (dims == 1 or dims in (([a.rank - 1], [0]), ([-1], [0])))
     return w.line(f"{a} @ {b}" if is_product else f"torch.tensordot({a}, {b}, dims={dims})")
 
@@ -59,7 +55,7 @@ def einsum(w: Writer, kind: str, first: Any, *rest: Any, equation: Any = None, *
     terms = [
         term if x.is_plain else "".join(term[axis] for axis in x.layout) for x, term in zip(tensors, terms, strict=True)
     ]
-    return w.line(f"torch.einsum({Text(','.join(terms) + arrow + result)}, {', '.join(map(repr, tensors))})")
+    return w.line(f"torch.einsum({Text(','.join(terms) + arrow + result)}, {commas(tensors)})")
 
 
 @writes("tf.linalg.matvec")
@@ -71,7 +67,7 @@ def matvec(w: Writer, kind: str, a: Any, b: Any, transpose_a: bool = False, adjo
 def function(w: Writer, kind: str, *operands: Any, adjoint: bool = False) -> Var:
     if adjoint:
         raise Unwritable("of the adjoint")
-    return w.line(f"{_FUNCTIONS[kind]}({', '.join(repr(w.plain(x)) for x in operands)})")
+    return w.line(f"{_FUNCTIONS[kind]}({commas(map(w.plain, operands))})")
 
 
 @writes("cross")

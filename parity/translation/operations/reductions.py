@@ -1,16 +1,15 @@
-"""Operations along an axis: sums, statistics, norms and orders."""
+"""Operations along an axis: sums, statistics, the lengths of vectors, and orders."""
 
 import math
 from typing import Any
 
 import numpy as np
 
-from parity.translation.broadcasting import aligned
-from parity.translation.code import Setting, Unwritable
-from parity.translation.lines import Layout, Var
-from parity.translation.operations.elementwise import is_number, with_axes_after
+from parity.translation.code import Unwritable
+from parity.translation.lines import Layout, Var, layout_of
+from parity.translation.numbers import is_number
 from parity.translation.registry import writes
-from parity.translation.writer import Writer
+from parity.translation.writer import Writer, listed
 
 _METHODS = {
     **{name: name for name in "sum mean prod any all logsumexp var std argmax argmin".split()},
@@ -20,13 +19,12 @@ _METHODS = {
 _SEGMENTS = ("sum", "mean", "max", "min")
 
 
-def reduced(w: Writer, x: Var, axis: Any, keepdims: Any) -> tuple[str, Layout]:
+def _reduced(w: Writer, x: Var, axis: Any, keepdims: Any) -> tuple[str, Layout]:
     """The arguments that name these axes in PyTorch, and the layout of the result."""
     axis = w.static(axis)
-    axes = list(range(x.rank)) if axis is None else axis if isinstance(axis, list) else [axis]
+    axes = list(range(x.rank)) if axis is None else listed(axis)
     gone = {n % x.rank for n in axes}
-    kept = [n for n in x.layout if n not in gone]
-    layout = x.layout if keepdims else tuple(sorted(kept).index(n) for n in kept)
+    layout = x.layout if keepdims else layout_of([n for n in x.layout if n not in gone])
     if axis is None and not keepdims:
         return "", layout
     return f"{x.dims(axes)}{', keepdim=True' * bool(keepdims)}", layout
@@ -40,15 +38,15 @@ def reduction(
         known = [item.known if isinstance(item, Var) else item for item in x]
         total = None if None in known else sum(known) if kind == "sum" else math.prod(known)
         return w.number((" + " if kind == "sum" else " * ").join(map(str, w.sizes(x))) or "1", total)
-    method, x = _METHODS[kind], w.tensor(x)
+    method, x, keepdims = _METHODS[kind], w.tensor(x), keepdims or keep_dims
     x = w.floating(x) if w.out.is_floating else x
     if w.static(axis) == [] or not x.rank:
         return x
     x = w.plain(x) if method.startswith("arg") and axis is None else x
-    arguments, layout = reduced(w, x, axis, keepdims or keep_dims)
-    if method == "prod" and (arguments.startswith("(") or not arguments.partition(",")[0]):
+    arguments, layout = _reduced(w, x, axis, keepdims)
+    if method == "prod" and (arguments.startswith("(") or not arguments):  # PyTorch takes one axis at a time
         dims = sorted((x.layout.index(n % x.rank) for n in w.static(axis) or range(x.rank)), reverse=True)
-        calls = (f".prod({dim}{', keepdim=True' * bool(keepdims or keep_dims)})" for dim in dims)
+        calls = (f".prod({dim}{', keepdim=True' * bool(keepdims)})" for dim in dims)
         return w.line(f"{x}{''.join(calls) if arguments else '.prod()'}", layout=layout)
     if method == "logsumexp" and not arguments:
         arguments = str(tuple(range(x.rank)))
@@ -76,7 +74,7 @@ def average(w: Writer, kind: str, x: Any, axis: Any = None, weights: Any = None)
     x, weights = w.plain(x), w.plain(weights)
     if weights.rank < x.rank:  # there is one for each position along the axis
         return w.line(f"({x}.movedim({int(axis)}, -1) * {weights}).sum(-1) / {weights}.sum()")
-    dims = reduced(w, x, axis, False)[0]
+    dims = _reduced(w, x, axis, False)[0]
     return w.line(f"({x} * {weights}).sum({dims}) / {weights}.sum({dims})")
 
 
@@ -94,7 +92,9 @@ def weighted_moments(w: Writer, kind: str, x: Any, axes: Any, weights: Any, keep
 @writes("tf.nn.l2_loss tf.nn.zero_fraction")
 def over_all(w: Writer, kind: str, x: Any) -> Var:
     x = w.tensor(x)
-    return w.line(f"{x}.square().sum() / 2" if kind.endswith("loss") else f"({x} == 0).{w.float}().mean()")
+    if kind.endswith("loss"):
+        return w.line(f"{x}.square().sum() / 2")
+    return w.line(f"({x} == 0).{w.cast_method('float')}().mean()")
 
 
 @writes("count_nonzero tf.math.count_nonzero")
@@ -127,7 +127,7 @@ def quantile(
 @writes("norm tf.norm tf.linalg.norm tf.math.reduce_euclidean_norm")
 def norm(w: Writer, kind: str, x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Var:
     x, is_usual = w.floating(x), ord in (None, "euclidean", "fro")
-    arguments, layout = reduced(w, x, axis, keepdims)
+    arguments, layout = _reduced(w, x, axis, keepdims)
     if not is_usual and (arguments.startswith("(") or (kind == "norm" and axis is None and x.rank == 2)):
         order = ord if isinstance(ord, str) else float(ord)
         return w.line(f"torch.linalg.matrix_norm({x}, {order}, {arguments or x.dims([0, 1])})", layout=layout)
@@ -151,76 +151,8 @@ def global_norm(w: Writer, kind: str, parts: Any) -> Var:
 @writes("tf.clip_by_norm", channels="same")
 def clip_by_norm(w: Writer, kind: str, x: Any, limit: Any, axes: Any = None) -> Var:
     x, limit = w.floating(x), w.operand(limit, "max_norm")
-    dims = "" if axes is None else f", dim={reduced(w, x, axes, True)[0]}"
+    dims = "" if axes is None else f", dim={_reduced(w, x, axes, True)[0]}"
     return w.keeping(f"{x} * {limit} / torch.linalg.vector_norm({x}{dims}).clamp(min={limit})", x)
-
-
-@writes("normalize tf.nn.l2_normalize tf.math.l2_normalize tf.linalg.l2_normalize", channels="same")
-def normalize(
-    w: Writer, kind: str, x: Any, axis: Any = None, order: int = 2, epsilon: Any = None, dim: Any = None
-) -> Var:
-    """TensorFlow's epsilon is a floor under the sum of squares, and PyTorch's and Keras's one under the norm."""
-    x, axis = w.floating(x), w.static(dim if axis is None else axis)
-    floor = float(f"{math.sqrt(epsilon):.12g}") if kind != "normalize" else epsilon or 1e-7
-    options = f", p={int(order)}" * (order != 2) + f", dim={x.dims(range(x.rank) if axis is None else axis)}"
-    return w.keeping(f"F.normalize({x}{options}, eps={Setting('eps', floor, 1e-12)})", x)
-
-
-@writes("layer_normalization rms_normalization")
-def layer_norm(
-    w: Writer, kind: str, x: Any, gamma: Any = None, beta: Any = None, scale: Any = None, axis: Any = -1,
-    epsilon: Any = None, rms_scaling: bool = False,
-) -> Var:  # fmt: skip
-    x = w.plain(w.floating(x))
-    axes = sorted(n % x.rank for n in (axis if isinstance(axis, list | tuple) else [axis]))
-    if rms_scaling or axes != list(range(axes[0], x.rank)):
-        raise Unwritable("with these arguments")
-    weights = [gamma, beta] if kind == "layer_normalization" else [scale]
-    operands = ", ".join("None" if weight is None else repr(w.plain(weight)) for weight in weights)
-    function = "F.layer_norm" if kind == "layer_normalization" else "F.rms_norm"
-    return w.line(f"{function}({x}, {x}.shape[{axes[0] - x.rank}:], {operands}, eps={Setting('eps', epsilon or 1e-7)})")
-
-
-@writes("batch_normalization")
-def batch_norm(
-    w: Writer,
-    kind: str,
-    x: Any,
-    mean: Any,
-    variance: Any,
-    axis: int,
-    offset: Any = None,
-    scale: Any = None,
-    epsilon: Any = 1e-3,
-) -> Var:
-    after = w.out.rank - 1 - axis % w.out.rank
-    if after:
-        mean, variance, offset, scale = (
-            None if values is None else with_axes_after(w, values, after) for values in (mean, variance, offset, scale)
-        )
-    return given_statistics(w, kind, x, mean, variance, offset, scale, epsilon)
-
-
-@writes("tf.nn.batch_normalization", channels="same")
-def given_statistics(
-    w: Writer, kind: str, x: Any, mean: Any, variance: Any, offset: Any, scale: Any, epsilon: Any
-) -> Var:
-    extras = {sign: operand for sign, operand in (("*", scale), ("+", offset)) if operand is not None}
-    (x, mean, variance, *rest), layout = aligned(w, [x, mean, variance, *extras.values()], as_tensors=True)
-    tail = "".join(f" {sign} {operand}" for sign, operand in zip(extras, rest, strict=True))
-    return w.line(f"({x} - {mean}) * torch.rsqrt({variance} + {w.operand(epsilon, 'eps')}){tail}", layout=layout)
-
-
-@writes("kernel.fusedbatchnormv3", channels="same")
-def fused_batch_norm(
-    w: Writer, kind: str, x: Any, scale: Any, offset: Any, mean: Any, variance: Any, epsilon: float, data_format: str,
-    is_training: bool, **_: Any,
-) -> tuple[Any, ...]:  # fmt: skip
-    """Its other results are the statistics, and then what only its gradient reads."""
-    if is_training:
-        raise Unwritable("in training")
-    axis, epsilon = 1 if data_format.startswith("NC") else -1, float(str(np.float32(epsilon)))
-    return batch_norm(w, kind, x, mean, variance, axis, offset, scale, epsilon), mean, variance, mean, variance, None
 
 
 @writes("cumsum cumprod tf.math.cumsum tf.math.cumprod tf.math.cumulative_logsumexp", channels="same")

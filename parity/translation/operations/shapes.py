@@ -4,32 +4,30 @@ from typing import Any
 
 import numpy as np
 
-from parity.translation.code import Unwritable
-from parity.translation.lines import Var
-from parity.translation.operations.elementwise import is_number, is_sizes
+from parity.translation.code import Unwritable, commas
+from parity.translation.lines import Var, channels_at, layout_of
+from parity.translation.numbers import is_number, is_sizes
 from parity.translation.registry import writes
 from parity.translation.reshaping import reshaped, transposed
 from parity.translation.stock.merging import joined
-from parity.translation.writer import Writer
+from parity.translation.writer import Writer, listed
 
 
 @writes("axis_size")
 def axis_size(w: Writer, kind: str, x: Any, axis: int) -> Any:
-    return (
-        np.shape(x)[axis] if isinstance(x, np.ndarray) else len(x) if isinstance(x, list) else w.size(w.tensor(x), axis)
-    )
+    if isinstance(x, list):
+        return len(x)
+    return x.shape[axis] if isinstance(x, np.ndarray) else w.size(w.tensor(x), axis)
 
 
 @writes("shape")
 def shape(w: Writer, kind: str, x: Any, **_: Any) -> list[Any]:
-    rank = w.out.shape[0]
-    return [axis_size(w, kind, x, axis) for axis in range(rank)]
+    return [axis_size(w, kind, x, axis) for axis in range(w.out.shape[0])]
 
 
 @writes("tf.broadcast_dynamic_shape")
 def broadcast_shape(w: Writer, kind: str, *shapes: Any) -> list[Var]:
-    number = Var((), "int", (), (), is_number=True)
-    return w.several(f"torch.broadcast_shapes({w.sizes(shapes[0])}, {w.sizes(shapes[1])})", [number] * w.out.shape[0])
+    return w.several(f"torch.broadcast_shapes({commas(map(w.sizes, shapes))})", [Var.number()] * w.out.shape[0])
 
 
 @writes("size tf.rank")
@@ -58,18 +56,17 @@ def ravel(w: Writer, kind: str, x: Any) -> Var:
 def expand_dims(w: Writer, kind: str, x: Any, axis: Any) -> Any:
     if is_number(x) and "int" in w.out.dtype:
         return [x]
-    x, rank = w.tensor(x), w.out.rank
-    new = [n % rank for n in np.ravel(w.static(axis)).tolist()]
-    old = [n for n in range(rank) if n not in new]
-    layout = next(
-        (each for each in (w.wished, w.out.layout) if [old.index(n) for n in each if n in old] == list(x.layout)), None
-    )
-    if layout is None and x.has_channels_first and rank - 1 in old and 0 in old:
-        layout = (0, rank - 1, *range(1, rank - 1))
+    x, rank, axes = w.tensor(x), w.out.rank, listed(w.static(axis))
+    new = [n % rank for n in axes]
+    # The result takes a layout in which the old axes stay in the order that they have.
+    layouts = (each for each in (w.wished, w.out.layout) if layout_of([n for n in each if n not in new]) == x.layout)
+    layout = next(layouts, None)
+    if layout is None and x.has_channels_first and rank - 1 not in new and 0 not in new:
+        layout = channels_at(1, rank)
     x, layout = (w.plain(x), w.out.layout) if layout is None else (x, layout)
     if len(new) > 1:
         return w.line(f"{x}[{', '.join('None' if n in new else ':' for n in layout)}]", layout=layout)
-    return w.line(f"{x}.unsqueeze({w.out.like(layout=layout).dim(int(np.ravel(w.static(axis))[0]))})", layout=layout)
+    return w.line(f"{x}.unsqueeze({w.out.like(layout=layout).dim(axes[0])})", layout=layout)
 
 
 @writes("squeeze")
@@ -78,9 +75,9 @@ def squeeze(w: Writer, kind: str, x: Any, axis: Any = None) -> Any:
         return x[0]
     x = w.tensor(x)
     axes = w.static(axis) if axis not in (None, []) else [n for n in range(x.rank) if x.shape[n] == 1 and not x.free[n]]
-    axes = axes if isinstance(axes, list) else [axes]
-    kept = [n for n in x.layout if n not in [axis % x.rank for axis in axes]]
-    return w.line(f"{x}.squeeze({x.dims(axes)})", layout=tuple(map(sorted(kept).index, kept))) if axes else x
+    gone = [axis % x.rank for axis in listed(axes)]
+    layout = layout_of([n for n in x.layout if n not in gone])
+    return w.line(f"{x}.squeeze({x.dims(axes)})", layout=layout) if gone else x
 
 
 @writes("transpose")
@@ -98,6 +95,7 @@ def swapaxes(w: Writer, kind: str, x: Any, axis1: int = -2, axis2: int = -1, con
 
 @writes("moveaxis")
 def moveaxis(w: Writer, kind: str, x: Any, source: Any, destination: Any) -> Var:
+    """An empty array whose sizes are the numbers of its axes shows where NumPy moves them."""
     return transposed(w, w.tensor(x), np.moveaxis(np.empty(range(w.out.rank)), source, destination).shape)
 
 
@@ -122,12 +120,9 @@ def stack(w: Writer, kind: str, parts: Any, axis: int = 0, **_: Any) -> Any:
         return parts
     if all(map(is_number, parts)) and "int" in w.out.dtype:
         return list(parts)
-    if (
-        axis == 0
-        and "int" in w.out.dtype
-        and all(isinstance(x, list | tuple) and all(map(is_number, x)) for x in parts)
-    ):
-        return list(map(list, parts))  # pairs of paddings
+    is_table = all(isinstance(x, list | tuple) and all(map(is_number, x)) for x in parts)
+    if is_table and axis == 0 and "int" in w.out.dtype:  # as the amounts of a padding are
+        return list(map(list, parts))
     return w.line(f"torch.stack({list(map(w.plain, parts))}, dim={int(axis)})")
 
 
@@ -164,12 +159,12 @@ def tile(w: Writer, kind: str, x: Any, repeats: Any) -> Var:
     x, counts = w.tensor(x), w.sizes(repeats)
     if len(counts) != x.rank:
         return w.line(f"{w.plain(x)}.tile({counts})")
-    return w.keeping(f"{x}.repeat({', '.join(str(counts[axis]) for axis in x.layout)})", x)
+    return w.keeping(f"{x}.repeat({commas(counts[axis] for axis in x.layout)})", x)
 
 
 @writes("broadcast_to")
 def broadcast_to(w: Writer, kind: str, x: Any, sizes: Any) -> Var:
-    return w.line(f"{w.plain(x)}.expand({', '.join(map(str, w.sizes(sizes)))})")
+    return w.line(f"{w.plain(x)}.expand({w.shape(sizes)})")
 
 
 @writes("repeat", channels="same")
@@ -192,15 +187,10 @@ def flip(w: Writer, kind: str, x: Any, axis: Any = None) -> Any:
 
 @writes("roll", channels="same")
 def roll(w: Writer, kind: str, x: Any, shift: Any, axis: Any = None) -> Var:
-    shifts = [
-        w.operand(n, "shift")
-        for n in (
-            w.static(shift) if isinstance(shift, np.ndarray) else shift if isinstance(shift, list | tuple) else [shift]
-        )
-    ]
+    shifts = w.operand(listed(w.static(shift) if isinstance(shift, np.ndarray) else shift), "shift")
     if axis is None:
         return w.line(f"{w.plain(x)}.roll({shifts[0]})")
-    x, axes = w.tensor(x), np.ravel(w.static(axis)).tolist()
+    x, axes = w.tensor(x), listed(w.static(axis))
     shifts *= len(axes) // len(shifts)
     return w.keeping(f"{x}.roll({tuple(shifts) if len(axes) > 1 else shifts[0]}, dims={x.dims(axes)})", x)
 
@@ -224,12 +214,12 @@ def pad(w: Writer, kind: str, x: Any, widths: Any, constant_values: Any = None, 
     first = next((dim for dim, pair in enumerate(moved) if pair != [0, 0]), None)
     if first is None:
         return x
-    first = min(first, 2 if x.rank > 2 else 1) if mode == "reflect" else first
+    if mode == "reflect":  # PyTorch then wants amounts for all the axes after the channels
+        first = min(first, 2 if x.rank > 2 else 1)
     amounts = tuple(amount for pair in reversed(moved[first:]) for amount in pair)
     if mode == "constant":
-        return w.keeping(
-            f"F.pad({x}, {amounts}{f', value={w.operand(constant_values)}' if constant_values else ''})", x
-        )
+        filling = f", value={w.operand(constant_values)}" if constant_values else ""
+        return w.keeping(f"F.pad({x}, {amounts}{filling})", x)
     if mode == "symmetric":
         return w.keeping(f"pad_symmetric({x}, {amounts})", x)
     if mode != "reflect":
@@ -246,11 +236,11 @@ def triangle(w: Writer, kind: str, x: Any, k: Any = 0) -> Var:
 @writes("tf.linalg.band_part kernel.matrixbandpart")
 def band_part(w: Writer, kind: str, x: Any, lower: Any, upper: Any) -> Var:
     """A negative bound keeps the whole triangle."""
-    bounds = (("triu", "-", lower), ("tril", "", upper))
-    calls = (
-        f".{name}({f'{sign}{w.operand(n)}' if n else ''})" for name, sign, n in bounds if isinstance(n, Var) or n >= 0
-    )
-    return w.line(f"{w.plain(x)}{''.join(calls)}")
+    code = f"{w.plain(x)}"
+    for method, sign, bound in (("triu", "-", lower), ("tril", "", upper)):
+        if isinstance(bound, Var) or bound >= 0:
+            code += f".{method}({sign}{w.operand(bound)})" if bound else f".{method}()"
+    return w.line(code)
 
 
 @writes("diagonal tf.linalg.diag_part")

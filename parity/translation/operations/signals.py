@@ -35,17 +35,15 @@ def irfft(w: Writer, kind: str, x: Any, fft_length: Any = None) -> Var:
 def stft(
     w: Writer, kind: str, x: Any, length: Any, step: Any, fft_length: Any, window: Any = "hann", center: bool = True
 ) -> Any:
-    x, given, (length, step, size) = w.plain(x), length, w.sizes([length, step, fft_length])
-    windows = {"hann": "torch.hann_window", "hamming": "torch.hamming_window", None: "torch.ones"}
-    periodic = ", periodic=False" * (isinstance(window, str) and w.static(given) % 2 == 1)  # as TensorFlow has it
-    shape = (
-        f"{windows[window]}({length}{periodic}{w.placed('float')})"
-        if window is None or isinstance(window, str)
-        else w.plain(window)
-    )
-    return _parts(
-        w, f"torch.stft({x}, {size}, {step}, {length}, {shape}, center={bool(center)}, return_complex=True).mT"
-    )
+    x, (width, hop, size) = w.plain(x), w.sizes([length, step, fft_length])
+    if window is None or isinstance(window, str):
+        function = {"hann": "torch.hann_window", "hamming": "torch.hamming_window", None: "torch.ones"}[window]
+        is_symmetric = window is not None and w.static(length) % 2 == 1  # as TensorFlow's are at an odd length
+        window = f"{function}({width}{', periodic=False' * is_symmetric}{w.placed('float')})"
+    else:
+        window = w.plain(window)
+    operands = f"{x}, {size}, {hop}, {width}, {window}"
+    return _parts(w, f"torch.stft({operands}, center={bool(center)}, return_complex=True).mT")
 
 
 @writes(*(f"tf.signal.{name}{rank}" for name in ("fft", "ifft") for rank in ("", "2d", "3d")))

@@ -3,7 +3,7 @@
 import numpy as np
 
 from parity.translation import activations
-from parity.translation.code import Setting, filled
+from parity.translation.code import Setting, filled, from_float32
 from parity.translation.layer import Layer
 from parity.translation.lines import Var
 from parity.translation.registry import writes
@@ -18,20 +18,20 @@ def activation(w: Writer, layer: Layer) -> Var:
 
 @writes("ReLU ThresholdedReLU", channels="same")
 def relu(w: Writer, layer: Layer) -> Var:
-    cap = None if layer["max_value"] is None else _short(layer["max_value"])
+    cap = None if layer["max_value"] is None else _as_given(layer["max_value"])
     threshold = layer["threshold"] or layer["theta"] or 0.0
-    return activations.rectified(w, layer.x, _short(layer["negative_slope"] or 0.0), cap, _short(threshold))
+    return activations.rectified(w, layer.x, _as_given(layer["negative_slope"] or 0.0), cap, _as_given(threshold))
 
 
 @writes("LeakyReLU", channels="same")
 def leaky_relu(w: Writer, layer: Layer) -> Var:
     slope = layer["alpha"] if layer["negative_slope"] is None else layer["negative_slope"]
-    return activations.rectified(w, layer.x, _short(slope), None, 0.0)
+    return activations.rectified(w, layer.x, _as_given(slope), None, 0.0)
 
 
 @writes("ELU", channels="same")
 def elu(w: Writer, layer: Layer) -> Var:
-    return activations.with_setting(w, layer.x, "F.elu", "ELU", "alpha=1.0", _short(layer["alpha"]))
+    return activations.with_setting(w, layer.x, "elu", _as_given(layer["alpha"]))
 
 
 @writes("Softmax", channels="same")
@@ -59,6 +59,6 @@ def prelu(w: Writer, layer: Layer) -> Var:
     return w.keeping(f"{module}({x})", x)
 
 
-def _short(number: float) -> float:
+def _as_given(number: float) -> float:
     """Keras 2 keeps these settings in float32."""
-    return float(str(np.float32(number))) if float(np.float32(number)) == number else float(number)
+    return from_float32(number) if float(np.float32(number)) == number else float(number)

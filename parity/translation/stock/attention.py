@@ -23,7 +23,9 @@ _OWN = (
 
 @writes("MultiHeadAttention GroupedQueryAttention GroupQueryAttention")
 def multi_head(w: Writer, layer: Layer) -> Any:
-    given = layer.x, layer.kwargs.get("key") or layer.kwargs["value"], layer.kwargs["value"]
+    """`nn.MultiheadAttention` serves where all widths are equal and nothing but the future is masked."""
+    has_key = layer.kwargs.get("key") is not None
+    given = layer.x, layer.kwargs["key" if has_key else "value"], layer.kwargs["value"]
     query, key, value = (_as_sequences(w, layer, w.plain(w.floating(x))) for x in given)
     rate = layer["dropout"] if layer.mode is None else 0.0
     if layer["use_gate"] or (layer.mode and layer["dropout"]) or len(layer.shape("output_kernel")) != 3:
@@ -39,19 +41,15 @@ def multi_head(w: Writer, layer: Layer) -> Any:
         options = f", attn_mask=later_positions({query}, {key})" * is_causal
         options += ", average_attn_weights=False" if wants_weights else ", need_weights=False"
     else:
-        own = [
-            value_width != width and value_width,
-            *(n != dim and n for n in (out_dim, kdim, vdim)),
-            kv_heads != heads and kv_heads,
-        ]
-        constructor = filled(_OWN, dim, heads, width, *(n or None for n in own), rate, has_bias)
+        sizes = (value_width, width), (out_dim, dim), (kdim, dim), (vdim, dim), (kv_heads, heads)
+        unusual = (None if size == usual else size for size, usual in sizes)
+        constructor = filled(_OWN, dim, heads, width, *unusual, rate, has_bias)
         stored = {f"{role}.{name}": each for role in _INPUTS for name, each in projection(layer, role).items()}
         stored |= {f"output.{name}": each for name, each in projection(layer, "output", 2).items()}
         module = layer.module("attention", constructor, stored)
         if is_causal:
-            mask = w.line(
-                f"~later_positions({query}, {key})" + (f" & {mask}" if mask else ""), mask or query, hint="mask"
-            )
+            code = f"~later_positions({query}, {key})" + (f" & {mask}" if mask else "")
+            mask = w.line(code, mask or query, hint="mask")
         # Keras's own softmax gives zeros for a row that may attend to nothing. Its fused kernel gives the mean.
         gives_zeros = mask and not w.is_keras_2 and (layer["dropout"] or wants_weights or w.out.rank != 3)
         options = (f", {mask}" if mask else "") + ", zero_masked=True" * bool(gives_zeros)
@@ -60,7 +58,7 @@ def multi_head(w: Writer, layer: Layer) -> Any:
         [query.like(shape=(*query.shape[:-1], out_dim)), w.result.values[wants_weights]],
     )
     weights.hint = "weights"
-    result = _restored(w, layer, result, given[0])
+    result = _restored(w, layer, result, layer.x)
     return [result, weights] if wants_weights else result
 
 
@@ -75,11 +73,8 @@ def _as_sequences(w: Writer, layer: Layer, x: Var) -> Var:
         return x
     if len(axes) == 1:
         return w.arranged(x, (*(axis for axis in range(x.rank - 1) if axis not in axes), *axes, x.rank - 1))
-    if (
-        axes != list(range(axes[0], x.rank - 1))
-        or layer.kwargs.get("return_attention_scores")
-        or layer.kwargs.get("attention_mask")
-    ):
+    needs_each_axis = layer.kwargs.get("return_attention_scores") or layer.kwargs.get("attention_mask") is not None
+    if needs_each_axis or axes != list(range(axes[0], x.rank - 1)):
         raise Unwritable("over these axes")
     shape = (*x.shape[: axes[0]], math.prod(x.shape[axes[0] : -1]), x.shape[-1])
     free = (*x.free[: axes[0]], any(x.free[axes[0] : -1]), False)
@@ -87,12 +82,11 @@ def _as_sequences(w: Writer, layer: Layer, x: Var) -> Var:
 
 
 def _restored(w: Writer, layer: Layer, result: Var, query: Var) -> Var:
+    """Take the axes apart again that `_as_sequences` has joined."""
+    if result.rank == query.rank:
+        return result
     first = _attended(layer, query.rank)[0]
-    return (
-        result
-        if result.rank == query.rank
-        else w.line(f"{result}.unflatten({first}, {w.plain(query)}.shape[{first}:-1])")
-    )
+    return w.line(f"{result}.unflatten({first}, {w.plain(query)}.shape[{first}:-1])")
 
 
 def _mask(w: Writer, layer: Layer, query: Var, key: Var) -> Var | None:
@@ -114,6 +108,8 @@ def _mask(w: Writer, layer: Layer, query: Var, key: Var) -> Var | None:
 
 
 def _packed(layer: Layer) -> dict[str, Stored | None]:
+    """The weights of `nn.MultiheadAttention`, which has the three input projections in one tensor."""
+
     def packed(name: str) -> Stored | None:
         parts = [projection(layer, role)[name] for role in _INPUTS]
         makers = [part.make for part in parts if part]
@@ -132,9 +128,7 @@ def single_head(w: Writer, layer: Layer) -> Any:
     query, value, key = (w.plain(w.floating(x)) for x in [*layer.x, layer.x[1]][:3])
     query_mask, value_mask = [*(layer.kwargs.get("mask") or ()), None, None][:2]
     like = query.like(shape=(*query.shape[:-1], key.shape[-2]), free=(*query.free[:-1], key.free[-2]))
-    scale = layer.has("scale") and layer.parameter(
-        "scale", "torch.ones(())" if layer.kind == "Attention" else _glorot(layer)
-    )
+    scale = layer.has("scale") and layer.parameter("scale", _initial_scale(layer))
     if layer.kind == "Attention" and layer["score_mode"] in (None, "dot"):
         code = f"{query} @ {key}.mT" + (f" * {scale}" if scale else "")
     else:
@@ -152,17 +146,16 @@ def single_head(w: Writer, layer: Layer) -> Any:
     weights = w.line(f"{scores}.softmax(dim=-1)", like, hint="weights")
     if layer["dropout"] and layer.mode is not False:
         constructor = f"nn.Dropout({Setting('dropout', layer['dropout'])})"
-        weights = w.line(
-            f"{layer.module('dropout', f'AlwaysTraining({constructor})' if layer.mode else constructor)}({weights})",
-            like,
-            hint="weights",
-        )
+        weights = w.line(f"{layer.random_module('dropout', constructor)}({weights})", like, hint="weights")
     result = w.line(f"{weights} @ {value}")
     result = w.line(f"{result} * {w.flags(query_mask)}.unsqueeze(-1)") if query_mask else result
     return [result, weights] if layer.kwargs.get("return_attention_scores") else result
 
 
-def _glorot(layer: Layer) -> str:
+def _initial_scale(layer: Layer) -> str:
+    """`AdditiveAttention` has a scale for each feature, which it draws as Glorot does."""
+    if layer.kind == "Attention":
+        return "torch.ones(())"
     (size,) = layer.shape("scale")
     limit = Setting("limit", round(math.sqrt(3 / size), 4))
     return f"torch.empty({Setting('size', size)}).uniform_(-{limit}, {limit})"

@@ -8,7 +8,7 @@ from parity.layers.window import Window, per_axis
 from parity.translation import windows
 from parity.translation.code import filled
 from parity.translation.layer import Layer
-from parity.translation.lines import Stored, Var
+from parity.translation.lines import Stored, Var, kernel_layout
 from parity.translation.registry import writes
 from parity.translation.writer import Writer
 
@@ -21,9 +21,8 @@ def window_of(layer: Layer) -> Window:
     return Window(size, *(per_axis(layer[key], len(size)) for key in ("strides", "dilation_rate")))
 
 
-def _kernel(layer: Layer) -> Stored:
-    rank = len(layer.shape("kernel"))
-    return layer.moved("kernel", (rank - 1, rank - 2, *range(rank - 2)))
+def _weights(layer: Layer) -> dict[str, Stored | None]:
+    return {"weight": layer.moved("kernel", kernel_layout(len(layer.shape("kernel")))), "bias": layer.stored("bias")}
 
 
 def _convolved(
@@ -39,8 +38,7 @@ def _convolved(
 
 @writes(*each_rank("Conv{}D"), channels=1)
 def convolution(w: Writer, layer: Layer) -> Var:
-    stored = {"weight": _kernel(layer), "bias": layer.stored("bias")}
-    return _convolved(w, layer, layer.shape("kernel")[-1], layer["groups"] or 1, stored, "conv")
+    return _convolved(w, layer, layer.shape("kernel")[-1], layer["groups"] or 1, _weights(layer), "conv")
 
 
 @writes(*each_rank("DepthwiseConv{}D", "12"), *each_rank("SeparableConv{}D", "12"), channels=1)
@@ -50,27 +48,17 @@ def depthwise(w: Writer, layer: Layer) -> Var:
     if not layer.has("kernel"):
         return _convolved(w, layer, groups * multiplier, groups, {**kernel, "bias": layer.stored("bias")}, "depthwise")
     x = _convolved(w, layer, groups * multiplier, groups, kernel, "depthwise", "depthwise")
-    settings = *layer.shape("kernel")[-2:], 1, 1, 0, 1, 1, layer.has("bias")
-    stored = {"weight": _kernel(layer), "bias": layer.stored("bias")}
-    return w.keeping(
-        f"{layer.module('pointwise', filled(f'nn.Conv{len(window)}d{_CONV}', *settings), stored, 'pointwise')}({x})", x
-    )
+    settings = *layer.shape("kernel")[-2:], 1, 1, 0, 1, 1, layer.has("bias")  # a window of one element
+    constructor = filled(f"nn.Conv{len(window)}d{_CONV}", *settings)
+    return w.keeping(f"{layer.module('pointwise', constructor, _weights(layer), 'pointwise')}({x})", x)
 
 
 @writes(*each_rank("Conv{}DTranspose"), channels=1)
 def transposed(w: Writer, layer: Layer) -> Var:
     x, window = w.channels_first(layer.x, layer["data_format"]), window_of(layer)
-    sizes, results = ([each.shape[axis] for axis in x.layout[2:]] for each in (x, w.out))
-    padding, extra, rest = windows.for_transposed(window, layer["padding"], sizes, results)
-    settings = (
-        *layer.shape("kernel")[:-3:-1],
-        window.size,
-        window.stride,
-        padding,
-        extra,
-        window.dilation,
-        layer.has("bias"),
-    )
+    *_, outputs, inputs = layer.shape("kernel")
+    padding, extra, rest = windows.for_transposed(w, x, window, layer["padding"])
+    settings = inputs, outputs, window.size, window.stride, padding, extra, window.dilation, layer.has("bias")
     constructor = filled(f"nn.ConvTranspose{len(window.size)}d{_TRANSPOSED}", *settings)
-    module = layer.module("deconv", constructor, {"weight": _kernel(layer), "bias": layer.stored("bias")})
+    module = layer.module("deconv", constructor, _weights(layer))
     return windows.cropped_at_end(w, w.keeping(f"{module}({x})", x), rest)

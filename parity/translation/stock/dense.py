@@ -14,22 +14,16 @@ from parity.translation.registry import writes
 from parity.translation.reshaping import channels_first_order
 from parity.translation.writer import Writer
 
-LINEAR = "nn.Linear(in_features, out_features, bias=True)"
+_LINEAR = "nn.Linear(in_features, out_features, bias=True)"
 
 
 @writes("Dense")
 def dense(w: Writer, layer: Layer) -> Var:
     x, sizes = w.floating(layer.x), (*layer.shape("kernel"), layer.has("bias"))
-    if x.has_channels_first and w.result.channels == 1 and 3 < x.rank < 6 and not layer.is_fixed:
-        constructor = filled(
-            f"nn.Conv{x.rank - 2}d(in_channels, out_channels, kernel_size, bias=True)", *sizes[:2], 1, sizes[2]
-        )
-        rank = x.rank - 2
-        kernel = layer.stored("kernel", lambda k: k.T.reshape(*k.T.shape, *[1] * rank))
-        return w.keeping(
-            f"{layer.module('conv', constructor, {'weight': kernel, 'bias': layer.stored('bias')})}({x})", x
-        )
+    if x.has_channels_first and w.result.channels == 1 and x.rank in (4, 5) and not layer.is_fixed:
+        return _pointwise(w, layer, x)
     x = x if x.layout[-1] == x.rank - 1 else w.plain(x)
+    # After a `Flatten` or before a `Reshape`, the weights take PyTorch's order of the features.
     order = w.result.image and channels_first_order(w.result.image)
     rows, columns = (slice(None) if each is None else each for each in (x.order, order))
     stored = {
@@ -38,7 +32,16 @@ def dense(w: Writer, layer: Layer) -> Var:
     }
     if x.order is None and order is None:
         stored["weight"] = layer.moved("kernel", (1, 0))
-    return w.line(f"{layer.module('fc', filled(LINEAR, *sizes), stored)}({x})", layout=x.layout, order=order)
+    return w.line(f"{layer.module('fc', filled(_LINEAR, *sizes), stored)}({x})", layout=x.layout, order=order)
+
+
+def _pointwise(w: Writer, layer: Layer, x: Var) -> Var:
+    """Between convolutions, a convolution with a window of one element saves two transposes."""
+    rank = x.rank - 2
+    signature = f"nn.Conv{rank}d(in_channels, out_channels, kernel_size, bias=True)"
+    constructor = filled(signature, *layer.shape("kernel"), 1, layer.has("bias"))
+    kernel = layer.stored("kernel", lambda kernel: kernel.T.reshape(*kernel.T.shape, *[1] * rank))
+    return w.keeping(f"{layer.module('conv', constructor, {'weight': kernel, 'bias': layer.stored('bias')})}({x})", x)
 
 
 @writes("EinsumDense")
@@ -50,20 +53,16 @@ def einsum_dense(w: Writer, layer: Layer) -> Var:
     taken, made = ("".join(a for a in kernel if (a in result) == is_made) for is_made in (False, True))
     is_linear = kernel == taken + made and data.endswith(taken) and result == data.removesuffix(taken) + made
     units = shape[len(taken) :]
-    if not (
-        is_linear and taken and made and (not layer.has("bias") or math.prod(layer.shape("bias")) == math.prod(units))
-    ):
-        bias = tuple(layer.shape("bias")) if layer.has("bias") else None
+    bias = tuple(layer.shape("bias")) if layer.has("bias") else None
+    if not (is_linear and taken and made and (bias is None or math.prod(bias) == math.prod(units))):
         shapes = f"{Setting('shape', tuple(shape))}, bias_shape={Setting('bias_shape', bias, None)}"
         constructor = f"EinsumLinear({layer['equation']}, {shapes})"
-        return w.line(
-            f"{layer.module('fc', constructor, {'weight': layer.stored('kernel'), 'bias': layer.stored('bias')})}({x})"
-        )
+        module = layer.module("fc", constructor, {"weight": layer.stored("kernel"), "bias": layer.stored("bias")})
+        return w.line(f"{module}({x})")
     matrix: Any = einsum_matrix("".join(filter(str.isalpha, data)), kernel, "".join(filter(str.isalpha, result)), shape)
-    constructor = filled(LINEAR, math.prod(shape[: len(taken)]), math.prod(units), layer.has("bias"))
-    module = layer.module(
-        "fc", constructor, {"weight": layer.stored("kernel", matrix), "bias": layer.stored("bias", np.ravel)}
-    )
+    constructor = filled(_LINEAR, math.prod(shape[: len(taken)]), math.prod(units), layer.has("bias"))
+    stored = {"weight": layer.stored("kernel", matrix), "bias": layer.stored("bias", np.ravel)}
+    module = layer.module("fc", constructor, stored)
     if len(taken) > 1:
         x = w.line(f"{x}.flatten({-len(taken)})", x, f"nn.Flatten({-len(taken)})")
     y, sizes = w.line(f"{module}({x})"), tuple(w.sizes(units))

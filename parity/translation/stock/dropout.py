@@ -12,18 +12,18 @@ def in_training(w: Writer, layer: Layer, x: Var, hint: str, constructor: str) ->
     """Call a module that acts only in training, or always or never where the layer is told so."""
     if layer.mode is False:
         return x
-    return w.keeping(f"{layer.module(hint, f'AlwaysTraining({constructor})' if layer.mode else constructor)}({x})", x)
+    return w.keeping(f"{layer.random_module(hint, constructor)}({x})", x)
 
 
 @writes("Dropout", channels="same")
 def dropout(w: Writer, layer: Layer) -> Var:
     x, rate = w.tensor(layer.x), Setting("dropout", layer["rate"])
-    if not layer["rate"] or layer["noise_shape"] is None:
-        return in_training(w, layer, w.floating(x), "dropout", f"nn.Dropout({rate})") if layer["rate"] else x
+    if not layer["rate"]:
+        return x
+    if layer["noise_shape"] is None:
+        return in_training(w, layer, w.floating(x), "dropout", f"nn.Dropout({rate})")
     shape = [*[1] * (x.rank - len(layer["noise_shape"])), *layer["noise_shape"]]
-    shared = tuple(
-        dim for dim, axis in enumerate(x.layout) if shape[axis] == 1 and (x.shape[axis] != 1 or x.free[axis])
-    )
+    shared = tuple(dim for dim, n in enumerate(x.layout) if shape[n] == 1 and (x.shape[n] != 1 or x.free[n]))
     return in_training(w, layer, x, "dropout", f"SharedDropout({rate}, dims={shared})")
 
 
@@ -40,11 +40,7 @@ def spatial_dropout(w: Writer, layer: Layer) -> Var:
 def noise(w: Writer, layer: Layer) -> Var:
     if layer["noise_shape"] is not None:
         raise Unwritable("with a noise_shape")
-    amount = Setting("std", layer["stddev"]) if layer.kind == "GaussianNoise" else Setting("dropout", layer["rate"])
-    kind = {"AlphaDropout": "nn.AlphaDropout", "GaussianDropout": "GaussianDropout"}.get(layer.kind, "GaussianNoise")
-    x = w.floating(layer.x)
-    return (
-        in_training(w, layer, x, "noise" if kind == "GaussianNoise" else "dropout", f"{kind}({amount})")
-        if amount.value
-        else x
-    )
+    x, is_added = w.floating(layer.x), layer.kind == "GaussianNoise"
+    amount = Setting("std", layer["stddev"]) if is_added else Setting("dropout", layer["rate"])
+    kind = "nn.AlphaDropout" if layer.kind == "AlphaDropout" else layer.kind
+    return in_training(w, layer, x, "noise" if is_added else "dropout", f"{kind}({amount})") if amount.value else x

@@ -6,7 +6,7 @@ import numpy as np
 
 from parity.layers.step import each_rank
 from parity.translation.broadcasting import aligned
-from parity.translation.code import Setting, Unwritable, arguments, filled
+from parity.translation.code import Setting, Unwritable, arguments, commas
 from parity.translation.layer import Layer
 from parity.translation.lines import Var
 from parity.translation.registry import writes
@@ -14,7 +14,7 @@ from parity.translation.stock.dropout import in_training
 from parity.translation.writer import Writer
 
 _MODES = {"nearest": "nearest-exact", "bilinear": "bilinear"}
-_FILLS = {"reflect": "reflection", "nearest": "border", "constant": "zeros"}
+FILLS = {"reflect": "reflection", "nearest": "border", "constant": "zeros"}
 
 
 @writes("Rescaling", channels="same")
@@ -36,9 +36,8 @@ def up_sampling(w: Writer, layer: Layer) -> Var:
         return w.line(f"{x}.repeat_interleave({Setting('scale_factor', layer['size'])}, dim=1)")
     x = w.channels_first(x, layer["data_format"])
     if mode not in _MODES:
-        return resized(
-            w, x, [f"{w.size(x, axis)} * {int(n)}" for axis, n in zip(x.layout[2:], layer["size"], strict=True)], mode
-        )
+        size = [f"{w.size(x, axis)} * {int(n)}" for axis, n in zip(x.layout[2:], layer["size"], strict=True)]
+        return resized(w, x, size, mode)
     settings = arguments("scale_factor=None, mode='nearest'", layer["size"], mode)
     return w.keeping(f"F.interpolate({x}, {settings})", x, f"nn.Upsample({settings})")
 
@@ -48,10 +47,10 @@ def resized(w: Writer, x: Var, size: list[Any], method: str, antialias: bool = F
         return w.keeping(f"resize_bicubic({x}, {size[0]}, {size[1]})", x)
     if method not in _MODES or x.rank != 4:
         raise Unwritable(f"with the method {method}")
-    settings = f"({', '.join(map(str, size))}), mode={_MODES[method]!r}"
+    settings = f"({commas(size)}), mode={_MODES[method]!r}"
     is_smoothed, is_static = antialias and method == "bilinear", all(isinstance(n, Setting) for n in size)
-    modules = [f"nn.Upsample({settings})"] * (is_static and not is_smoothed)
-    return w.keeping(f"F.interpolate({x}, {settings}{', antialias=True' * is_smoothed})", x, *modules)
+    module = f"nn.Upsample({settings})" if is_static and not is_smoothed else ""
+    return w.keeping(f"F.interpolate({x}, {settings}{', antialias=True' * is_smoothed})", x, module)
 
 
 @writes("Resizing", channels=1)
@@ -70,13 +69,11 @@ def crop(w: Writer, layer: Layer) -> Var:
     x = w.channels_first(layer.x, layer["data_format"])
     if x.rank != 4 or layer["height"] > x.shape[x.layout[2]] or layer["width"] > x.shape[x.layout[3]]:
         raise Unwritable("to a size that the image does not have")
+    size = arguments("height, width", layer["height"], layer["width"])
     if layer.kind == "CenterCrop":
-        return w.keeping(
-            f"{layer.module('crop', filled('CenterCrop(height, width)', layer['height'], layer['width']))}({x})", x
-        )
+        return w.keeping(f"{layer.module('crop', f'CenterCrop({size})')}({x})", x)
     kind = "RandomCropOrResize" if w.out.shape != x.shape else "RandomCrop"
-    module = filled(f"{kind}(height, width)", layer["height"], layer["width"])
-    return w.keeping(f"{layer.module('crop', f'AlwaysTraining({module})' if layer.mode else module)}({x})", x)
+    return w.keeping(f"{layer.random_module('crop', f'{kind}({size})')}({x})", x)
 
 
 def _range(factor: Any) -> tuple[float, float]:
@@ -84,15 +81,13 @@ def _range(factor: Any) -> tuple[float, float]:
     return float(low), float(high)
 
 
-def _augmented(w: Writer, layer: Layer, hint: str, constructor: str) -> Var:
-    x = w.floating(layer.x)
+def _augmented(w: Writer, layer: Layer, constructor: str) -> Var:
+    x, hint = w.floating(layer.x), layer.kind.removeprefix("Random").lower()
     if x.rank != 4:
         raise Unwritable("on anything but a batch of images")
-    return (
-        x
-        if layer.mode is False
-        else in_training(w, layer, w.channels_first(x, layer["data_format"]), hint, constructor)
-    )
+    if layer.mode is False:
+        return x
+    return in_training(w, layer, w.channels_first(x, layer["data_format"]), hint, constructor)
 
 
 @writes("RandomFlip", channels=1)
@@ -101,21 +96,17 @@ def random_flip(w: Writer, layer: Layer) -> Var:
     module = f"RandomFlip(dims={Setting('dims', dims)})"
     if w.is_keras_2 and len(dims) == 2:  # it draws for each axis, where Keras 3 draws once
         module = "nn.Sequential(RandomFlip(dims=(3,)), RandomFlip(dims=(2,)))"
-    return _augmented(w, layer, "flip", module)
+    return _augmented(w, layer, module)
 
 
 @writes("RandomRotation RandomZoom RandomTranslation", channels=1)
 def random_affine(w: Writer, layer: Layer) -> Var:
-    if layer["fill_mode"] not in _FILLS or (layer["fill_mode"] == "constant" and layer["fill_value"]):
+    if layer["fill_mode"] not in FILLS or (layer["fill_mode"] == "constant" and layer["fill_value"]):
         raise Unwritable("with this filling")
     factors = [layer["factor"]] if layer.kind == "RandomRotation" else [layer["height_factor"], layer["width_factor"]]
-    ranges = [str(Setting("factor", _range(factor))) for factor in factors if factor is not None]
-    settings = arguments(
-        "mode='bilinear', padding_mode='reflection'", layer["interpolation"], _FILLS[layer["fill_mode"]]
-    )
-    return _augmented(
-        w, layer, layer.kind.removeprefix("Random").lower(), f"{layer.kind}({', '.join(ranges)}, {settings})"
-    )
+    ranges = commas(Setting("factor", _range(factor)) for factor in factors if factor is not None)
+    modes = arguments("mode='bilinear', padding_mode='reflection'", layer["interpolation"], FILLS[layer["fill_mode"]])
+    return _augmented(w, layer, f"{layer.kind}({ranges}, {modes})")
 
 
 @writes("RandomContrast RandomBrightness", channels=1)
@@ -125,4 +116,4 @@ def random_colour(w: Writer, layer: Layer) -> Var:
         low, high = factor if isinstance(factor, list | tuple) else (factor, factor)
         factor = (round(1 - low, 12), round(1 + high, 12))
     settings = f"{Setting('factor', _range(factor))}, limits={Setting('limits', limits, (0, 255))}"
-    return _augmented(w, layer, layer.kind.removeprefix("Random").lower(), f"{layer.kind}({settings})")
+    return _augmented(w, layer, f"{layer.kind}({settings})")

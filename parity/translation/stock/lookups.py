@@ -11,16 +11,16 @@ from parity.translation.registry import writes
 from parity.translation.writer import Writer
 
 
-def encoded(w: Writer, ids: Var, mode: str, weights: Any = None) -> Var:
-    """Ids in one of Keras's output modes. A negative one counts for nothing."""
-    out, size = w.out, Setting("num_classes", w.out.shape[-1] if w.out.rank else 0)
+def _encoded(w: Writer, layer: Layer, ids: Var) -> Var:
+    """Ids in the layer's output mode. A negative one counts for nothing."""
+    mode, out, size = layer["output_mode"], w.out, Setting("num_classes", w.out.shape[-1] if w.out.rank else 0)
     if mode == "int":
         return w.floating(ids) if out.is_floating else ids
     if mode == "one_hot" and out.rank > ids.rank:
         ids = w.line(f"{ids}.unsqueeze(-1)", ids)
     code = f"count_ids({ids}, {size})" + ".clamp(max=1)" * (mode in ("one_hot", "multi_hot"))
     if mode == "tf_idf":
-        code += f" * torch.tensor({w.values(np.array(weights, np.float32), 'idf')})"
+        code += f" * torch.tensor({w.values(np.array(layer.vocabulary['weights'], np.float32), 'idf')})"
     return w.line(code, dtype=w.precision)
 
 
@@ -30,11 +30,7 @@ def _table(w: Writer, layer: Layer, mask: Any, unknown: int) -> tuple[str, int, 
         raise Unwritable("with these settings")
     has_mask_id = mask is not None and layer["output_mode"] == "int"
     tokens = layer.vocabulary["tokens"][has_mask_id + unknown :]
-    return (
-        w.filed("vocabulary", layer.name or "tokens", tokens),
-        has_mask_id + unknown,
-        has_mask_id,
-    )
+    return w.filed("vocabulary", layer.name or "tokens", tokens), has_mask_id + unknown, has_mask_id
 
 
 @writes("IntegerLookup")
@@ -45,7 +41,7 @@ def integer_lookup(w: Writer, layer: Layer) -> Var:
     tokens, _, has_mask_id = _table(w, layer, mask, unknown)
     settings = arguments("unknown=1, mask=None, mask_id=0", unknown, mask, 0 if has_mask_id or mask is None else -1)
     ids = w.line(f"{layer.module('lookup', f'IntegerLookup({tokens}, {settings})')}({x})", x)
-    return encoded(w, ids, layer["output_mode"], layer.vocabulary.get("weights"))
+    return _encoded(w, layer, ids)
 
 
 @writes("StringLookup")
@@ -55,21 +51,12 @@ def string_lookup(w: Writer, layer: Layer) -> Var:
         raise Unwritable("with a salt")
     tokens, first, has_mask_id = _table(w, layer, mask, unknown)
     special = f", special={{{mask}: {0 if has_mask_id else -1}}}" if mask is not None else ""
-    other = (
-        f"lambda token: {int(has_mask_id)} + fingerprint(token) % {int(unknown)}"
-        if unknown > 1
-        else "None"
-        if not unknown
-        else f"lambda token: {int(has_mask_id)}"
-    )
+    bucket = f" + fingerprint(token) % {int(unknown)}" * (unknown > 1)
+    other = f"lambda token: {int(has_mask_id)}{bucket}" if unknown else "None"
     with w.preparing():
-        ids = w.line(
-            f"look_up({layer.x}, {tokens}, {first}, {other}{special})",
-            layer.x,
-            dtype="int64",
-            hint=layer.x.name or "ids",
-        )
-        return encoded(w, ids, layer["output_mode"], layer.vocabulary.get("weights"))
+        code = f"look_up({layer.x}, {tokens}, {first}, {other}{special})"
+        ids = w.line(code, layer.x, dtype="int64", hint=layer.x.name or "ids")
+        return _encoded(w, layer, ids)
 
 
 @writes("TextVectorization")
@@ -86,38 +73,31 @@ def text_vectorization(w: Writer, layer: Layer) -> Var:
     length = f", length={Setting('length', layer['output_sequence_length'], None)}" if is_int else ", padding=-1"
     with w.preparing():
         like = Var((layer.x.shape[0], w.out.shape[-1]), "int64", (True, True), plain(2))
-        ids = w.line(
-            f"vectorize(tokenize({layer.x}, {options}), {tokens}, {first}{length})",
-            w.out if is_int else like,
-            hint="tokens",
-        )
-        return encoded(w, ids, layer["output_mode"], layer.vocabulary.get("weights"))
+        code = f"vectorize(tokenize({layer.x}, {options}), {tokens}, {first}{length})"
+        ids = w.line(code, w.out if is_int else like, hint="tokens")
+        return _encoded(w, layer, ids)
 
 
 @writes("Hashing")
 def hashing(w: Writer, layer: Layer) -> Var:
     if layer["salt"] is not None or layer["sparse"]:
-        raise Unwritable("with a salt")
+        raise Unwritable("with a salt or a sparse result")
     x, mask = w.plain(layer.x), layer["mask_value"] if layer["num_bins"] > 1 else None
-    call = f"{Setting('bins', layer['num_bins'])}, mask={Setting('mask', mask, None)})"
+    settings = arguments("bins, mask=None", layer["num_bins"], mask)
     if x.dtype != "string":
-        return encoded(
-            w, w.line(f"hash_values({w.ids(x)}, {call}.to({x}.device)", x, dtype="int64"), layer["output_mode"]
-        )
+        return _encoded(w, layer, w.line(f"hash_values({w.ids(x)}, {settings}).to({x}.device)", x, dtype="int64"))
     with w.preparing():
-        return encoded(
-            w, w.line(f"hash_values({x}, {call}", x, dtype="int64", hint=x.name or "ids"), layer["output_mode"]
-        )
+        return _encoded(w, layer, w.line(f"hash_values({x}, {settings})", x, dtype="int64", hint=x.name or "ids"))
 
 
 @writes("CategoryEncoding")
 def category_encoding(w: Writer, layer: Layer) -> Var:
     if layer["sparse"] or layer.kwargs.get("count_weights") is not None:
         raise Unwritable("with these arguments")
-    return encoded(w, w.ids(layer.x), layer["output_mode"])
+    return _encoded(w, layer, w.ids(layer.x))
 
 
 @writes("Discretization")
 def discretization(w: Writer, layer: Layer) -> Var:
     x, edges = w.plain(w.floating(layer.x)), w.constant(np.array(layer["bin_boundaries"], np.float32), "boundaries")
-    return encoded(w, w.line(f"torch.bucketize({x}, {edges}, right=True)", x, dtype="int64"), layer["output_mode"])
+    return _encoded(w, layer, w.line(f"torch.bucketize({x}, {edges}, right=True)", x, dtype="int64"))

@@ -20,9 +20,9 @@ _OPERATORS = {"Add": " + ", "Average": " + ", "Subtract": " - ", "Multiply": " *
 def elementwise(w: Writer, layer: Layer) -> Var:
     parts, masks = [_widened(w, w.floating(x)) for x in layer.x], layer.kwargs["masks"]
     if all(mask is not None for mask in masks) and len(masks) == len(parts):
-        layer.mask = _joined(w, masks, "&" if w.is_keras_2 else "|")
+        layer.mask = _merged_mask(w, masks, "&" if w.is_keras_2 else "|")
     elif any(masks) and w.is_keras_2:
-        layer.mask = _joined(w, list(filter(None, masks)), "&")
+        layer.mask = _merged_mask(w, list(filter(None, masks)), "&")
     is_masked = any(masks) and not w.is_keras_2
     if is_masked and layer.kind == "Multiply":  # a masked factor counts as one
         parts = [
@@ -53,7 +53,7 @@ def _widened(w: Writer, x: Var) -> Var:
     return w.line(f"{w.plain(x)}[:{', None' * missing}]", x, shape=shape, free=free, layout=plain(len(shape)))
 
 
-def _joined(w: Writer, masks: list[Var], operator: str) -> Var:
+def _merged_mask(w: Writer, masks: list[Var], operator: str) -> Var:
     first, *others = dict.fromkeys(masks)
     return w.line(f" {operator} ".join(map(repr, [first, *others])), first, hint="mask") if others else first
 
@@ -68,28 +68,22 @@ def concatenate(w: Writer, layer: Layer) -> Var:
             for x, m in zip(parts, masks, strict=True)
         ]
         if axis == w.out.rank - 1:
-            layer.mask = _joined(w, whole, "&" if w.is_keras_2 else "|")
+            layer.mask = _merged_mask(w, whole, "&" if w.is_keras_2 else "|")
         else:
             layer.mask = w.line(f"torch.cat({whole}, dim={axis})", like, hint="mask")
     return joined(w, parts, layer["axis"])
 
 
 def joined(w: Writer, operands: list[Any], axis: int) -> Var:
+    """A concatenation. Features that are not in Keras's order stay so."""
     parts, layout = aligned(w, operands, as_tensors=True)
+    if len(parts) == 1:
+        return parts[0]
     order = None
     if any(x.order is not None for x in parts):
-        starts = np.cumsum([0, *(x.shape[-1] for x in parts)])
-        order = np.concatenate(
-            [
-                start + (np.arange(x.shape[-1]) if x.order is None else x.order)
-                for x, start in zip(parts, starts, strict=False)
-            ]
-        )
-    return (
-        parts[0]
-        if len(parts) == 1
-        else w.line(f"torch.cat({parts}, dim={parts[0].dim(axis)})", layout=layout, order=order)
-    )
+        orders = [np.arange(x.shape[-1]) if x.order is None else x.order for x in parts]
+        order = np.concatenate([each + sum(map(len, orders[:n])) for n, each in enumerate(orders)])
+    return w.line(f"torch.cat({parts}, dim={parts[0].dim(axis)})", layout=layout, order=order)
 
 
 @writes("Dot")
@@ -97,7 +91,7 @@ def dot(w: Writer, layer: Layer) -> Var:
     parts = [w.plain(w.floating(x)) for x in layer.x]
     axes = [axis % x.rank for axis, x in zip(np.broadcast_to(layer["axes"], 2).tolist(), parts, strict=True)]
     if layer["normalize"]:
-        floor = 1e-6 if w.is_keras_2 else 1e-7
+        floor = 1e-6 if w.is_keras_2 else 1e-7  # under the norm; Keras 2 has the square of it under the sum of squares
         parts = [w.line(f"F.normalize({x}, dim={axis}, eps={floor})", x) for x, axis in zip(parts, axes, strict=True)]
     a, b = parts
     if a.rank == b.rank == 2:

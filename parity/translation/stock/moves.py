@@ -11,7 +11,7 @@ from parity.translation.layer import Layer
 from parity.translation.lines import Var
 from parity.translation.registry import writes
 from parity.translation.reshaping import reshaped, transposed
-from parity.translation.writer import Writer, pad_module
+from parity.translation.writer import Writer
 
 
 @writes("Identity InputLayer ActivityRegularization", channels="same")
@@ -23,10 +23,10 @@ def identity(w: Writer, layer: Layer) -> Any:
 def reshape(w: Writer, layer: Layer) -> Var:
     x = w.tensor(layer.x)
     if layer.kind == "Flatten" and layer["data_format"] == "channels_first" and x.rank > 2:
-        axes = [0, *range(2, x.rank), 1]  # Keras puts the channels last first
+        axes = [0, *range(2, x.rank), 1]  # Keras moves the channels to the end before it flattens
         moved = x.like(layout=tuple(map(axes.index, x.layout)))
         moved.shape, moved.free = tuple(x.shape[axis] for axis in axes), tuple(x.free[axis] for axis in axes)
-        w.add([moved], f"{x}", role="alias")
+        w.add([moved], f"{x}", kind="alias")
         x = moved
     rest = [-1 if is_free else size for size, is_free in zip(w.out.shape[1:], w.out.free[1:], strict=True)]
     return reshaped(w, x, [w.size(x, 0), *w.sizes(rest)])
@@ -56,8 +56,9 @@ def zero_padding(w: Writer, layer: Layer) -> Var:
     pads = [amounts.get(dim, (0, 0)) for dim in range(min(amounts), x.rank)]
     result = windows.padded(w, x, pads)
     if result is not x:
-        result.shape, w.lines[-1].modules = w.out.shape, w.lines[-1].modules * (len(pads) < 4)
-        w.zero_padded |= {result: (x, pads)} if sorted(amounts) == list(range(2, x.rank)) else {}
+        result.shape = w.out.shape
+        if sorted(amounts) == list(range(2, x.rank)):  # a convolution may then take the padding over
+            w.zero_padded[result] = x, pads
     return result
 
 
@@ -68,14 +69,13 @@ def cropping(w: Writer, layer: Layer) -> Var:
     pairs = [amounts.get(dim, (0, 0)) for dim in range(x.rank)]
     key = ", ".join(f"{before or ''}:{-after or ''}" for before, after in pairs[: max(amounts) + 1])
     pads = [-amount for pair in reversed(pairs[min(amounts) :]) for amount in pair]
-    return w.keeping(f"{x}[{key}]", x, *[pad_module(pads)] * (len(pads) < 7))
+    return w.keeping(f"{x}[{key}]", x, windows.pad_module(pads))
 
 
 @writes("Masking")
 def masking(w: Writer, layer: Layer) -> Var:
     x = w.plain(layer.x)
     like = x.like(shape=x.shape[:-1], free=x.free[:-1], layout=x.layout[:-1])
-    layer.mask = w.line(
-        f"({x} != {Setting('mask_value', layer['mask_value'])}).any(-1)", like, dtype="bool", hint="mask"
-    )
+    value = Setting("mask_value", layer["mask_value"])
+    layer.mask = w.line(f"({x} != {value}).any(-1)", like, dtype="bool", hint="mask")
     return w.line(f"{x} * {layer.mask}.unsqueeze(-1)")

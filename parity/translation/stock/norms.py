@@ -46,12 +46,10 @@ def batch_norm(w: Writer, layer: Layer) -> Var:
     mode, mask = layer.mode if layer["trainable"] else False, layer.kwargs.get("mask")
     kind = {None: "nn.BatchNorm", False: "FrozenBatchNorm", True: "TrainingBatchNorm"}[mode]
     kind, mask = ("MaskedBatchNorm", mask) if mask is not None and mode is None else (kind, None)
-    momentum = 0.1 if mode is False else round(1 - layer["momentum"], 12)
+    momentum = 0.1 if mode is False else round(1 - layer["momentum"], 12)  # the default, where nothing reads it
     settings = x.shape[axis], layer["epsilon"], momentum, layer.has("scale") or layer.has("shift")
-    constructor = _with_both(
-        layer, filled(f"{kind}{rank}d(num_features, eps=1e-5, momentum=0.1, affine=True)", *settings)
-    )
-    constructor += ".requires_grad_(False)" * (layer.is_frozen and settings[-1])
+    signature = f"{kind}{rank}d(num_features, eps=1e-5, momentum=0.1, affine=True)"
+    constructor = _with_both(layer, filled(signature, *settings))
     module = layer.module("bn", constructor, _stored(layer, x, running_mean="mean", running_var="variance"))
     return w.keeping(f"{module}({x})" if mask is None else f"{module}({x}, {w.flags(mask)})", x)
 
@@ -62,26 +60,17 @@ def layer_norm(w: Writer, layer: Layer) -> Var:
     axes, has_weights = _axes(layer, x.rank), bool(layer.positions)
     is_rms, shape = layer.kind == "RMSNormalization", [x.shape[axis] for axis in axes]
     kind, size = "nn.LayerNorm", Setting("num_features", shape[0] if len(shape) == 1 else tuple(shape))
-    if (
-        x.has_channels_first
-        and axes == [x.rank - 1]
-        and w.result.channels == 1
-        and not (is_rms or layer["rms_scaling"])
-    ):
+    only_scales = is_rms or layer["rms_scaling"]
+    if x.has_channels_first and axes == [x.rank - 1] and w.result.channels == 1 and not only_scales:
         kind = "ChannelNorm"
     elif list(x.layout[-len(axes) :]) != axes:
         x = w.arranged(x, (*(axis for axis in range(x.rank) if axis not in axes), *axes))
-    if is_rms or layer["rms_scaling"]:
-        constructor = (
-            f"{'nn.RMSNorm' if is_rms else 'DeviationNorm'}({size}, eps={Setting('eps', layer['epsilon'] or 1e-7)})"
-        )
+    if only_scales:
+        kind = "nn.RMSNorm" if is_rms else "DeviationNorm"
+        constructor = f"{kind}({size}, eps={Setting('eps', layer['epsilon'] or 1e-7)})"
     else:
-        settings = arguments(
-            "eps=1e-5, elementwise_affine=True, bias=True",
-            layer["epsilon"],
-            has_weights,
-            layer.has("shift") or not has_weights,
-        )
+        has_bias = layer.has("shift") or not has_weights
+        settings = arguments("eps=1e-5, elementwise_affine=True, bias=True", layer["epsilon"], has_weights, has_bias)
         constructor = f"{kind}({size}, {settings})"
         constructor = constructor if layer.has("scale") else _with_both(layer, constructor)
     return w.keeping(f"{layer.module('norm', constructor, _stored(layer, x))}({x})", x)
@@ -109,21 +98,19 @@ def normalization(w: Writer, layer: Layer) -> Var:
     x = w.floating(layer.x)
     axes = [] if layer["axis"] in (None, []) else _axes(layer, x.rank)
     x = x if len(axes) < 2 else w.plain(x)
-    shape = tuple(
-        x.shape[axis] if axis in axes else 1 for axis in x.layout[min(map(x.layout.index, axes), default=x.rank) :]
-    )
+    first = min(map(x.layout.index, axes), default=x.rank)
+    shape = tuple(x.shape[axis] if axis in axes else 1 for axis in x.layout[first:])
     kind, stored = "Denormalize" if layer["invert"] else "Normalize", {}
     if layer.has("mean"):
         stored = {role: layer.stored(role, lambda values: values.reshape(shape)) for role in ("mean", "variance")}
-        sizes = ", ".join(map(str, w.sizes(shape))) or "()"
-        arguments = f"torch.zeros({sizes}), torch.ones({sizes})"
+        statistics = f"torch.zeros({w.shape(shape)}), torch.ones({w.shape(shape)})"
     else:
-        arguments = ", ".join(_given(w, layer[role], shape, role) for role in ("mean", "variance"))
-    return w.keeping(f"{layer.module('normalize', f'{kind}({arguments})', stored)}({x})", x)
+        statistics = ", ".join(_given(w, layer[role], shape, role) for role in ("mean", "variance"))
+    return w.keeping(f"{layer.module('normalize', f'{kind}({statistics})', stored)}({x})", x)
 
 
 def _given(w: Writer, values: Any, shape: tuple[int, ...], hint: str) -> str:
-    array = np.array(values, w.precision if w.precision == "float64" else np.float32)
-    if array.size != math.prod(shape):
-        return f"torch.tensor({w.values(array.ravel(), hint)})"
-    return f"torch.tensor({w.values(array.ravel(), hint)})" + (f".view{shape}" if len(shape) > 1 else "")
+    """Code for a statistic that the user passed as a setting. A single number stands for all positions."""
+    array = np.array(values, w.precision if w.precision == "float64" else np.float32).ravel()
+    needs_axes = len(shape) > 1 and array.size == math.prod(shape)
+    return f"torch.tensor({w.values(array, hint)})" + f".view{shape}" * needs_axes

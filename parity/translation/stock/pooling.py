@@ -46,6 +46,7 @@ def _stock_padding(window: Window, mode: str, sizes: list[list[int]]) -> tuple[l
         return None
 
     def fits(rounded: Any) -> bool:
+        """Whether PyTorch has as many windows as Keras. It drops one that would start in the padding at the end."""
         return all(
             min(rounded((n + 2 * before - k) / s) + 1, math.ceil((n + before) / s)) == (n + before + after - k) // s + 1
             for each, own in zip(sizes, pads, strict=True)
@@ -64,10 +65,10 @@ def global_pooling(w: Writer, layer: Layer) -> Var:
     keep = ", keepdim=True" * bool(layer["keepdims"])
     if (mask := layer.kwargs.get("mask")) is not None and not is_max:
         x, axis = w.plain(x), axes[0]
-        mask = w.line(f"{w.flags(mask)}.unsqueeze({3 - axis})", x, dtype="bool", hint="mask")
+        mask = w.line(f"{w.flags(mask)}.unsqueeze({2 if axis == 1 else 1})", x, dtype="bool", hint="mask")
         return w.line(f"({x} * {mask}).sum({axis}{keep}) / {mask}.sum({axis}{keep})")
     dims, layout = x.dims(sorted(axes, key=x.layout.index)), x.layout if keep else plain(2)
-    modules = [f"nn.Adaptive{'Max' if is_max else 'Avg'}Pool{x.rank - 2}d(1)", *["nn.Flatten()"] * (not keep)]
+    modules = [f"nn.Adaptive{'Max' if is_max else 'Avg'}Pool{x.rank - 2}d(1)", "" if keep else "nn.Flatten()"]
     if [x.layout.index(axis) for axis in axes] != list(range(2, x.rank)):
         modules = []
     return w.line(f"{x}.{'amax' if is_max else 'mean'}({dims}{keep})", None, *modules, layout=layout)

@@ -35,6 +35,9 @@ class _Ran:
     states: list[Var]
     last: Var | None = None  # the last output, where it is not the first state
 
+    def output(self, layer: Layer) -> Var:
+        return self.sequence if layer["return_sequences"] else self.last or self.states[0]
+
 
 def _family(layer: Layer) -> str:
     return "ConvLSTM" if layer.kind.startswith("Conv") else next(k for k in ("LSTM", "GRU", "RNN") if k in layer.kind)
@@ -60,9 +63,9 @@ def _stored(layer: Layer, suffix: str = "") -> dict[str, Stored | None]:
 
 
 def _activations(layer: Layer) -> tuple[str, str]:
-    return layer.function("activation"), layer.function("recurrent_activation") if layer[
-        "recurrent_activation"
-    ] else "sigmoid"
+    """Those of the state and of the gates."""
+    gate = layer.function("recurrent_activation") if layer["recurrent_activation"] else "sigmoid"
+    return layer.function("activation"), gate
 
 
 def _has_stock_cell(layer: Layer) -> bool:
@@ -106,7 +109,7 @@ def _cell(w: Writer, layer: Layer, x: Var, part: str = "") -> Member:
     return layer.module(family.lower(), constructor, _stored(layer), part)
 
 
-def _stepping(w: Writer, layer: Layer, cell: Member) -> str:
+def _stepping(layer: Layer, cell: Member) -> str:
     """What the loop calls at each step."""
     if not _drops(layer):
         return f"{cell}"
@@ -114,14 +117,25 @@ def _stepping(w: Writer, layer: Layer, cell: Member) -> str:
         raise Unwritable("with this dropout")
     has_masks_by_gate = layer["implementation"] == 1 or layer["recurrent_dropout"] or _family(layer) == "ConvLSTM"
     count = {"GRU": 3, "RNN": 1}.get(_family(layer), 4) if has_masks_by_gate else 1
-    settings = arguments(
-        "dropout=0.0, recurrent_dropout=0.0, masks=1", layer["dropout"], layer["recurrent_dropout"], count
-    )
-    return f"with_dropout({cell}, {settings})"
+    rates = layer["dropout"], layer["recurrent_dropout"]
+    return f"with_dropout({cell}, {arguments('dropout=0.0, recurrent_dropout=0.0, masks=1', *rates, count)})"
 
 
 def _state(states: list[Var]) -> str:
     return f"{states[0]}" if len(states) == 1 else f"({states[0]}, {states[1]})"
+
+
+def _parts(w: Writer, layer: Layer, state: Var) -> list[Var]:
+    """An LSTM's state is a pair."""
+    state.hint = "state"
+    if "LSTM" not in layer.kind:
+        return [state]
+    return [w.line(f"{state}[{n}]", state, hint=hint) for n, hint in enumerate("hc")]
+
+
+def mask_options(w: Writer, layer: Layer, mask: Var | None) -> str:
+    """The keywords with which a helper's loop skips masked steps."""
+    return f", mask={w.flags(mask)}" + ", zeros=True" * bool(layer["zero_output_for_mask"]) if mask else ""
 
 
 def _likes(layer: Layer, x: Var, out: Var) -> tuple[Var, Var]:
@@ -134,17 +148,14 @@ def _likes(layer: Layer, x: Var, out: Var) -> tuple[Var, Var]:
 
 
 def _looped(w: Writer, layer: Layer, x: Var, states: list[Var], part: str = "", *, is_reversed: bool = False) -> _Ran:
+    """One direction as a cell in a loop."""
     (sequence, state), mask = _likes(layer, x, w.out), next(leaves(layer.kwargs.get("mask"), Var), None)
     options = f", {_state([w.arranged(each, state.layout) for each in states])}" if states else ""
-    options += f", mask={w.flags(mask)}" + ", zeros=True" * bool(layer["zero_output_for_mask"]) if mask else ""
-    cell = _cell(w, layer, x, part)
-    call = f"unroll({_stepping(w, layer, cell)}, {x}{options}{', reverse=True' * is_reversed})"
-    if layer["stateful"]:
-        call = f"{layer.module('state', 'Stateful()', part=f'{part}_state'.lstrip('_'))}({call.removeprefix('unroll(')}"
-    count = 2 if "LSTM" in layer.kind else 1
-    sequence, final = w.several(call, [sequence, state])
-    final.hint = "state"
-    parts = [w.line(f"{final}[{n}]", state, hint="hc"[n]) for n in range(count)] if count == 2 else [final]
+    options += mask_options(w, layer, mask) + ", reverse=True" * is_reversed
+    step = _stepping(layer, _cell(w, layer, x, part))
+    loop = layer.module("state", "Stateful()", part=f"{part}_state".lstrip("_")) if layer["stateful"] else "unroll"
+    sequence, final = w.several(f"{loop}({step}, {x}{options})", [sequence, state])
+    parts = _parts(w, layer, final)
     # The first state is the last output, unless a masked step has zeroed that or an initial state stands in for it.
     is_apart = mask and (layer["zero_output_for_mask"] or states)
     return _Ran(sequence, parts, w.line(f"{sequence}[:, {0 if is_reversed else -1}]", state) if is_apart else None)
@@ -153,11 +164,7 @@ def _looped(w: Writer, layer: Layer, x: Var, states: list[Var], part: str = "", 
 def _whole(w: Writer, layers: list[Layer], x: Var, states: list[Var]) -> tuple[Var, list[list[Var]]]:
     """One stock module for one or both directions. Returns the sequence, and the states of each direction."""
     first, count = layers[0], 2 if "LSTM" in layers[0].kind else 1
-    stored = {
-        key: each
-        for layer, suffix in zip(layers, ("_l0", "_l0_reverse"), strict=False)
-        for key, each in _stored(layer, suffix).items()
-    }
+    stored = _stored(first, "_l0") | (_stored(layers[1], "_l0_reverse") if len(layers) > 1 else {})
     constructor = _stock(first, _family(first), ", batch_first=True" + ", bidirectional=True" * (len(layers) > 1))
     module, (sequence, state) = first.module(_family(first).lower(), constructor, stored), _likes(first, x, w.out)
     given = [states[n::count] for n in range(count)] if states else []
@@ -167,8 +174,7 @@ def _whole(w: Writer, layers: list[Layer], x: Var, states: list[Var]) -> tuple[V
     ]
     sequence.shape = (*sequence.shape[:-1], sequence.shape[-1] * len(layers))
     sequence, final = w.several(f"{module}({x}{f', {_state(initial)}' if initial else ''})", [sequence, state])
-    final.hint = "state"
-    stacks = [w.line(f"{final}[{n}]", state, hint="hc"[n]) for n in range(2)] if count == 2 else [final]
+    stacks = _parts(w, first, final)  # each has a first axis for the directions
     finals = [[w.line(f"{stack}[{turn}]", state, hint=stack.hint) for stack in stacks] for turn in range(len(layers))]
     w.stacked |= zip(zip(*finals, strict=True), stacks, strict=True)
     return sequence, finals
@@ -186,8 +192,10 @@ def _is_stock(layer: Layer) -> bool:
     return _has_stock_cell(layer) and not layer["stateful"] and not any(leaves(layer.kwargs.get("mask"), Var))
 
 
-@writes("LSTM GRU SimpleRNN")
+@writes("LSTM GRU SimpleRNN RNN")
+@writes(*each_rank("ConvLSTM{}D"), channels=2)
 def recurrent(w: Writer, layer: Layer) -> Any:
+    layer = _as_its_cell(layer)
     x, states = _operands(w, layer, layer)
     if _is_stock(layer):
         sequence, (finals,) = _whole(w, [layer], w.line(f"{x}.flip(1)", x) if layer["go_backwards"] else x, states)
@@ -196,16 +204,7 @@ def recurrent(w: Writer, layer: Layer) -> Any:
         ran = _looped(w, layer, x, states, is_reversed=layer["go_backwards"])
         if layer["go_backwards"]:  # Keras returns the outputs in the order in which it made them
             ran.sequence = w.line(f"{ran.sequence}.flip(1)", ran.sequence)
-    output = ran.sequence if layer["return_sequences"] else ran.last or ran.states[0]
-    return [output, *ran.states] if layer["return_state"] else output
-
-
-writes(*each_rank("ConvLSTM{}D"), channels=2)(recurrent)
-
-
-@writes("RNN")
-def around_cell(w: Writer, layer: Layer) -> Any:
-    return recurrent(w, _as_its_cell(layer))
+    return [ran.output(layer), *ran.states] if layer["return_state"] else ran.output(layer)
 
 
 def _as_its_cell(layer: Layer) -> Layer:
@@ -219,24 +218,18 @@ def _as_its_cell(layer: Layer) -> Layer:
 @writes("Bidirectional")
 def bidirectional(w: Writer, layer: Layer) -> Any:
     forward = _as_its_cell(layer.wrapped("layer"))
-    backward = _as_its_cell(layer.wrapped("backward_layer" if layer["backward_layer"] else "layer", "backward_"))
+    backward = _as_its_cell(layer.wrapped("backward_layer" if layer["backward_layer"] else "layer", is_backward=True))
     x, states = _operands(w, layer, forward)
     halves, mode = (states[: len(states) // 2], states[len(states) // 2 :]), layer["merge_mode"]
     has_sequences, is_joined = forward["return_sequences"], False
     if forward["go_backwards"]:
         raise Unwritable("whose first layer goes backwards")
-    if (
-        _is_stock(forward)
-        and _is_stock(backward)
-        and _stock(forward, "RNN") == _stock(backward, "RNN")
-        and forward.kind == backward.kind
-    ):
+    if _is_stock(forward) and _is_stock(backward) and _stock(forward, forward.kind) == _stock(backward, backward.kind):
         sequence, finals = _whole(w, [forward, backward], x, states)
         is_joined = has_sequences and mode == "concat"
-        halved = _likes(forward, x, w.out)[0]
-        outputs = (
-            w.several(f"{sequence}.chunk(2, dim=-1)", [halved] * 2) if has_sequences else [each[0] for each in finals]
-        )
+        outputs = [each[0] for each in finals]
+        if has_sequences:
+            outputs = w.several(f"{sequence}.chunk(2, dim=-1)", [_likes(forward, x, w.out)[0]] * 2)
     else:
         for each in (forward, backward):
             each.config["zero_output_for_mask"] = has_sequences
@@ -244,7 +237,7 @@ def bidirectional(w: Writer, layer: Layer) -> Any:
             _looped(w, forward, x, halves[0], "forward"),
             _looped(w, backward, x, halves[1], "backward", is_reversed=True),
         ]
-        outputs = [ran.sequence if has_sequences else ran.last or ran.states[0] for ran in runs]
+        outputs = [ran.output(forward) for ran in runs]
         finals = [ran.states for ran in runs]
     if mode:
         code = _MERGES[mode].format(*outputs, dim=outputs[0].dim(-1))
@@ -257,10 +250,8 @@ def bidirectional(w: Writer, layer: Layer) -> Any:
 def cell(w: Writer, layer: Layer) -> list[Var]:
     if _drops(layer):
         raise Unwritable("with dropout")
-    x, states = (
-        w.plain(w.floating(layer.x)),
-        [w.plain(each) for each in leaves(layer.kwargs["states"], (Var, np.ndarray))],
-    )
+    x = w.plain(w.floating(layer.x))
+    states = [w.plain(each) for each in leaves(layer.kwargs["states"], (Var, np.ndarray))]
     call = f"{_cell(w, layer, x)}({x}, {_state(states)})"
     new = w.several(call, states) if len(states) == 2 else [w.line(call)]
     for state, hint in zip(new, "hc", strict=False):
