@@ -2,5 +2,5 @@
 
     lines ──nest──▶ blocks ──fold repeats──▶ classes ──name and render──▶ file ──▶ the same check as any port's
 
-Start at `porting.py`.
+Start at `porting.py`. `module.py` runs the stages: `blocks.py`, `repeats.py`, `classes.py` and `statements.py`.
 """

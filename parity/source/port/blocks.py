@@ -67,6 +67,7 @@ def inputs_of(lines: Iterable[Line]) -> list[Var]:
 
 
 def calling(member: Member, method: Method, name: str = "") -> Line:
+    """The line that calls a block's method, which has this name unless it is `forward`."""
     targets = list(leaves(method.result, Var))
     code = Code.of(f"{member}{name and f'.{name}'}({', '.join(map(repr, method.parameters))})")
     has_effect = not targets or any(line.kind == "effect" for line in method.lines)
@@ -82,15 +83,15 @@ class _Nesting:
         self.blocks: Blocks = {}
         self._position = {line: n for n, line in enumerate(lines)}
         self._last_use = {x: n for n, line in enumerate(lines) for x in line.uses} | dict.fromkeys(results, len(lines))
-        self._around: dict[
-            Member, list[Member]
-        ] = {}  # the blocks that every use of a member is inside, outermost first
+        # For each member, the blocks that every use of it is inside, outermost first. The last of them owns it.
+        self._around: dict[Member, list[Member]] = {}
         for line in lines:
             path = [frame.member for frame in line.frames]
             for member, around in [*((m, path) for m in line.members), *((m, path[:n]) for n, m in enumerate(path))]:
                 self._around[member] = [each for each in self._around.get(member, around) if each in around]
 
     def lines(self, lines: Sequence[Line], depth: int) -> list[Line]:
+        """The lines of one call at this depth. Each call inside it becomes one line."""
         done: list[Line] = []
         for frame, group in groupby(lines, lambda line: line.frames[depth] if len(line.frames) > depth else None):
             own = list(group)
@@ -98,19 +99,20 @@ class _Nesting:
         return _with_steps_bound(done)
 
     def _call(self, frame: Frame, lines: list[Line], depth: int) -> Line:
+        """The line for a call. Its block gets a method for it, unless it has an equal one."""
         end, body = self._position[lines[-1]], self.lines(lines, depth + 1)
         names = {x.original: name for x, name in frame.parameters.items()}
         returned = [x.original for x in frame.results if isinstance(x, Var)]
-        results = _like([x for line in body for x in line.targets if self._last_use.get(x, -1) > end], returned)
+        results = _ordered_as([x for line in body for x in line.targets if self._last_use.get(x, -1) > end], returned)
         passed = dict.fromkeys(m for line in body for m in line.members if self._around[m][-1] is not frame.member)
         body = _in_reading_order(body, results) if frame.is_container else body
-        parameters: list[Var | Member] = [*_like(inputs_of(body), list(names)), *passed]
+        parameters: list[Var | Member] = [*_ordered_as(inputs_of(body), list(names)), *passed]
         method = Method(parameters, body, results[0] if len(results) == 1 else tuple(results), names)
         block = self.blocks.setdefault(frame.member, Block(frame.member, frame.kind, _origin(frame), [], frame.config))
-        turn = next(
-            (n for n, other in enumerate(block.methods) if _summary(other) == _summary(method)), len(block.methods)
-        )
-        block.methods += [method] * (turn == len(block.methods))
+        summaries, summary = list(map(_summary, block.methods)), _summary(method)
+        turn = summaries.index(summary) if summary in summaries else len(summaries)
+        if turn == len(summaries):
+            block.methods.append(method)
         return replace(calling(frame.member, method, method_name(turn) if turn else ""), guard=frame.guard)
 
 
@@ -118,9 +120,9 @@ def _origin(frame: Frame) -> Origin:
     return "container" if frame.is_container else "custom"
 
 
-def _like(variables: list[Var], model: list[Var]) -> list[Var]:
-    """The variables in the order of a model list, and then those that it lacks."""
-    return sorted(variables, key=lambda x: model.index(x) if x in model else len(model))
+def _ordered_as(variables: list[Var], order: list[Var]) -> list[Var]:
+    """The variables in the order of another list, and then those that it lacks."""
+    return sorted(variables, key=lambda x: order.index(x) if x in order else len(order))
 
 
 def _summary(method: Method) -> list[Any]:

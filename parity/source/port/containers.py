@@ -13,6 +13,7 @@ from parity.translation.lines import Line, Member, Stored, Var
 
 
 def stored_under(members: dict[Member, str]) -> dict[str, Stored]:
+    """The weights of these members, by their keys in a module that holds each under its name."""
     return {
         f"{name}.{key}".rstrip("."): each for member, name in members.items() for key, each in member.stored.items()
     }
@@ -30,10 +31,14 @@ def is_chain(block: Block) -> bool:
 
 
 def chained(lines: Sequence[Line], *, even_one: bool = True) -> Member:
-    """One module for these links. Its parts have names if the user gave any."""
+    """One module for these links. Its parts have names if the user gave any.
+
+    Without `even_one`, a single module gets no `nn.Sequential` around it.
+    """
     parts = [part for line in lines for part in _modules(line)]
     for part in parts:  # the padding that a layer needs does not take its name
-        part.name *= bool(part.stored) or not any(other.stored and other.name == part.name for other in parts)
+        if not part.stored and any(other.stored and other.name == part.name for other in parts):
+            part.name = ""
     if len(parts) == 1 and not even_one:
         return parts[0]
     if not any(part.name for part in parts):
@@ -44,14 +49,16 @@ def chained(lines: Sequence[Line], *, even_one: bool = True) -> Member:
 
 
 def _modules(line: Line) -> list[Member]:
+    """The modules that do what a link does. The first has its name."""
     if not line.modules:
         return line.members
-    hints = [re.sub(r"\dd$", "", snake_case(re.sub(r"^nn\.|\(.*", "", code.template))) for code in line.modules]
-    hints = [hint.replace("re_lu", "relu").replace("si_lu", "silu").replace("zero_", "") for hint in hints]
-    return [
-        Member(hint, line.name * (not n), constructor=code)
-        for n, (hint, code) in enumerate(zip(hints, line.modules, strict=True))
-    ]
+    return [Member(_hint(code), "" if n else line.name, constructor=code) for n, code in enumerate(line.modules)]
+
+
+def _hint(constructor: Code) -> str:
+    """Such as "max_pool" for `nn.MaxPool2d(2)`."""
+    hint = re.sub(r"\dd$", "", snake_case(re.sub(r"^nn\.|\(.*", "", constructor.template)))
+    return hint.replace("re_lu", "relu").replace("si_lu", "silu").replace("zero_", "")
 
 
 def _container(parts: Sequence[Member], form: str) -> Member:
@@ -61,7 +68,7 @@ def _container(parts: Sequence[Member], form: str) -> Member:
     )
 
 
-def with_runs_joined(block: Block, blocks: Container[Member]) -> None:
+def join_runs(block: Block, blocks: Container[Member]) -> None:
     """Make one member of each run of like blocks, or of the layers in one of the user's lists."""
     mentions = Counter(member for line in block.lines for member in line.members)
     for method in block.methods:
@@ -78,11 +85,15 @@ def with_runs_joined(block: Block, blocks: Container[Member]) -> None:
         runs = [[line] for line in method.lines[:1]]
         for before, line in pairwise(method.lines):
             is_next = may_join(before) and may_join(line) and _follows(before, line) and reads[before.targets[0]] == 1
-            runs[-1].append(line) if is_next else runs.append([line])
+            if is_next:
+                runs[-1].append(line)
+            else:
+                runs.append([line])
         method.lines = [run[0] if len(run) == 1 else _joined(run) for run in runs]
 
 
 def _follows(before: Line, line: Line) -> bool:
+    """Whether a line calls a like module on the result of the one before, with the same other arguments."""
     a, b = before.members[0], line.members[0]
     is_alike = stem(a.name) == stem(b.name) and (a.hint == b.hint or "." in a.name)
     arguments = (*before.targets, *before.code.symbols[2:])
@@ -94,6 +105,7 @@ def _joined(run: list[Line]) -> Line:
     is_link = run[0].code.template == "_0(_1)"
     member = _container(parts, "nn.Sequential({})" if is_link else "nn.ModuleList([{}])")
     name = stem(parts[0].name)
-    member.hint, member.name = "blocks", name + "s" * bool(re.search("[a-rt-z]$", name) and "." not in parts[0].name)
+    needs_plural = re.search("[a-rt-z]$", name) and "." not in parts[0].name  # a list of the user's has its name
+    member.hint, member.name = "blocks", f"{name}s" if needs_plural else name
     code = Code(run[0].code.template, (member, first, *side))
     return Line(run[-1].targets, code, name=member.name, kind="value" if is_link else "repeat")

@@ -1,7 +1,6 @@
 """Copy into a port the helpers and the imports that its code names."""
 
 import ast
-import copy
 from collections.abc import Iterable
 from functools import cache
 from importlib.resources import files
@@ -24,7 +23,7 @@ _OWN = ("build", "RANK")  # the helpers' files have stand-ins for these
 
 
 @cache
-def library() -> dict[str, ast.stmt]:
+def _library() -> dict[str, ast.stmt]:
     """Each helper by name, in an order in which they can be defined."""
     found: dict[str, ast.stmt] = {}
     for file in sorted(files("parity.translation.helpers").iterdir(), key=lambda file: file.name):
@@ -37,7 +36,7 @@ def library() -> dict[str, ast.stmt]:
 
 
 def _without_annotations(node: Any) -> Any:
-    node = copy.deepcopy(node)
+    """The same node, changed in place."""
     for part in ast.walk(node):
         if isinstance(part, ast.arg):
             part.annotation = None
@@ -58,23 +57,24 @@ def names_in(trees: Iterable[ast.AST]) -> set[str]:
     return {node.id for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Name)}
 
 
-def closure(names: Iterable[str]) -> set[str]:
+def _needed(names: Iterable[str]) -> set[str]:
     """The helpers among these names, and those that they need."""
     found: set[str] = set()
-    new = library().keys() & names
+    new = _library().keys() & names
     while new:
         found |= new
-        new = library().keys() & names_in(library()[name] for name in new) - found
+        new = _library().keys() & names_in(_library()[name] for name in new) - found
     return found
 
 
 def with_helpers(code: list[ast.stmt], defined: set[str]) -> list[ast.stmt]:
     """The imports, the helpers and then the code. `defined` are the names that the code has for its own."""
-    wanted = closure(names_in(code) - defined)
-    body = [*(node for name, node in library().items() if name in wanted), *code]
+    wanted = _needed(names_in(code) - defined)
+    body = [*(node for name, node in _library().items() if name in wanted), *code]
     imports = [ast.parse(line).body[0] for name, line in _IMPORTS.items() if name in names_in(body)]
     return imports + sorted(body, key=lambda node: not isinstance(node, ast.Assign))
 
 
 def reserved(names: Iterable[str]) -> set[str]:
-    return closure(names) | _IMPORTS.keys()
+    """The global names that a file may need for code with these names in it."""
+    return _needed(names) | _IMPORTS.keys()

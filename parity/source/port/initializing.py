@@ -6,11 +6,14 @@ Each kind of module gets the rule that most of its instances have. The others ar
 import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 from parity.recording.data import TRUNCATED, Initial
 from parity.torch_side.written import Place
+from parity.translation.code import rounded_to
 from parity.translation.lines import Stored
 
+_short = partial(rounded_to, 4)
 _NEUTRAL = {"weight": "nn.init.ones_({})", "bias": "nn.init.zeros_({})"}  # how a norm starts
 _UNSET = {"weight_ih": "nn.init.xavier_uniform_({})", "weight_hh": "nn.init.orthogonal_({})"}  # helpers draw none
 
@@ -63,13 +66,14 @@ def _by_kind(chosen: dict[tuple[str, str], str], places: Mapping[str, Place]) ->
 
 
 def _fallback(kind: str, name: str) -> str:
+    """The rule where Keras's is not known. Only the helpers that leave their weights empty need one."""
     if kind == "EinsumLinear":
         return "nn.init.zeros_({})" if name == "bias" else "nn.init.xavier_uniform_({})"
     return "" if kind.startswith("nn.") else _UNSET.get(name, "")
 
 
 def _rule(place: Place, initial: Initial | None) -> str | None:
-    """The statement that draws a weight, with braces for it. It is empty where the module does so by itself."""
+    """The statement that draws a weight, with braces for it. Empty where the module does so, and None if unknown."""
     if initial is None:
         return None
     mean, deviation = initial.mean, initial.deviation
@@ -106,7 +110,3 @@ def _by_fans(initial: Initial, shape: Sequence[int]) -> str | None:
         options = ", mode='fan_out'" * (fan == "out") + ", nonlinearity='linear'" * (round(scale) == 1)
         return f"nn.init.kaiming_{initial.kind}_({{}}{options})"
     return None
-
-
-def _short(number: float) -> float:
-    return float(f"{number:.4g}")

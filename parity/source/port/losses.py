@@ -59,11 +59,8 @@ def _weighted(term: Term) -> str:
     output, target, like = term.output, term.target, term.like
     dim = like.dim(-1) if like.rank else 0
     if term.mask and like.rank > 2:
-        output, target, dim = (
-            f"{output}{f'.movedim({dim}, -1)' * (dim != -1)}[{term.mask}]",
-            f"{target}[{term.mask}]",
-            -1,
-        )
+        moved = f".movedim({dim}, -1)" * (dim != -1)
+        output, target, dim = f"{output}{moved}[{term.mask}]", f"{target}[{term.mask}]", -1
     code = _Formulas(term, output, target, dim).mean()
     if term.loss.config.get("reduction") == "sum":  # Keras averages over the last axis, and sums only what is left
         code = f"({code}) * {output}.select({dim}, 0).numel()"
@@ -71,10 +68,11 @@ def _weighted(term: Term) -> str:
 
 
 class _Formulas:
+    """Code for the mean of a loss. `dim` is the axis that Keras has last, `o` the output and `t` the target."""
+
     def __init__(self, term: Term, output: str, target: str, dim: int) -> None:
         self._term, self._dim, self._config = term, dim, term.loss.config
         self._rank = 2 if term.mask and term.like.rank > 2 else term.like.rank
-        self._has_logits = bool(term.lacks or self._config.get("from_logits"))
         self._scores, self._raw_target = output, target
         head = {"softmax": f".softmax({dim})", "sigmoid": ".sigmoid()"}.get(term.lacks or "", "")
         self._output = output + head

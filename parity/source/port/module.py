@@ -10,7 +10,7 @@ import numpy as np
 from parity.program.nodes import leaves, substitute
 from parity.recording.blueprint import Blueprint, Loss
 from parity.recording.data import Array, Outline
-from parity.source.port import classes, helpers, repeats
+from parity.source.port import classes, describing, helpers, repeats
 from parity.source.port.blocks import Method, inputs_of, nested
 from parity.source.port.initializing import initialize
 from parity.source.port.losses import Term, loss_function
@@ -19,14 +19,13 @@ from parity.source.port.optimizers import optimizer_function, parameter_settings
 from parity.source.port.polish import polished, tidied
 from parity.source.port.statements import function
 from parity.torch_side import written
-from parity.translation.code import Code, Text, parsed
+from parity.translation.code import Code, Text, parsed, quoted
 from parity.translation.lines import Frame, Line, Member, Stored, Var, needed
-from parity.translation.lowering import Lowered, lower
+from parity.translation.lowering import lower
 from parity.translation.raw_weights import RawWeights
 from parity.translation.writer import Writer
 
 _MOST_IN_SOURCE = 1000  # numbers in constants; more go into a file
-_AXES = {3: ("length",), 4: ("height", "width"), 5: ("length", "height", "width")}
 
 
 @dataclass
@@ -63,46 +62,39 @@ class _Assembly:
         lines = [line for line in lines if line.kind != "preparation"]
         inputs, root = self._inputs(preparation, lines), self._root(lines)
         blocks = nested(lines, root, inputs, substitute(result, Var, lambda x: x.original))
-        codes = [
-            code
-            for line in (*preparation, *lines)
-            for code in (line.code, *line.modules, *(m.constructor for m in line.members))
-        ]
-        names = Namespace(GLOBALS | helpers.reserved(helpers.names_in(parsed(code.template) for code in codes)))
-        own = set(names.taken)
+        reserved = GLOBALS | _reserved([*preparation, *lines])
+        names = Namespace(reserved)
         repeats.fold(blocks)
         code = classes.define(blocks, names, root.member)
-        defined, stored = names.taken - own, root.member.stored
-        model = root.member.constructor.source() + ".double()" * (self._w.precision == "float64")
-        places = written.places(
-            self._text([*code, *ast.parse(f"def build(): return {model}").body], defined), self._w.data, defined
-        )
-        first = initialize(places, stored, self._blueprint.initial)
-        code += ast.parse(
-            f"{first}\ndef build():\n model = {model}\n return initialize(model)"
-            if first
-            else f"def build(): return {model}"
-        ).body
-        if first and "(" not in model.removesuffix("()"):
-            code[-1] = ast.parse(f"def build(): return initialize({model})").body[0]
+        defined, stored = names.taken - reserved, root.member.stored
+        code += self._build(code, root.member, defined)
         code += [self._torch_inputs(preparation, inputs, names)] if preparation else []
         code += self._training(stored, names) if self._trains else []
-        text = self._text(code, defined, self._docstring(inputs, root, stored, bool(preparation)))
+        text = self._text(code, defined, self._docstring(None if preparation else inputs, root))
         data = {file: content for file, content in self._w.data.items() if f".{file}.json" in text}
-        calls = (
-            node
-            for node in ast.walk(ast.parse(text))
-            if isinstance(node, ast.Call) and ast.unparse(node.func) == "not_ported"
-        )
-        return Module(text, stored, data, list(dict.fromkeys(ast.literal_eval(call.args[0]) for call in calls)))
+        return Module(text, stored, data, _gaps(text))
+
+    def _build(self, code: list[ast.stmt], root: Member, defined: set[str]) -> list[ast.stmt]:
+        """`build`, and any `initialize` that it needs. The model is built here once, to learn its parameters."""
+        model = root.constructor.source() + ".double()" * (self._w.precision == "float64")
+        bare = ast.parse(f"def build(): return {model}").body
+        places = written.places(self._text([*code, *bare], defined), self._w.data, defined)
+        drawing = initialize(places, root.stored, self._blueprint.initial)
+        if drawing is None:
+            return bare
+        is_short = "(" not in model.removesuffix("()")
+        body = f"return initialize({model})" if is_short else f"model = {model}; return initialize(model)"
+        return ast.parse(f"{drawing}\ndef build(): {body}").body
 
     def _text(self, code: list[ast.stmt], defined: set[str], docstring: str = "") -> str:
+        """A whole file for this code. `defined` are the names of its classes, for which no helper is copied."""
         code = ast.parse("\n".join(map(_unparsed, code))).body
         if "CONSTANTS" in helpers.names_in(code) and not self._has_many_constants:
             code = [*ast.parse(f"CONSTANTS = {self._w.data['constants']}").body, *code]
             defined = {*defined, "CONSTANTS"}
         body = helpers.with_helpers(list(map(polished, code)), defined)
-        return tidied(_unparsed(ast.Module([*[ast.Expr(ast.Constant(docstring))] * bool(docstring), *body], [])))
+        head = [ast.Expr(ast.Constant(docstring))] if docstring else []
+        return tidied(_unparsed(ast.Module([*head, *body], [])))
 
     @property
     def _has_many_constants(self) -> bool:
@@ -115,10 +107,10 @@ class _Assembly:
         w, losses = self._w, self._blueprint.losses if self._trains else []
         masked = [n for n, loss in enumerate(losses) if loss and n in self._lowered.masks and self._outputs[n].rank > 2]
         extras = {f"mask{n if len(masked) > 1 else ''}": self._lowered.masks[n] for n in masked}
-        if w.losses:
-            extras["added_loss"] = (
-                w.line(" + ".join(map(repr, w.losses)), w.losses[0]) if len(w.losses) > 1 else w.losses[0]
-            )
+        if len(w.losses) > 1:
+            extras["added_loss"] = w.line(" + ".join(map(repr, w.losses)), w.losses[0])
+        elif w.losses:
+            extras["added_loss"] = w.losses[0]
         return extras
 
     def _result(self) -> Any:
@@ -130,16 +122,15 @@ class _Assembly:
 
     def _inputs(self, preparation: list[Line], lines: list[Line]) -> list[Var]:
         """The parameters of `forward`. What is made of strings takes their place."""
-        outline, names = self._outline, self._blueprint.names.inputs
+        names = self._outline.input_names if self._outline.inputs_by_name else self._blueprint.names.inputs
         for position, x in enumerate(self._w.inputs):
-            x.name = (
-                outline.input_names[position] if outline.inputs_by_name else "".join(names[position : position + 1])
-            )
+            x.name = names[position] if position < len(names) else ""
         read = {*inputs_of(lines), *(x.original for x in self._outputs)}
         prepared = [x for line in preparation for x in line.targets if x in read]
         return [x for x in self._w.inputs if x.dtype != "string" and (x in read or not preparation)] + prepared
 
     def _root(self, lines: list[Line]) -> Frame:
+        """The call of the model itself."""
         kind = self._blueprint.inference.given.kind
         calls = {line.frames[0] for line in lines if line.frames and line.frames[0].kind == kind}
         root = calls.pop() if len(calls) == 1 else Frame(Member(""), kind, kind in ("Sequential", "Functional"), {}, {})
@@ -159,24 +150,14 @@ class _Assembly:
         method = Method([given], body, inputs[0] if len(inputs) == 1 else tuple(inputs), {given: "inputs"})
         return function("torch_inputs", method, {}, names.taken, is_method=False)
 
-    def _docstring(self, inputs: list[Var], root: Frame, stored: dict[str, Stored], has_preparation: bool) -> str:
-        name = identifier(self._blueprint.names.model or ("" if root.is_container else root.kind), "")
-        source = (
-            "what torch_inputs() makes of Keras's inputs" if has_preparation else " and ".join(map(_described, inputs))
-        )
-        returned = [*map(_shape, self._outputs), *(f"the {name.replace('_', ' ')}" for name in self._extras)]
-        lines = [
-            f"The Keras model{f' {name}' if name else ''} in PyTorch.",
-            "",
-            f"Takes {source}.",
-            f"Returns {' and '.join(returned)}.",
-        ]
-        lines += [
-            f"It leaves the last {head} out." for head in dict.fromkeys(self._lowered.heads.values()) if self._logits
-        ]
+    def _docstring(self, inputs: list[Var] | None, root: Frame) -> str:
+        name = self._blueprint.names.model or ("" if root.is_container else root.kind)
+        lines = describing.summary(name, inputs, self._outputs, self._extras)
+        if self._logits:
+            lines += [f"It leaves the last {head} out." for head in dict.fromkeys(self._lowered.heads.values())]
         if self._blueprint.has_own_step:
             lines.append("Keras's own train_step is not ported.")
-        if not self._trains and parameter_settings(self._blueprint, stored, self._outline.weights):
+        if not self._trains and parameter_settings(self._blueprint, root.member.stored, self._outline.weights):
             lines.append("Keras's weight penalties and constraints are left to your optimizer.")
         return "\n".join(lines) + "\n"
 
@@ -185,50 +166,34 @@ class _Assembly:
     def _training(self, stored: dict[str, Stored], names: Namespace) -> list[ast.stmt]:
         blueprint, result, code, terms = self._blueprint, self._result(), list[ast.stmt](), []
         keys = list(result) if isinstance(result, dict) else range(len(self._outputs) + len(self._extras))
-        outputs = (
-            ["output"]
-            if isinstance(result, Var)
-            else [f"outputs[{Text(key) if isinstance(key, str) else key}]" for key in keys]
-        )
+        outputs = [f"outputs[{quoted(key)}]" for key in keys] if not isinstance(result, Var) else ["output"]
         extras = dict(zip(self._extras, outputs[len(self._outputs) :], strict=True))
         losses = {n: loss for n, loss in enumerate(blueprint.losses) if loss}
-        named = blueprint.target_names or (
-            keys if isinstance(result, dict) and not any(each.target_rank for each in losses.values()) else []
-        )
+        # Without targets to look at, those of a model that returns a dict are taken to be a dict too.
+        is_like_result = isinstance(result, dict) and not any(each.target_rank for each in losses.values())
+        named = blueprint.target_names or (keys if is_like_result else [])
         is_single = len(self._outputs) == 1 or (len(losses) == 1 and 0 in losses)
         for n, loss in losses.items():
             target = f"targets[{Text(str(named[n]))}]" if named else "target" if is_single else f"targets[{n}]"
             own = names.add(identifier(loss.name, "own").lower()) if loss.code else None
             code += [self._own_loss(loss, own, names)] if own else []
             lacks = self._lowered.heads.get(n) if self._logits else None
-            terms.append(
-                Term(
-                    loss,
-                    self._outputs[n],
-                    outputs[n],
-                    target,
-                    extras.get(f"mask{n}") or (extras.get("mask") if n in self._lowered.masks else None),
-                    lacks,
-                    own,
-                )
-            )
+            mask = extras.get(f"mask{n}") or (extras.get("mask") if n in self._lowered.masks else None)
+            terms.append(Term(loss, self._outputs[n], outputs[n], target, mask, lacks, own))
         parameters = f"output{'s' * (not isinstance(result, Var))}, target{'s' * bool(named or not is_single)}"
         text = loss_function(terms, extras.get("added_loss"), parameters)
         return code + ast.parse(f"{text}\n{optimizer_function(blueprint, stored, self._outline.weights)}").body
 
     def _own_loss(self, loss: Loss, name: str, names: Namespace) -> ast.stmt:
+        """A loss of the user's, as a function of the target and the output. Its constants are made in each call."""
         assert loss.code is not None
         w = Writer(self._w.precision, is_keras_2=self._w.is_keras_2)
         w.data = self._w.data
-        lowered: Lowered = lower(loss.code, None, self._blueprint, self._raw_weights, w, moves_channels=False)
+        lowered = lower(loss.code, None, self._blueprint, self._raw_weights, w, moves_channels=False)
         lines, (target, output) = needed(w.lines, [lowered.result]), w.inputs
         if any(member.kind != "constant" for line in lines for member in line.members):
-            lines = [
-                Line(
-                    [lowered.result],
-                    Code.of(f"not_ported({Text(f'the loss {loss.name}, which has layers')}, {output})"),
-                )
-            ]
+            gap = Text(f"the loss {loss.name}, which has layers")
+            lines = [Line([lowered.result], Code.of(f"not_ported({gap}, {output})"))]
         for line in lines:
             line.code = Code.of(line.code.text({m: f"{m.constructor.text()}.to({output})" for m in line.members}))
         method = Method([target, output], lines, lowered.result.original, {target: "target", output: "output"})
@@ -239,14 +204,14 @@ def _unparsed(tree: ast.AST) -> str:
     return ast.unparse(ast.fix_missing_locations(tree))
 
 
-def _described(x: Var) -> str:
-    """Such as "words (batch, length) of integers"."""
-    kind = "" if x.is_floating else " of booleans" if x.dtype == "bool" else " of integers"
-    return f"{identifier(x.name, '')} {_shape(x)}{kind}".strip()
+def _reserved(lines: list[Line]) -> set[str]:
+    """The names of the helpers and the imports that these lines need, which no class of the user's may take."""
+    codes = (code for line in lines for code in (line.code, *line.modules, *(m.constructor for m in line.members)))
+    return helpers.reserved(helpers.names_in(parsed(code.template) for code in codes))
 
 
-def _shape(x: Var) -> str:
-    """A tensor's axes in PyTorch's order, such as "(batch, 3, height, width)"."""
-    words = ("batch", *_AXES.get(x.rank, ("length",) * x.rank), "features")
-    sizes = [words[axis] if x.free[axis] else str(x.shape[axis]) for axis in x.layout]
-    return f"({', '.join(sizes)}{',' * (x.rank == 1)})"
+def _gaps(text: str) -> list[str]:
+    """What the calls of `not_ported` in a file say."""
+    calls = (node for node in ast.walk(ast.parse(text)) if isinstance(node, ast.Call))
+    gaps = (ast.literal_eval(call.args[0]) for call in calls if getattr(call.func, "id", "") == "not_ported")
+    return list(dict.fromkeys(gaps))

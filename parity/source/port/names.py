@@ -10,6 +10,7 @@ from collections.abc import Iterable, Sequence
 from parity.translation.lines import Member
 
 GLOBALS = frozenset("F nn torch math self build initialize loss optimizer torch_inputs OrderedDict inf nan".split())
+# What a variable may not be called: a global, a builtin, or a name that a loop or a lambda binds.
 LOCALS = (
     GLOBALS - {"loss"}
     | {*(f"carry{n}" for n in range(17)), "step", "block", "l", "n", "I", "O", "token"}
@@ -62,6 +63,7 @@ class Namespace:
         self.taken = set(taken)
 
     def add(self, name: str) -> str:
+        """The name, with a number after it if it is taken."""
         separator = "_" * name[-1].isdigit()
         options = (f"{name}{separator}{n}" if n > 1 else name for n in range(1, len(self.taken) + 2))
         self.taken.add(chosen := next(option for option in options if option not in self.taken))

@@ -2,7 +2,7 @@
 
 import inspect
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from parity.recording.blueprint import Blueprint
 from parity.recording.data import Weight
 from parity.torch_side import optimizer_code
 from parity.torch_side.optimizer_fixes import UseOptimizer
-from parity.translation.code import Text
+from parity.translation.code import Text, rounded_to
 from parity.translation.lines import Stored
 
 Settings = dict[str, dict[str, Any]]  # by parameter
@@ -43,7 +43,7 @@ def _parameters(own: Settings) -> tuple[list[str], str]:
 
 
 def _stock(name: str, arguments: dict[str, Any], own: Settings) -> list[str] | None:
-    """PyTorch's `weight_decay` adds the gradient of an L2 penalty."""
+    """The statements that make one of `torch.optim`, if one is equal. Its `weight_decay` acts as an L2 penalty."""
     rate, rest = arguments["lr"], {key: value for key, value in arguments.items() if key != "lr"}
     if any(settings.keys() - {"l2"} for settings in own.values()):
         return None
@@ -51,22 +51,18 @@ def _stock(name: str, arguments: dict[str, Any], own: Settings) -> list[str] | N
     if name == "SGD" and not rest and not isinstance(rate, float):
         sgd = f"torch.optim.SGD({parameters}, lr=1.0)"
         return [*before, f"return torch.optim.lr_scheduler.LambdaLR({sgd}, {rate!r})"]
+    if not isinstance(rate, float):
+        return None
     if name == "SGD" and rest.keys() <= {"momentum", "nesterov"}:
         options = rest if rest.get("momentum") else {}
     elif name == "Adadelta" and rest.keys() == {"rho", "epsilon"}:
         options = {"rho": rest["rho"], "eps": rest["epsilon"]}
     elif name == "Nadam" and rest.keys() == {"beta_1", "beta_2", "epsilon"}:
-        name, options = (
-            "NAdam",
-            {"betas": (rest["beta_1"], rest["beta_2"]), "eps": rest["epsilon"], "momentum_decay": 1},
-        )
+        name = "NAdam"
+        options = {"betas": (rest["beta_1"], rest["beta_2"]), "eps": rest["epsilon"], "momentum_decay": 1}
     else:
         return None
-    return (
-        [*before, f"return torch.optim.{name}({parameters}, {_keywords({'lr': rate, **options})})"]
-        if isinstance(rate, float)
-        else None
-    )
+    return [*before, f"return torch.optim.{name}({parameters}, {_keywords({'lr': rate, **options})})"]
 
 
 def _like_keras(name: str, arguments: dict[str, Any], own: Settings) -> list[str]:
@@ -91,34 +87,24 @@ def parameter_settings(blueprint: Blueprint, stored: Mapping[str, Stored], weigh
     own: Settings = defaultdict(dict)
     for entry in settings["regularisers"]:
         for key in keys[entry["weight"]]:
-            own[key] |= {name: float(f"{entry[name]:.6g}") for name in ("l1", "l2") if entry[name]}
+            own[key] |= {name: rounded_to(6, entry[name]) for name in ("l1", "l2") if entry[name]}
     for key in (key for weight in settings["undecayed"] for key in keys[weight]):
         own[key]["weight_decay"] = 0.0
     for entry in settings["constraints"]:
-        own |= {
-            key: own[key] | {"constraint": code}
-            for key, code in _constraints(entry, keys[entry["weight"]], stored, weights)
-        }
-    if "clipnorm" in (settings["optimizer"] or ()):
-        own |= {key: own[key] | {"packed": len(each.weights)} for key, each in stored.items() if len(each.weights) > 1}
-        own |= {
-            key: own[key] | {"clip_together": weight}
-            for weight, parts in keys.items()
-            if len(parts) > 1
-            for key in parts
-        }
+        for key in keys[entry["weight"]]:
+            own[key]["constraint"] = _constraint(entry, stored[key], weights[entry["weight"]])
+    if "clipnorm" in (settings["optimizer"] or ()):  # Keras clips each of its own weights by itself
+        for key in (key for key, each in stored.items() if len(each.weights) > 1):
+            own[key]["packed"] = len(stored[key].weights)
+        for weight, parts in keys.items():
+            for key in parts if len(parts) > 1 else ():
+                own[key]["clip_together"] = weight
     return {key: each for key, each in own.items() if each}
 
 
-def _constraints(
-    entry: dict[str, Any], keys: list[str], stored: Mapping[str, Stored], weights: Sequence[Weight]
-) -> Iterator[tuple[str, Any]]:
-    shape, config = weights[entry["weight"]].shape, entry.get("config")
-    for key in keys:
-        code = None
-        if config is not None and len(stored[key].weights) == 1:
-            numbers = optimizer_code.norm_numbers(shape, config)
-            code = optimizer_code.constraint(
-                entry["name"], config, optimizer_code.constant_dims(np.asarray(stored[key].make(numbers)))
-            )
-        yield key, code or optimizer_code.Code(f"not_ported({Text('the constraint ' + entry['name'])})")
+def _constraint(entry: dict[str, Any], stored: Stored, weight: Weight) -> Any:
+    config, code = entry.get("config"), None
+    if config is not None and len(stored.weights) == 1:
+        numbers = np.asarray(stored.make(optimizer_code.norm_numbers(weight.shape, config)))
+        code = optimizer_code.constraint(entry["name"], config, optimizer_code.constant_dims(numbers))
+    return code or optimizer_code.Code(f"not_ported({Text('the constraint ' + entry['name'])})")

@@ -1,6 +1,9 @@
 """Choose the parameters of a class, from the values that each setting has in its instances.
 
 A setting that is the same in all of them stays a constant, unless the user's class has a parameter for it.
+
+A list of values has one for each instance, and `...` for an instance that lacks the optional line. In an expression
+each parameter stands in braces, since `__init__` reads it by its name and `forward` reads it from `self`.
 """
 
 import re
@@ -15,8 +18,8 @@ from parity.translation.code import Setting
 
 Column = Sequence[Setting | None]  # one setting in each instance, or None where that lacks the optional line
 
-# For the meanings that are no width, what the user's name for such a setting may look like.
-_SPECIAL = {
+# For the meanings that are no width, what the user's name for such a setting may look like. "(?!)" fits none.
+_NAME_PATTERNS = {
     "kernel_size": "kernel|patch|size|^k",
     "stride": "stride|patch",
     "dilation": "dilation|rate",
@@ -26,7 +29,10 @@ _SPECIAL = {
     "groups": "group",
     **dict.fromkeys(("padding", "output_padding", "start_dim", "dim", "momentum", "masks", "key"), "(?!)"),
 }
-_MULTIPLES = (2, 3, 4, 6, 8)
+_NO_WIDTHS = {*_NAME_PATTERNS, "value", "flag", "scale", "bias"} - {"groups"}
+_MULTIPLES = (2, 3, 4, 6, 8)  # of one width that another may be, as in `4 * dim`
+_SURE_MULTIPLES = (2, 3, 4)  # those that are believed even where no instance differs from another
+_LEAST_SURE_WIDTH = 8  # a smaller one is a multiple of too much by chance
 
 
 @dataclass
@@ -35,6 +41,10 @@ class Parameter:
     values: list[Any]  # by instance
     meaning: str
     default: Any = ...
+
+    @property
+    def code(self) -> str:
+        return f"{{{self.name}}}"
 
     def argument(self, instance: int) -> str:
         """What one instance passes for it. It is a setting in turn, of the class that holds that instance."""
@@ -47,7 +57,7 @@ class Parameters:
     def __init__(
         self, configs: Sequence[dict[str, Any]], attributes: set[str], taken: set[str], outputs: list[Any]
     ) -> None:
-        """`outputs` is the width of the last layer in each instance."""
+        """By instance, `configs` has the arguments of the user's class, and `outputs` the width of the last layer."""
         self._outputs = outputs
         self.all: list[Parameter] = []
         self._names = Namespace(LOCALS | ATTRIBUTES | attributes | taken)
@@ -55,82 +65,85 @@ class Parameters:
         self._offered = {name: [config[name] for config in configs] for name in numbers}
 
     def code_for(self, column: Column) -> str | None:
-        """An expression of the parameters, each in braces, or None for a constant."""
+        """An expression of the parameters that gives this setting, or None for a constant. It may add a parameter."""
         setting = next(each for each in column if each)
         values = [each.value if each else ... for each in column]
         varies = any(value is not ... and value != setting.value for value in values)
-        for name, offered in self._offered.items():
-            if _agree(values, offered) and (varies or _may_mean(name, setting)):
-                return f"{{{self._users(name, setting).name}}}"
-            if (
-                isinstance(setting.value, float)
-                and _agree(values, [1 - n for n in offered])
-                and setting.meaning == "value"
-                and 0.5 not in values
-                and 0 < setting.value < 1
-            ):
-                return f"(1 - {{{self._users(name, setting).name}}})"
-        for parameter in self.all:
-            is_related = _family(parameter.meaning) == _family(setting.meaning)
-            is_optional_twin = ... in values and parameter.meaning == setting.meaning
-            if (
-                (varies or is_optional_twin)
-                and _agree(values, parameter.values)
-                and (is_related or len(set(map(repr, values))) > 2)
-            ):
-                return f"{{{parameter.name}}}"
-        if (derived := self._derived(values, setting, varies)) or not varies:
-            return derived
-        for flag in (
-            each for each in self.all if each.meaning == "flag" and setting.meaning == "padding" and ... not in values
-        ):
-            cases = [
-                {value for value, is_on in zip(values, flag.values, strict=True) if is_on == case}
-                for case in (True, False)
-            ]
-            if list(map(len, cases)) == [1, 1]:
-                return f"{cases[0].pop()!r} if {{{flag.name}}} else {cases[1].pop()!r}"
+        for attempt in (self._from_users, self._from_equal, self._from_multiple, self._from_heads, self._from_flag):
+            if expression := attempt(values, setting, varies):
+                return expression
+        if not varies:
+            return None
         is_inner = setting.meaning.startswith("out_") and not _agree(values, self._outputs or values)
         name = setting.meaning.replace("out_", "hidden_") if is_inner else setting.meaning
-        return f"{{{self._added(name, values, setting).name}}}"
+        return self._added(name, values, setting).code
 
     def flag_for(self, name: str, presence: list[bool]) -> str:
+        """The parameter that says which instances have an optional line."""
         flag = next((each for each in self.all if each.meaning == "flag" and each.values == presence), None)
-        return f"{{{(flag or self._added(name, list(presence), Setting('flag', True, False))).name}}}"
+        return (flag or self._added(name, list(presence), Setting("flag", True, False))).code
 
-    def _derived(self, values: list[Any], setting: Setting, varies: bool) -> str | None:
-        if not all(value is ... or type(value) is int for value in values):
+    def _from_users(self, values: list[Any], setting: Setting, varies: bool) -> str | None:
+        """A parameter of the user's class, or one minus it, as the share that a dropout keeps is."""
+        is_share = setting.meaning == "value" and isinstance(setting.value, float) and 0 < setting.value < 1
+        for name, offered in self._offered.items():
+            if _agree(values, offered) and (varies or _may_mean(name, setting)):
+                return self._users(name, setting).code
+            if is_share and 0.5 not in values and _agree(values, [1 - n for n in offered]):
+                return f"(1 - {self._users(name, setting).code})"
+        return None
+
+    def _from_equal(self, values: list[Any], setting: Setting, varies: bool) -> str | None:
+        """A parameter with the same values. One of another sort must agree in three, since two may be chance."""
+        for parameter in self.all:
+            is_related = _sort_of(parameter.meaning) == _sort_of(setting.meaning) or len(set(map(repr, values))) > 2
+            is_optional_twin = ... in values and parameter.meaning == setting.meaning
+            if (varies or is_optional_twin) and is_related and _agree(values, parameter.values):
+                return parameter.code
+        return None
+
+    def _from_multiple(self, values: list[Any], setting: Setting, varies: bool) -> str | None:
+        """A multiple or a part of a parameter."""
+        if not _are_whole(values):
             return None
-        for parameter in (each for each in self.all if all(type(value) is int for value in each.values)):
-            name, own = f"{{{parameter.name}}}", parameter.values
-            if (
-                varies
-                and (setting.meaning, parameter.meaning) == ("padding", "kernel_size")
-                and _agree(values, [n // 2 for n in own])
-            ):
+        for parameter in (each for each in self.all if _are_whole(each.values)):
+            name, own, meanings = parameter.code, parameter.values, (setting.meaning, parameter.meaning)
+            if meanings == ("padding", "kernel_size") and varies and _agree(values, [n // 2 for n in own]):
                 return f"{name} // 2"
-            is_depthwise = (setting.meaning, parameter.meaning) == ("groups", "in_channels") and max(own) > 1
-            if is_depthwise and _agree(values, own):
+            if meanings == ("groups", "in_channels") and max(own) > 1 and _agree(values, own):
                 return name
-            is_layer_width = setting.meaning.endswith(("features", "channels")) and min(own) >= 8
-            if _family(setting.meaning) == _family(parameter.meaning) == "width" and (varies or is_layer_width):
-                for factor in _MULTIPLES if varies else _MULTIPLES[:3]:
+            is_layer_width = setting.meaning.endswith(("features", "channels")) and min(own) >= _LEAST_SURE_WIDTH
+            if set(map(_sort_of, meanings)) == {"width"} and (varies or is_layer_width):
+                for factor in _MULTIPLES if varies else _SURE_MULTIPLES:
                     if _agree(values, [factor * n for n in own]):
                         return f"{factor} * {name}"
                     if varies and _agree(values, [n / factor for n in own]):
                         return f"{name} // {factor}"
-        return self._quotient(values) if setting.meaning in ("size", "head_dim") else None
+        return None
 
-    def _quotient(self, values: list[Any]) -> str | None:
+    def _from_heads(self, values: list[Any], setting: Setting, varies: bool) -> str | None:
         """The width of a head is that of the model over their number."""
+        if setting.meaning not in ("size", "head_dim") or not _are_whole(values):
+            return None
         heads = [name for name in self._offered if "head" in name and min(self._offered[name]) > 1]
         for count, (name, whole) in product(heads, self._offered.items()):
             if name != count and _agree(values, [n / m for n, m in zip(whole, self._offered[count], strict=True)]):
                 width, number = self._users(name, Setting("size", 0)), self._users(count, Setting("num_heads", 0))
-                return f"{{{width.name}}} // {{{number.name}}}"
+                return f"{width.code} // {number.code}"
+        return None
+
+    def _from_flag(self, values: list[Any], setting: Setting, varies: bool) -> str | None:
+        """A padding that has one value where an optional line is there, and another where it is not."""
+        if setting.meaning != "padding" or not varies or ... in values:
+            return None
+        for flag in (each for each in self.all if each.meaning == "flag"):
+            by_case = dict(pairs := set(zip(flag.values, values, strict=True)))
+            if len(pairs) == len(by_case) == 2:
+                return f"{by_case[True]!r} if {flag.code} else {by_case[False]!r}"
         return None
 
     def _users(self, name: str, setting: Setting) -> Parameter:
+        """The parameter for one of the user's, which is added when it is first needed."""
         values = self._offered[name]
         known = (each for each in self.all if each.values is values)
         return next(known, None) or self._added(name, values, Setting(setting.meaning, setting.value))
@@ -161,18 +174,19 @@ def _agree(values: Sequence[Any], others: Sequence[Any]) -> bool:
     )
 
 
-def _family(meaning: str) -> str:
-    return (
-        "width"
-        if meaning == "groups" or (meaning not in _SPECIAL and meaning not in ("value", "flag", "scale", "bias"))
-        else meaning
-    )
+def _are_whole(values: Sequence[Any]) -> bool:
+    return all(value is ... or type(value) is int for value in values)
+
+
+def _sort_of(meaning: str) -> str:
+    """Settings of one sort may be the same parameter, as one layer's outputs are the next one's inputs."""
+    return meaning if meaning in _NO_WIDTHS else "width"
 
 
 def _may_mean(name: str, setting: Setting) -> bool:
     """Whether a constant that equals one of the user's parameters is likely to be that parameter."""
-    if setting.meaning in _SPECIAL:
-        return bool(re.search(_SPECIAL[setting.meaning], name)) and not setting.is_default
+    if setting.meaning in _NAME_PATTERNS:
+        return bool(re.search(_NAME_PATTERNS[setting.meaning], name)) and not setting.is_default
     if isinstance(setting.value, float):
         return setting.value not in (0, 0.5, 1, 2)
     is_other_kind = bool(re.search("kernel|stride|dilation|depth$|layers|blocks", name))

@@ -29,13 +29,10 @@ def _changes(node: Any) -> Iterator[tuple[int, int, int, str]]:
         inner = node.value
     elif isinstance(node, ast.Call) and [type(each) for each in (*node.args, *node.keywords)] == [ast.GeneratorExp]:
         inner = node.args[0]
-    elif (
-        isinstance(node, ast.Constant) and isinstance(node.value, float) and not 1e-3 < node.value < 1e5 and node.value
-    ):
+    elif isinstance(node, ast.Constant) and isinstance(node.value, float) and node.value:
         short = re.sub(r"e\+?(-?)0*", r"e\1", np.format_float_scientific(node.value, trim="-"))
-        yield from [(node.lineno, node.col_offset, node.end_col_offset or 0, short)] * (
-            len(short) <= len(repr(node.value))
-        )
+        if not 1e-3 < node.value < 1e5 and len(short) <= len(repr(node.value)):
+            yield node.lineno, node.col_offset, node.end_col_offset or 0, short
     if inner:
         yield inner.lineno, inner.col_offset, inner.col_offset + 1, ""
         yield inner.lineno, (inner.end_col_offset or 0) - 1, inner.end_col_offset or 0, ""

@@ -23,14 +23,10 @@ def port(recording: Recording, request: Request, progress: Callable[[str], None]
     """Raises `CannotCheck` if a part could not be written. The files are there all the same."""
     progress("writing")
     outline, blueprint = recording.outline, recording.blueprint()
+    # A model that is compiled with no loss trains on what it adds to the loss itself, and needs no targets.
     has_targets = blueprint.has_targets or (bool(blueprint.settings["optimizer"]) and not any(blueprint.losses))
-    made = module(
-        blueprint,
-        outline,
-        recording.weight,
-        logits=request.torch_logits,
-        trains=has_targets or not request.is_twin,
-    )
+    wants_loss = has_targets or not request.is_twin
+    made = module(blueprint, outline, recording.weight, logits=request.torch_logits, trains=wants_loss)
     files, loaded = _write(made, recording, request)
     trains = has_targets and loaded.loss is not None
     command = _command(request, loaded, trains and blueprint.has_targets)
@@ -67,10 +63,9 @@ def _write(made: Module, recording: Recording, request: Request) -> tuple[list[P
         source.write_bytes(text.encode())
         save_weights(state, tensors)
         for file, content in data.items():
+            indent = 0 if "vocabulary" in file.name else None  # a token on each line, so that a diff can be read
             with atomic_path(file) as temporary:
-                temporary.write_bytes(
-                    json.dumps(content, indent=0 if "vocabulary" in file.name else None).encode() + b"\n"
-                )
+                temporary.write_bytes(json.dumps(content, indent=indent).encode() + b"\n")
     return [path, weights, *data], written.load(path)
 
 

@@ -1,7 +1,7 @@
 """Find stretches of lines that occur several times, and make each occurrence a block of one new class.
 
-Stretches with branches come first, so that a residual block stays whole. Chains such as convolution, norm and
-activation come next, and last those that take two tensors.
+A stretch has one of three *forms*. Those with branches come first, so that a residual block stays whole. Chains such as
+convolution, norm and activation come next, and last those that take two tensors.
 """
 
 import re
@@ -14,7 +14,7 @@ from typing import Any
 
 from parity.program.nodes import leaves
 from parity.source.port.blocks import Block, Blocks, Method, calling, inputs_of
-from parity.source.port.variants import MOST_OPTIONAL, aligned, token
+from parity.source.port.variants import MOST_OPTIONAL, aligned, fingerprint
 from parity.translation.lines import Line, Member, Var
 
 _LONGEST = 120  # lines in a stretch
@@ -23,16 +23,17 @@ _MANY = 8  # so many chains are folded even where that loses some of the user's 
 
 
 def fold(blocks: Blocks) -> None:
+    """Add the new blocks, and put a call of each in the place of its lines."""
     numbers = count()
-    for shape in _LEAST_SAVED:
-        while found := _best(shape, list(_bodies(blocks))):
-            kind = f"{_kind(found[0].lines, shape)} {next(numbers)}"
+    for form in _LEAST_SAVED:
+        while found := _best(form, list(_bodies(blocks))):
+            kind = f"{_class_name(found[0].lines, form)} {next(numbers)}"
             for body in dict.fromkeys(stretch.body for stretch in found):
                 own = [stretch for stretch in found if stretch.body is body]
-                own += body.variants(own) if shape == "branches" else []
+                own += body.variants(own) if form == "branches" else []
                 for stretch in sorted(own, key=lambda stretch: -stretch.start):
                     block = _block(stretch.lines, kind, body.block.config if body.block.origin == "custom" else {})
-                    blocks[block.member] = replace(block, origin="chain") if shape == "chain" else block
+                    blocks[block.member] = replace(block, origin="chain") if form == "chain" else block
                     body.method.lines[stretch.start : stretch.end] = [calling(block.member, block.methods[0])]
 
 
@@ -41,7 +42,7 @@ def _bodies(blocks: Blocks) -> Iterator["_Body"]:
         if member not in blocks:
             return member.kind, member.constructor.template, member.hint
         block = blocks[member]
-        return tuple(token(line, describe) for line in block.lines) if block.origin == "container" else block.kind
+        return tuple(fingerprint(line, describe) for line in block.lines) if block.origin == "container" else block.kind
 
     return (_Body(block, method, describe, blocks) for block in list(blocks.values()) for method in block.methods)
 
@@ -52,7 +53,7 @@ class _Body:
     def __init__(self, block: Block, method: Method, describe: Callable[[Member], Hashable], blocks: Blocks) -> None:
         self.blocks = blocks
         self.block, self.method, self.lines, self.describe = block, method, list(method.lines), describe
-        self.tokens = [hash(token(line, describe)) for line in self.lines]
+        self.prints = [hash(fingerprint(line, describe)) for line in self.lines]
         self.made_at = {x: (n, k) for n, line in enumerate(self.lines) for k, x in enumerate(line.targets)}
         self.last_use = {x: n for n, line in enumerate(self.lines) for x in line.uses}
         self.last_use |= dict.fromkeys(leaves(method.result, Var), len(self.lines))
@@ -67,12 +68,12 @@ class _Body:
 
     def variants(self, found: list["_Stretch"]) -> list["_Stretch"]:
         """The stretches that differ from these by a few optional lines."""
-        taken, model, variants = {n for each in found for n in range(each.start, each.end)}, found[0], []
-        lengths = range(len(model.lines) + MOST_OPTIONAL, max(len(model.lines) - MOST_OPTIONAL - 1, 1), -1)
+        taken, pattern, variants = {n for each in found for n in range(each.start, each.end)}, found[0], []
+        lengths = range(len(pattern.lines) + MOST_OPTIONAL, max(len(pattern.lines) - MOST_OPTIONAL - 1, 1), -1)
         for stretch in (_Stretch(self, start, start + n) for start in range(len(self.lines)) for n in lengths):
             places = range(stretch.start, stretch.end)
             is_free = stretch.end <= len(self.lines) and taken.isdisjoint(places) and all(map(self.is_foldable, places))
-            if is_free and stretch.stands_alone and stretch.is_variant_of(model):
+            if is_free and stretch.stands_alone and stretch.is_variant_of(pattern):
                 variants.append(stretch)
                 taken.update(places)
         return variants
@@ -107,46 +108,46 @@ class _Stretch:
         prefix, others = _prefix(self.lines), self.body.lines[: self.start] + self.body.lines[self.end :]
         return bool(prefix) and not any(m.name.startswith(f"{prefix}_") for line in others for m in line.members)
 
-    def is_variant_of(self, model: "_Stretch") -> bool:
-        if len(self.inputs) != len(model.inputs) or (model.has_own_name and not self.has_own_name):
+    def is_variant_of(self, pattern: "_Stretch") -> bool:
+        if len(self.inputs) != len(pattern.inputs) or (pattern.has_own_name and not self.has_own_name):
             return False
-        large, small = (self, model) if len(self.lines) > len(model.lines) else (model, self)
+        large, small = (self, pattern) if len(self.lines) > len(pattern.lines) else (pattern, self)
         ends = list(
             zip([*large.inputs, *large.lines[-1].targets], [*small.inputs, *small.lines[-1].targets], strict=True)
         )
         alignment = aligned(large.lines, small.lines, ends, self.body.describe)
-        if alignment is None or large is model:  # one that lacks the first lines has to keep its branches
-            return alignment is not None and (
-                alignment[0] is not None or any(len(line.uses) > 1 for line in self.lines)
-            )
+        if alignment is None:
+            return False
+        if large is pattern:  # one that lacks the first lines has to keep its branches
+            return alignment[0] is not None or any(len(line.uses) > 1 for line in self.lines)
         # A layer before or after the block is no optional part of it.
-        is_branch = sum(self.lines[0].uses[0] in line.uses for line in self.lines) > 1 if self.lines[0].uses else False
-        return (alignment[-1] is not None or len(self.lines[-1].uses) > 1) and (alignment[0] is not None or is_branch)
+        first, last = self.lines[0], self.lines[-1]
+        is_branch = bool(first.uses) and sum(first.uses[0] in line.uses for line in self.lines) > 1
+        return (alignment[-1] is not None or len(last.uses) > 1) and (alignment[0] is not None or is_branch)
 
 
-def _best(shape: str, bodies: list[_Body]) -> list[_Stretch]:
-    """The occurrences of the stretch that saves the most lines."""
+def _best(form: str, bodies: list[_Body]) -> list[_Stretch]:
+    """The occurrences of the stretch that saves the most lines. One that starts with weights wins a tie."""
     bodies = [body for body in bodies if body.block.origin != "chain"]
     best: list[_Stretch] = []
-    most = (_LEAST_SAVED[shape], False)
+    most = (_LEAST_SAVED[form], False)
     for equal in _equal_stretches(bodies):
         length = equal[0].end - equal[0].start
-        if (len(equal) - 1) * length - len(equal) < most[0]:
+        if _saved(len(equal), length) < most[0]:
             continue
         found = _apart([stretch for stretch in equal if stretch.stands_alone])
-        found = [
-            stretch for stretch in found if stretch.body.block.origin != "custom" or _has_neighbour(stretch, found)
-        ]
-        times = _times(found, shape)
-        score = (times - 1) * length - times, any(member.stored for member in equal[0].lines[0].members)
-        if (
-            times > 1
-            and (score > most or (score == most and not best))
-            and _shape(found) == shape
-            and _is_natural(found, shape)
-        ):
+        found = [each for each in found if each.body.block.origin != "custom" or _has_neighbour(each, found)]
+        times = _times(found, form)
+        score = _saved(times, length), any(member.stored for member in equal[0].lines[0].members)
+        is_better = score > most or (score == most and not best)
+        if times > 1 and is_better and _form(found) == form and _is_natural(found, form):
             best, most = found, score
     return best
+
+
+def _saved(times: int, length: int) -> int:
+    """The lines are written once, and each occurrence leaves a call."""
+    return (times - 1) * length - times
 
 
 def _equal_stretches(bodies: list[_Body]) -> Iterator[list[_Stretch]]:
@@ -164,13 +165,14 @@ def _equal_stretches(bodies: list[_Body]) -> Iterator[list[_Stretch]]:
                         (at - n, k) if n >= start else outside.setdefault(symbol, len(outside))
                         for symbol, (n, k) in zip(body.lines[at].code.symbols, places, strict=True)
                     )
-                    longer[number, body.tokens[at], wiring].append((body, start, outside))
+                    longer[number, body.prints[at], wiring].append((body, start, outside))
         growing = [group for group in longer.values() if len(group) > 1]
         for group in growing if length > 1 else ():
             yield [_Stretch(body, start, start + length) for body, start, _ in group]
 
 
 def _apart(stretches: list[_Stretch]) -> list[_Stretch]:
+    """The stretches without those that overlap an earlier one."""
     kept: list[_Stretch] = []
     for stretch in stretches:
         if not kept or kept[-1].body is not stretch.body or kept[-1].end <= stretch.start:
@@ -185,33 +187,29 @@ def _has_neighbour(stretch: _Stretch, others: list[_Stretch]) -> bool:
     )
 
 
-def _times(found: list[_Stretch], shape: str) -> int:
+def _times(found: list[_Stretch], form: str) -> int:
     """How often the stretch would be written out. The blocks of one class are written once."""
     by_class: dict[Hashable, int] = {}
     for body, times in Counter(stretch.body for stretch in found).items():
-        key = body.block.kind, tuple(body.tokens) if body.block.origin == "container" else None
+        key = body.block.kind, tuple(body.prints) if body.block.origin == "container" else None
         by_class[key] = max(by_class.get(key, 0), times)
-    return (
-        sum(by_class.values())
-        if shape == "chain" and max(by_class.values(), default=0) > 2
-        else max(by_class.values(), default=0)
-    )
+    most = max(by_class.values(), default=0)
+    return sum(by_class.values()) if form == "chain" and most > 2 else most
 
 
-def _shape(found: list[_Stretch]) -> str | None:
+def _form(found: list[_Stretch]) -> str | None:
     lines = found[0].lines
     if all(line.is_link and line.uses == previous.targets for previous, line in pairwise(lines)) and lines[0].is_link:
         return "chain"
-    varying = sum(
-        len(set(each)) > 1 and each[0].is_floating
-        for each in zip(*(s.inputs for s in found if s.body is found[0].body), strict=True)
-    )
+    # An input that all occurrences share, such as an encoder's output, does not count.
+    inputs = zip(*(stretch.inputs for stretch in found if stretch.body is found[0].body), strict=True)
+    varying = sum(len(set(each)) > 1 and each[0].is_floating for each in inputs)
     return "branches" if varying < 2 else "two inputs" if varying == 2 else None
 
 
-def _is_natural(found: list[_Stretch], shape: str) -> bool:
+def _is_natural(found: list[_Stretch], form: str) -> bool:
     """Whether a person would make this a block: it is not two like blocks, and it keeps the names of its layers."""
-    if shape != "chain":
+    if form != "chain":
         parts = [frozenset(_layer_kinds(part)) for part in _branching_parts(found[0].lines)]
         return len(set(parts)) == len(parts)
     has_blocks = any(member in found[0].body.blocks for line in found[0].lines for member in line.members)
@@ -231,7 +229,8 @@ def _branching_parts(lines: Sequence[Line]) -> Iterator[list[Line]]:
     for n, line in enumerate(lines):
         part.append(line)
         if reach <= n:
-            yield from [part] * (len(part) > 1 and any(line.members for line in part))
+            if len(part) > 1 and any(line.members for line in part):
+                yield part
             part = []
         reach = max([reach, *(last_use.get(x, 0) for x in line.targets)])
 
@@ -249,25 +248,18 @@ def _prefix(lines: Sequence[Line]) -> str:
     return "_".join(words[0] for words in takewhile(lambda words: len(set(words)) == 1, columns))
 
 
-def _kind(lines: Sequence[Line], shape: str) -> str:
+def _class_name(lines: Sequence[Line], form: str) -> str:
+    """A chain becomes a function, and so has a name in lower case."""
     hints, templates = list(_layer_kinds(lines)), [line.code.template for line in lines]
-    if shape == "chain":
-        return (
-            "dense_block"
-            if "fc" in hints
-            else "conv_block"
-            if any(re.search("conv|wise", hint) for hint in hints)
-            else "block"
-        )
+    if form == "chain" and "fc" in hints:
+        return "dense_block"
+    if form == "chain":
+        return "conv_block" if any(re.search("conv|wise", hint) for hint in hints) else "block"
     if any("attention" in hint for hint in hints):
         return "TransformerBlock"
-    return (
-        "ResidualBlock"
-        if "_0 + _1" in templates
-        else "ConcatBlock"
-        if any("torch.cat" in t for t in templates)
-        else "Block"
-    )
+    if "_0 + _1" in templates:
+        return "ResidualBlock"
+    return "ConcatBlock" if any("torch.cat" in template for template in templates) else "Block"
 
 
 def _block(lines: list[Line], kind: str, config: dict[str, Any]) -> Block:

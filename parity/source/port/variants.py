@@ -10,7 +10,7 @@ Alignment = list[Line | None]  # for each line of the larger stretch, its counte
 Describe = Callable[[Member], Hashable]
 
 
-def token(line: Line, describe: Describe) -> Hashable:
+def fingerprint(line: Line, describe: Describe) -> Hashable:
     """What a line does, whatever its operands and its settings are."""
     templates = tuple(code.template for code in (line.code, *line.modules))
     return templates, tuple(map(describe, line.members)), len(line.targets), line.guard, line.kind
@@ -29,21 +29,22 @@ def handed_on(line: Line, lines: Sequence[Line]) -> Var | None:
 def aligned(
     large: Sequence[Line], small: Sequence[Line], ends: Sequence[tuple[Any, Any]], describe: Describe
 ) -> Alignment | None:
-    """`ends` pairs the parameters and the results of the two."""
+    """None if they differ by more than optional lines. `ends` pairs the parameters and the results of the two."""
     spare = len(large) - len(small)
-    if not 0 <= spare <= min(MOST_OPTIONAL, (len(large) + 2) // 3):
+    if not 0 <= spare <= min(MOST_OPTIONAL, (len(large) + 2) // 3):  # about a third of the lines at most
         return None
-    tokens = [[token(line, describe) for line in lines] for lines in (large, small)]
+    prints = [[fingerprint(line, describe) for line in lines] for lines in (large, small)]
     made = {x for line in large for x in line.targets}
 
     def search(at: int, other: int, paired: dict[Any, Any]) -> Alignment | None:
+        """Align what is left from these positions on. `paired` maps the larger one's symbols to the smaller's."""
         found: Alignment = []
         while at < len(large):
             line = large[at]
             may_skip = at - other < spare and (source := handed_on(line, large)) in paired
             if may_skip and (rest := search(at + 1, other, {**paired, line.targets[0]: paired[source]})) is not None:
                 return [*found, None, *rest]
-            if other == len(small) or tokens[0][at] != tokens[1][other]:
+            if other == len(small) or prints[0][at] != prints[1][other]:
                 return None
             symbols = zip(line.code.symbols, small[other].code.symbols, strict=True)
             if any(paired.setdefault(a, b) is not b for a, b in symbols):
