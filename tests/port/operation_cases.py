@@ -45,7 +45,8 @@ def lookups(x):
         x[..., :5] * tf.one_hot(ids, 5, 0.9, 0.1),
         x * ops.slice_update(ops.stop_gradient(x), [0, 1, 1], ops.stop_gradient(x[:, :2, :3])),
         tf.linalg.set_diag(x, 2 * x[..., 0]),
-        tf.math.unsorted_segment_max(tf.transpose(x, [1, 0, 2]), [0, 1, 0, 1, 2], 3),
+        tf.math.unsorted_segment_max(tf.transpose(x, [1, 0, 2]), [0, 1, 0, -1, 2], 3),
+        tf.math.unsorted_segment_mean(tf.transpose(x, [1, 0, 2]), [-2, 1, 0, 1, -1], 3),
         ops.rearrange(x, "b t (h d) -> b h t d", h=2),
     ]
 

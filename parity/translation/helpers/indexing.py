@@ -13,7 +13,9 @@ def gather_in_batches(x: Tensor, ids: Tensor, batch_dims: int) -> Any:
 
 
 def segment_sum(x: Tensor, ids: Tensor, count: int) -> Tensor:
-    return x.new_zeros(count, *x.shape[1:]).index_add(0, ids, x)
+    """TensorFlow drops a row whose id is negative. Here it goes to a spare first segment."""
+    zeros = x.new_zeros(count + 1, *x.shape[1:])
+    return zeros.index_add(0, ids.clamp(min=-1) + 1, x)[1:]
 
 
 def segment_mean(x: Tensor, ids: Tensor, count: int) -> Tensor:
@@ -21,11 +23,12 @@ def segment_mean(x: Tensor, ids: Tensor, count: int) -> Tensor:
 
 
 def segment_extreme(x: Tensor, ids: Tensor, count: int, reduce: str, empty: float | None = None) -> Tensor:
-    """Unless told, an empty segment has the lowest number as its "amax", and the highest as its "amin"."""
+    """A row with a negative id is dropped. An empty segment holds `empty`, or else the type's limit."""
     limits = torch.finfo(x.dtype) if x.is_floating_point() else torch.iinfo(x.dtype)
-    first = x.new_full((count, *x.shape[1:]), limits.min if reduce == "amax" else limits.max)
-    found = first.scatter_reduce(0, ids.long().reshape(-1, *[1] * (x.ndim - 1)).expand_as(x), x, reduce)
-    return found if empty is None else found.masked_fill(found == first, empty)
+    first = x.new_full((count + 1, *x.shape[1:]), limits.min if reduce == "amax" else limits.max)
+    places = (ids.long().clamp(min=-1) + 1).reshape(-1, *[1] * (x.ndim - 1))
+    found = first.scatter_reduce(0, places.expand_as(x), x, reduce)
+    return (found if empty is None else found.masked_fill(found == first, empty))[1:]
 
 
 def gather_nd_in_batches(x: Tensor, ids: Tensor, batch_dims: int) -> Any:
