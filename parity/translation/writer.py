@@ -103,6 +103,12 @@ class Writer:
             self.lines[-1].name = ""
         return self._shared[key]
 
+    def effect_once(self, code: str) -> None:
+        """Add a line that only checks something, unless this call has it already."""
+        place = Code.of(code), self.frames, self.guard
+        if not any((line.code, line.frames, line.guard) == place for line in self.lines):
+            self.add([], code, kind="effect")
+
     def renamed(self, x: Var, **traits: Any) -> Var:
         """The node's result, where it is a tensor that is there already, but has other axes in Keras."""
         result = self.out.like(**traits, hint=x.hint)

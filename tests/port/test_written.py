@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import runpy
 
 import keras
@@ -141,6 +142,22 @@ def test_strings_hash_as_in_tensorflow(write):
     assert (
         write(model)[1]["torch_inputs"](texts).tolist() == tf.strings.to_hash_bucket_fast(texts, 1009).numpy().tolist()
     )
+
+
+def test_a_size_is_guarded_once_and_only_where_the_outcome_can_change(write):
+    class Model(keras.Model):
+        def call(self, x):
+            length = x.shape[1]
+            assert length != -1 and length >= 0 and length == x.shape[1]
+            for _ in range(2):
+                x = x if length > 50 else ops.tanh(x)
+            return x
+
+    text, port = write(Model(), code_cases.numbers(3, 5, 4))
+
+    assert re.findall(r" {8}require\((.*)\)", text) == ["x.shape[1] <= 50"]
+    with pytest.raises(NotImplementedError, match="another path at this size"):
+        port["build"]()(torch.zeros(3, 51, 4))
 
 
 class Spectrum(layers.Layer):

@@ -12,6 +12,9 @@ import numpy as np
 
 from parity.translation.code import parsed
 
+_OPPOSITES: dict[type, type] = {ast.Eq: ast.NotEq, ast.Lt: ast.GtE, ast.Gt: ast.LtE}
+_OPPOSITES |= {b: a for a, b in _OPPOSITES.items()}
+
 
 def tidied(text: str) -> str:
     """Undo what `ast.unparse` does otherwise than a person: brackets around tuples, and the spelling of numbers."""
@@ -72,12 +75,11 @@ class _Polisher(ast.NodeTransformer):
         return node
 
     def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.expr:
-        """`not a == b` is `a != b`."""
+        """`not a == b` is `a != b`. Only sizes are tested so, and none of them is NaN."""
         self.generic_visit(node)
         test = node.operand
-        opposites: dict[type, type] = {ast.Eq: ast.NotEq, ast.NotEq: ast.Eq}
-        if isinstance(node.op, ast.Not) and isinstance(test, ast.Compare) and type(test.ops[0]) in opposites:
-            return ast.Compare(test.left, [opposites[type(test.ops[0])]()], test.comparators)
+        if isinstance(node.op, ast.Not) and isinstance(test, ast.Compare) and type(test.ops[0]) in _OPPOSITES:
+            return ast.Compare(test.left, [_OPPOSITES[type(test.ops[0])]()], test.comparators)
         return node
 
     def visit_Tuple(self, node: ast.Tuple) -> ast.expr:

@@ -53,7 +53,7 @@ class Variables:
             is_far = last - position > _FAR and " + " in joining
         if is_far and self._first_use[x] == position + 1 and x.is_floating:
             return f"skip{next(self._skips)}"
-        if x.dtype == "bool" or re.search(r"\.tri[lu]\(", template):
+        if (x.dtype == "bool" and not x.is_number) or re.search(r"\.tri[lu]\(", template):
             return "mask"
         return "positions" if template.startswith("torch.arange") else ""
 

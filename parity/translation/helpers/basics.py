@@ -16,10 +16,10 @@ def not_ported(what: str, *operands: Tensor) -> NoReturn:
     raise NotImplementedError(what)
 
 
-def require(condition: bool, otherwise: str) -> None:
+def require(condition: bool) -> None:
     """Keras's code tests a size here, and only one outcome was seen."""
     if not condition:
-        raise NotImplementedError(otherwise)
+        raise NotImplementedError("Keras's code takes another path at this size")
 
 
 def freeze(module: nn.Module, name: str) -> nn.Module:

@@ -1,8 +1,9 @@
 """What a call does besides computing its outputs, and where its path depends on the mode or on a size."""
 
+import re
 from typing import Any
 
-from parity.translation.code import Setting, Text, Unwritable, rounded_to
+from parity.translation.code import Code, Setting, Unwritable, rounded_to
 from parity.translation.lines import Var
 from parity.translation.numbers import is_number
 from parity.translation.registry import writes
@@ -63,8 +64,20 @@ def assume(w: Writer, kind: str, x: Any, seen: Any, by: str) -> None:
         return
     if not x.is_number:
         raise Unwritable("Python reads a tensor's value")
-    message = Text("Keras's code takes another path at this size")
-    w.add([], f"require({'' if seen else 'not '}{x}, {message})", kind="effect")
+    test = next(line for line in reversed(w.lines) if x in line.targets).code
+    if not _is_certain(w, test):
+        w.effect_once(f"require({'' if seen else 'not '}({test.text()}))")
+
+
+def _is_certain(w: Writer, test: Code) -> bool:
+    """Whether a comparison comes out the same at every size, as `n == n`, `n >= 0` and `n != -1` do."""
+    if re.fullmatch(r"_0 \S+ _0", test.template):
+        return True
+    is_size = len(test.symbols) == 1 and any(test.symbols[0] in sizes for sizes in w.measured.values())
+    if not (is_size and re.fullmatch(r"_0 \S+ _s0|_s0 \S+ _0", test.template)):
+        return False
+    bound = test.settings[0].value
+    return bound < 0 or (bound == 0 and test.template in ("_0 >= _s0", "_0 < _s0", "_s0 <= _0", "_s0 > _0"))
 
 
 @writes("kernel.assert kernel.noop tf.debugging.Assert tf.Assert tf.print kernel.printv2 tf.no_op")
