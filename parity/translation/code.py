@@ -137,8 +137,8 @@ class Code:
         settings: list[Setting] = []
 
         def taken_out(node: ast.AST) -> ast.AST | None:
-            if isinstance(node, ast.Name) and node.id in _SYMBOLS:
-                return ast.Name(f"_{symbols.setdefault(_SYMBOLS[node.id], len(symbols))}")
+            if isinstance(node, ast.Name | ast.arg) and (name := name_in(node)) in _SYMBOLS:
+                return type(node)(f"_{symbols.setdefault(_SYMBOLS[name], len(symbols))}")
             if isinstance(node, ast.Call) and getattr(node.func, "id", None) == "_setting":
                 settings.append(Setting(*map(ast.literal_eval, node.args)))
                 return ast.Name(f"_s{len(settings) - 1}")
@@ -155,8 +155,8 @@ class Code:
 
         def put_in(node: ast.AST) -> ast.AST | None:
             if isinstance(node, ast.Call):
-                node.keywords = [each for each in node.keywords if getattr(each.value, "id", "") not in defaults]
-            name = getattr(node, "id", "")
+                node.keywords = [each for each in node.keywords if name_in(each.value) not in defaults]
+            name = name_in(node)
             if name in constants:
                 return literal(constants[name].value)
             return parsed(given[name]) if name in given else None
@@ -171,6 +171,11 @@ class Code:
 
 def parsed(text: str) -> Any:
     return ast.parse(text, mode="eval").body
+
+
+def name_in(node: ast.AST) -> str:
+    """The name of a variable or of a lambda's parameter. Empty for any other node."""
+    return node.id if isinstance(node, ast.Name) else node.arg if isinstance(node, ast.arg) else ""
 
 
 def rewritten(tree: Any, change: Callable[[ast.AST], ast.AST | None]) -> Any:

@@ -64,6 +64,7 @@ class Var(Symbol):
     layout: Layout
     order: Array | None = None  # where it was flattened otherwise: for each feature, its position in Keras
     is_number: bool = False
+    is_step: bool = False  # a loop binds it
     known: Any = None  # the value of a number that never changes
     name: str = ""  # the user's
     hint: str = ""  # a name to give it if it needs one
@@ -109,7 +110,7 @@ class Var(Symbol):
 
     def like(self, **changes: Any) -> "Var":
         """A new variable with this one's shape, type and layout, but for the changes."""
-        return replace(self, **{"name": "", "hint": "", "known": None, "same_as": None, **changes})
+        return replace(self, **{"name": "", "hint": "", "is_step": False, "known": None, "same_as": None, **changes})
 
 
 @dataclass(frozen=True)

@@ -63,11 +63,11 @@ def rnn(w: Writer, layer: Layer, blanks: list[Var], one_step: OneStep) -> list[V
         x, mask = w.line(f"{x}.flip(1)", x), mask and w.line(f"{mask}.flip(1)", mask)
     steps = _steps(w, blanks)
     results, packed = _packed(w, steps, one_step, repeats_a_state=True)
-    cell = f"lambda {commas(step.hint for step in steps)}: {packed}"
-    code = f"run_cell({cell}, {x}, {states}{mask_options(w, layer, mask)})"
+    name_states(steps[1:], states, results[1:])
+    code = f"run_cell(lambda {commas(steps)}: {packed}, {x}, {states}{mask_options(w, layer, mask)})"
     shape, free = (*x.shape[:2], *results[0].shape[1:]), (*x.free[:2], *results[0].free[1:])
     outputs = results[0].like(shape=shape, free=free, layout=plain(len(shape)))
-    states = [blank.like(hint="state") for blank in blanks[1:]]
+    states = [step.like(hint=step.hint) for step in steps[1:]]
     w.add([outputs, *states], code, kind="loop", unpacks=True)
     output = outputs if layer["return_sequences"] else w.line(f"{outputs}[:, -1]")
     return [output, *states] if layer["return_state"] else output
@@ -77,10 +77,20 @@ def loop(w: Writer, layer: Layer, blanks: list[Var], one_step: OneStep) -> list[
     """A Python loop of the user's. See `loops.py`."""
     states, results = list(map(w.plain, layer.kwargs["states"])), [each.like() for each in w.result.values]
     steps = _steps(w, blanks, "t")
-    _, packed = _packed(w, steps, one_step)
-    code = f"run_steps(lambda {commas(step.hint for step in steps)}: {packed}, {layer.x}, {states})"
+    returned, packed = _packed(w, steps, one_step)
+    name_states(steps[1:], states, returned)
+    for result, step in zip(results, steps[1:], strict=False):
+        result.hint = step.hint
+    code = f"run_steps(lambda {commas(steps)}: {packed}, {layer.x}, {states})"
     w.add(results, code, kind="loop", unpacks=True)
     return results if len(results) > 1 else results[0]
+
+
+def name_states(states: Sequence[Var], firsts: Sequence[Any], nexts: Sequence[Any]) -> None:
+    """A loop's state is called what a step calls its next value, or else what its first value is called."""
+    for state, first, following in zip(states, firsts, nexts, strict=False):
+        known = [x for x in (following, first) if isinstance(x, Var)]
+        state.hint = next(filter(None, [*(x.name for x in known), *(x.hint for x in known)]), state.hint)
 
 
 def _packed(w: Writer, steps: list[Var], one_step: OneStep, *, repeats_a_state: bool = False) -> tuple[list[Var], Var]:
@@ -96,7 +106,7 @@ def _packed(w: Writer, steps: list[Var], one_step: OneStep, *, repeats_a_state: 
 
 def _steps(w: Writer, blanks: list[Var], first: str = "step") -> list[Var]:
     """The variables that the loop binds: what it takes of the sequence, and then the states."""
-    return [w.step(blank, f"carry{n}" if n else first) for n, blank in enumerate(blanks)]
+    return [w.step(blank, "state" if n else first) for n, blank in enumerate(blanks)]
 
 
 def _without_time(layout: Layout) -> Layout:

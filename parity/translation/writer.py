@@ -86,8 +86,8 @@ class Writer:
         return self.line(code, Var.number(dtype), known=known)
 
     def step(self, like: Var, hint: str) -> Var:
-        """A variable that a loop binds under this name. Whatever is computed from it moves into the loop's line."""
-        x = like.like(hint=hint)
+        """A variable that a loop binds. Whatever is computed from it moves into the loop's line."""
+        x = like.like(hint=hint, is_step=True)
         self.add([x], "None", kind="step")
         return x
 

@@ -52,6 +52,21 @@ def test_the_users_classes_attributes_and_variables_keep_their_names(write):
     assert "nearest = " in write(code_cases.quantizer())[0]
 
 
+def test_a_loops_states_keep_their_names_and_hide_no_other_variable(write):
+    class Model(keras.Model):
+        def call(self, x):
+            t = ops.tanh(x[:, 0])
+            total = ops.zeros_like(t)
+            for n in range(x.shape[1]):
+                total = ops.sin(total + t * x[:, n])
+            return total
+
+    text, _ = write(Model(), code_cases.numbers(3, 5, 4))
+
+    assert "lambda t2, total: self.step(t2, total, " in text
+    assert "def forward(self, t, total, " in text
+
+
 def test_repeated_blocks_are_one_class_in_a_loop_with_no_permute(write):
     images = x = keras.Input((8, 8, 4))
     for _ in range(5):

@@ -6,6 +6,7 @@ from itertools import groupby
 from typing import Any, Literal
 
 from parity.program.nodes import leaves
+from parity.source.port.names import BOUND, Namespace, identifier
 from parity.translation.code import Code
 from parity.translation.lines import Frame, Line, Member, Var
 
@@ -138,14 +139,15 @@ def _summary(method: Method) -> list[Any]:
 def _with_steps_bound(lines: list[Line]) -> list[Line]:
     """Move what is computed for one step of a sequence into the loop over it."""
     bound: dict[Any, str] = {}
-    done = []
+    done, names = [], Namespace(())
     for line in lines:
         if line.kind == "step":
-            bound[line.targets[0]] = line.targets[0].hint
+            bound[line.targets[0]] = BOUND + names.add(identifier(line.targets[0].hint, "state"))
         elif bound.keys().isdisjoint(line.uses):
             done.append(line)
         elif line.kind == "loop":
             done.append(replace(line, code=Code.of(line.code.text(bound)), kind="value"))
+            names = Namespace(())
         else:
             text = line.code.text(bound)
             bound |= {x: f"({text})[{n}]" if line.unpacks else text for n, x in enumerate(line.targets)}

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from parity.source.port.names import BOUND
 from parity.translation.code import Code
 from parity.translation.lines import Line, Member, Var
 
@@ -20,7 +21,8 @@ def inlined(lines: list[Line], attributes: Mapping[Member, str]) -> list[Line]:
     movable: dict[Var, Line] = {}
 
     def width(code: Code) -> int:
-        return len(code.source(lambda s: f"self.{attributes[s]}" if s in attributes else s.name or s.hint or "x"))
+        text = code.source(lambda s: f"self.{attributes[s]}" if s in attributes else s.name or s.hint or "x")
+        return len(text.replace(BOUND, ""))
 
     for position, line in enumerate(lines):
         is_heavy = _is_heavy(line)

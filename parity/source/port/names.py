@@ -10,12 +10,10 @@ from collections.abc import Iterable, Sequence
 from parity.translation.lines import Member
 
 GLOBALS = frozenset("F nn torch math self build initialize loss optimizer torch_inputs OrderedDict inf nan".split())
-# What a variable may not be called: a global, a builtin, or a name that a loop or a lambda binds.
-LOCALS = (
-    GLOBALS - {"loss"}
-    | {*(f"carry{n}" for n in range(17)), "step", "block", "l", "n", "I", "O", "token"}
-    | set(dir(builtins)) - {"input", "id"}
-)
+# What a variable may not be called: a global, a builtin, a name that the written loops use, or one that Ruff refuses.
+LOCALS = GLOBALS - {"loss"} | {"block", "n", "token", "l", "I", "O"} | set(dir(builtins)) - {"input", "id"}
+# A variable that a lambda or a comprehension binds starts with this, until the names around it are known.
+BOUND = "_b_"
 # What an `nn.Module` or an `nn.Sequential` has already.
 ATTRIBUTES = frozenset(
     """add_module append apply bfloat16 buffers call_super_init children compile cpu cuda double dump_patches eval

@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from parity.translation.code import parsed
+from parity.source.port.names import BOUND, LOCALS, Namespace
+from parity.translation.code import name_in, parsed, rewritten
 
 _OPPOSITES: dict[type, type] = {ast.Eq: ast.NotEq, ast.Lt: ast.GtE, ast.Gt: ast.LtE}
 _OPPOSITES |= {b: a for a, b in _OPPOSITES.items()}
@@ -96,7 +97,11 @@ class _Polisher(ast.NodeTransformer):
         self.generic_visit(node)
         call, names = node.body, [argument.arg for argument in node.args.args]
         is_same = isinstance(call, ast.Call) and not call.keywords and list(map(ast.unparse, call.args)) == names
-        return call.func if is_same and isinstance(call, ast.Call) else node
+        return call.func if is_same and isinstance(call, ast.Call) else _with_bound_names(node)
+
+    def visit_ListComp(self, node: ast.ListComp) -> ast.expr:
+        self.generic_visit(node)
+        return _with_bound_names(node)
 
     def visit_Call(self, node: ast.Call) -> ast.expr:
         self.generic_visit(node)
@@ -107,6 +112,15 @@ class _Polisher(ast.NodeTransformer):
             node.args[0].elts = parts = _with_loops(node.args[0].elts)
             node.args[0] = parts[0].value if len(parts) == 1 and isinstance(parts[0], ast.Starred) else node.args[0]
         return node
+
+
+def _with_bound_names(node: ast.expr) -> ast.expr:
+    """Give the variables that a lambda or a comprehension binds their names, so that they hide none that it reads."""
+    binders = [node.args] if isinstance(node, ast.Lambda) else [each.target for each in getattr(node, "generators", ())]
+    bound = (name_in(part) for binder in binders for part in ast.walk(binder))
+    taken = Namespace(LOCALS | set(map(name_in, ast.walk(node))))
+    names = {name: taken.add(name.removeprefix(BOUND)) for name in bound if name.startswith(BOUND)}
+    return rewritten(node, lambda part: type(part)(names[name_in(part)]) if name_in(part) in names else None)
 
 
 def _with_loops(modules: list[ast.expr]) -> list[ast.expr]:

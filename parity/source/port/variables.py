@@ -76,6 +76,6 @@ class Variables:
 def _for_parameter(parameter: Var | Member, method: Method) -> list[str]:
     if isinstance(parameter, Member):
         return [parameter.name or parameter.hint]
-    hint = parameter.hint if parameter.is_number or not parameter.is_floating else ""
+    hint = parameter.hint if parameter.is_number or parameter.is_step or not parameter.is_floating else ""
     name = method.names.get(parameter) or ("mask" if parameter.dtype == "bool" else hint)
     return [name] if name else list(_GENERIC)

@@ -7,18 +7,18 @@ from torch import Tensor
 
 def scan(
     step: Callable[..., list[Tensor]],
-    rows: Sequence[Any],
-    carries: list[Tensor],
+    sequences: Sequence[Tensor],
+    states: list[Tensor],
     reverse: bool = False,
-    keeps_carries: bool = False,
+    stacks_states: bool = False,
 ) -> list[Tensor]:
-    """A step gives the next carries and its results. Returns the last carries, and the results stacked."""
-    kept = []
+    """A step gives the next states and its results. Returns the last states, and the results stacked."""
+    rows, kept = list(zip(*sequences, strict=True)), []
     for row in rows[::-1] if reverse else rows:
-        returned = step(row, *carries)
-        carries = returned[: len(carries)]
-        kept.append(carries if keeps_carries else returned[len(carries) :])
-    return [*carries, *map(torch.stack, zip(*(kept[::-1] if reverse else kept), strict=True))]
+        returned = step(*row, *states)
+        states = returned[: len(states)]
+        kept.append(states if stacks_states else returned[len(states) :])
+    return [*states, *map(torch.stack, zip(*(kept[::-1] if reverse else kept), strict=True))]
 
 
 def with_gradient(y: Tensor, x: Tensor, slope: Tensor) -> Tensor:

@@ -6,6 +6,7 @@ from parity.translation.broadcasting import aligned
 from parity.translation.code import Unwritable, commas
 from parity.translation.lines import Var
 from parity.translation.numbers import either_number, is_number
+from parity.translation.over_time import name_states
 from parity.translation.registry import writes
 from parity.translation.writer import Writer
 
@@ -22,27 +23,19 @@ def choose(w: Writer, kind: str, condition: Any, a: Any, b: Any) -> Any:
 
 @writes("loop_row")
 def loop_row(w: Writer, kind: str, sequence: Any) -> Var:
-    return w.step(w.out, "step")
+    return w.step(w.out, "row")
 
 
 @writes("loop_carry")
 def loop_carry(w: Writer, kind: str, first: Any, position: int) -> Var:
-    return w.step(w.out, f"carry{position}")
-
-
-def _source(w: Writer, rows: list[Var], sequences: list[Any]) -> list[Var]:
-    """The rows of several sequences are one tuple, since only the name `step` is kept free for them."""
-    for n, row in enumerate(rows if len(rows) > 1 else ()):
-        row.hint = f"step[{n}]"
-    return list(map(w.plain, sequences))
+    return w.step(w.out, "state")
 
 
 @writes("loop_map")
 def loop_map(w: Writer, kind: str, y: Any, rows: list[Var], sequences: list[Any]) -> Var:
-    given, result = _source(w, rows, sequences), w.out.like()
+    given, result = list(map(w.plain, sequences)), w.out.like()
     source = given[0] if len(given) == 1 else f"zip({commas(given)})"
-    name = rows[0] if len(rows) == 1 else "step"
-    w.add([result], f"torch.stack([{w.plain(y)} for {name} in {source}])", kind="loop")
+    w.add([result], f"torch.stack([{w.plain(y)} for {commas(rows)} in {source}])", kind="loop")
     return result
 
 
@@ -51,13 +44,15 @@ def loop_scan(
     w: Writer, kind: str, carries: Any, ys: Any, rows: list[Var], sequences: Any, carried: list[Var], firsts: Any,
     reverse: bool,
 ) -> tuple[Var, ...]:  # fmt: skip
-    given, results = _source(w, rows, sequences), [x.like(hint="state") for x in w.result.values]
+    name_states(carried, firsts, carries)
+    given, results = list(map(w.plain, sequences)), [x.like() for x in w.result.values]
+    for result, state in zip(results, carried, strict=False):
+        result.hint = state.hint
     is_stacked = list(ys) == list(carries)  # as in `tf.scan`, where the step then need not be written twice
     returned = list(map(w.plain, carries if is_stacked else [*carries, *ys]))
-    source = f"list({given[0]})" if len(given) == 1 else f"list(zip({commas(given)}))"
-    step = f"lambda step, {commas(x.hint for x in carried)}: {returned}"
-    options = ", reverse=True" * bool(reverse) + ", keeps_carries=True" * is_stacked
-    w.add(results, f"scan({step}, {source}, {list(map(w.plain, firsts))}{options})", kind="loop", unpacks=True)
+    step = f"lambda {commas([*rows, *carried])}: {returned}"
+    options = ", reverse=True" * bool(reverse) + ", stacks_states=True" * is_stacked
+    w.add(results, f"scan({step}, {given}, {list(map(w.plain, firsts))}{options})", kind="loop", unpacks=True)
     return tuple(results)
 
 
