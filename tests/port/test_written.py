@@ -52,6 +52,24 @@ def test_the_users_classes_attributes_and_variables_keep_their_names(write):
     assert "nearest = " in write(code_cases.quantizer())[0]
 
 
+def test_a_layer_whose_instances_each_have_parts_that_the_others_lack_is_one_class(write):
+    class Unit(layers.Layer):
+        def __init__(self, filters, activation, stride=1, rate=0.0):
+            super().__init__()
+            self.conv, self.norm = layers.Conv2D(filters, 3, stride, "same"), layers.BatchNormalization()
+            self.act, self.drop = layers.Activation(activation), layers.Dropout(rate)
+
+        def call(self, x):
+            return self.drop(self.act(self.norm(self.conv(x))))
+
+    units = [Unit(4, "relu", stride=2), Unit(5, "relu", rate=0.1), Unit(6, "gelu")]
+
+    text, port = write(keras.Sequential([keras.Input((8, 8, 3)), *units]))
+
+    assert text.count("class ") == 1
+    assert port["build"]()[1].drop.p == 0.1
+
+
 def test_a_loops_states_keep_their_names_and_hide_no_other_variable(write):
     class Model(keras.Model):
         def call(self, x):

@@ -9,7 +9,7 @@ from typing import Any
 
 from parity.source.port import containers
 from parity.source.port.blocks import Block, Blocks, method_name
-from parity.source.port.grouping import Row, groups, rows_of
+from parity.source.port.grouping import Group, Row, groups
 from parity.source.port.names import ATTRIBUTES, Namespace, camel_case, identifier, snake_case, stem
 from parity.source.port.parameters import Column, Parameter, Parameters
 from parity.source.port.statements import definition, function
@@ -38,7 +38,7 @@ def define(blocks: Blocks, names: Namespace, root: Member) -> list[ast.stmt]:
         for same in (same for same in by_kind.values() if same[0].origin == "chain"):
             _as_sequentials(same)
         for group in (group for same in by_kind.values() for group in groups(same)):
-            definitions.append(_Class(group, names, is_root=group[0].member is root).definition())
+            definitions.append(_Class(group, names, is_root=group.pattern.member is root).definition())
     return definitions
 
 
@@ -53,19 +53,19 @@ def _as_sequentials(blocks: list[Block]) -> None:
 
 
 class _Class:
-    """The definition that serves a group of blocks. It has the lines of the first, which is called the pattern."""
+    """The definition that serves a group of blocks. It has the lines of their pattern."""
 
-    def __init__(self, group: list[Block], names: Namespace, *, is_root: bool) -> None:
-        self._group, self._pattern, self._is_root = group, group[0], is_root
+    def __init__(self, group: Group, names: Namespace, *, is_root: bool) -> None:
+        self._blocks, self._pattern, self._is_root = group.blocks, group.pattern, is_root
         self._is_function = self._pattern.origin == "chain"
         self._name = names.add(self._wanted_name())
-        self._rows = rows_of(group)
+        self._rows = group.rows()
         listed = Counter(member.name.partition(".")[0] for member in self._pattern.members if "." in member.name)
         for member in self._pattern.members:  # the last one that is left of a list
             if listed[whole := member.name.partition(".")[0]] == 1 and member.name[-1].isdigit():
                 member.name = whole.removesuffix("s")
         self._attributes = Namespace(ATTRIBUTES).of_members(self._pattern.members)
-        configs = [block.config if block.origin != "container" else {} for block in group]
+        configs = [block.config if block.origin != "container" else {} for block in group.blocks]
         self._parameters = Parameters(configs, set(self._attributes.values()), names.taken, self._last_widths())
         self._taken = names.taken
         self._kept: dict[str, None] = {}  # the parameters that a method reads
@@ -74,7 +74,7 @@ class _Class:
         """By block, how many features its last layer gives."""
         settings = (
             [s for member in block.members if member.hint != "shortcut" for s in member.constructor.settings]
-            for block in self._group
+            for block in self._blocks
         )
         return [next((s.value for s in reversed(own) if s.meaning.startswith("out_")), None) for own in settings]
 
@@ -84,7 +84,7 @@ class _Class:
             return block.kind.split()[0]
         if block.origin == "custom":
             return identifier(block.kind) if block.kind[:1].isupper() else camel_case(block.kind)
-        name = stem(block.member.name) if len(self._group) > 1 else block.member.name.rpartition(".")[2]
+        name = stem(block.member.name) if len(self._blocks) > 1 else block.member.name.rpartition(".")[2]
         return camel_case(name if name and not name.isdigit() else "Net" if self._is_root else "Part")
 
     def definition(self) -> ast.stmt:
@@ -121,11 +121,13 @@ class _Class:
         found: dict[Member, list[Member | None]] = {}
         for row in self._rows:
             for position, member in enumerate(row[0].members):
-                found.setdefault(member, [line and line.members[position] for line in row])
+                found.setdefault(member, [line and line.members[position] for line in row[1:]])
         return {member: found[member] for member in self._attributes}
 
     def _expressions(self, codes: Sequence[Any]) -> list[str | None]:
-        settings = [code.settings if code else [None] * len(codes[0].settings) for code in codes]
+        """For each setting of a piece of code that these blocks have or lack, what stands for it in the class."""
+        count = len(next(filter(None, codes)).settings)
+        settings = [code.settings if code else [None] * count for code in codes]
         columns: list[Column] = list(zip(*settings, strict=True))
         return list(map(self._parameters.code_for, columns))
 
@@ -140,10 +142,10 @@ class _Class:
 
     def _line(self, row: Row) -> Line:
         """The line with its parameters read from `self`."""
-        line, expressions = row[0], self._expressions([each and each.code for each in row])
+        line, expressions = row[0], self._expressions([each and each.code for each in row[1:]])
         text = line.code.source(expressions=[each and self._on_self(each) for each in expressions])
         if None in row and not line.is_link:
-            flag = self._parameters.flag_for("residual", [each is not None for each in row])
+            flag = self._parameters.flag_for("residual", [each is not None for each in row[1:]])
             text = f"{text} if {self._on_self(flag)} else {handed_on(line, self._pattern.lines)}"
         return replace(line, code=Code.of(text))
 
@@ -153,7 +155,7 @@ class _Class:
 
     def _give_constructors(self, counterparts: dict[Member, list[Member | None]]) -> None:
         """From now on each block is a member like any other, of the block around it."""
-        for n, block in enumerate(self._group):
+        for n, block in enumerate(self._blocks):
             arguments = [each.argument(n) for each in self._parameters.in_order]
             own = {held: self._attributes[member] for member, others in counterparts.items() if (held := others[n])}
             block.member.constructor = Code.of(f"{self._name}({'' if self._is_root else ', '.join(arguments)})")

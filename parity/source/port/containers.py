@@ -39,7 +39,8 @@ def chained(lines: Sequence[Line], *, even_one: bool = True) -> Member:
     for part in parts:  # the padding that a layer needs does not take its name
         if not part.stored and any(other.stored and other.name == part.name for other in parts):
             part.name = ""
-    if len(parts) == 1 and not even_one:
+    is_container = parts[0].constructor.template.startswith("nn.Sequential(") and not parts[0].name
+    if len(parts) == 1 and (is_container or not even_one):
         return parts[0]
     if not any(part.name for part in parts):
         return _container(parts, "nn.Sequential({})")

@@ -1,47 +1,110 @@
 """Find the blocks that one class can serve, and which of their lines stand for each other.
 
-The first block of a group is its *pattern*. It has every line that any of the others has.
+A group's *pattern* has every line that any of its blocks has. It is a copy of the longest block, with the layers added
+that only the others have.
 """
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from difflib import SequenceMatcher
 from itertools import groupby
 from typing import Any
 
-from parity.program.nodes import leaves
+from parity.program.nodes import leaves, substitute
 from parity.source.port import containers
 from parity.source.port.blocks import Block
-from parity.source.port.variants import Alignment, aligned
+from parity.source.port.variants import Alignment, aligned, fingerprint
 from parity.translation.code import Code
 from parity.translation.lines import Line, Member, Var
 
-Row = tuple[
-    Any, ...
-]  # a line of the pattern, and then its counterpart in each other block, or None where that lacks it
+Row = tuple[Any, ...]  # a line of the pattern, and then its counterpart in each block, or None where that lacks it
 
 
-def groups(blocks: list[Block]) -> list[list[Block]]:
-    found: list[list[Block]] = []
+@dataclass
+class Group:
+    pattern: Block
+    blocks: list[Block]
+
+    def take(self, block: Block) -> bool:
+        """Add a block, if one class can serve it and the others."""
+        if _alignment(self.pattern, block) is None:
+            wider = _widened(self.pattern, block)
+            if wider is None or any(_alignment(wider, each) is None for each in (*self.blocks, block)):
+                return False
+            self.pattern = wider
+        self.blocks.append(block)
+        return True
+
+    def rows(self) -> list[Row]:
+        """Each chain of optional layers first becomes one module in each block, so that one flag can leave it out."""
+        pattern, rows = self.pattern, list[Row]()
+        columns = [pattern.lines, *(_alignment(pattern, block) or () for block in self.blocks)]
+        by_line = list(zip(*columns, strict=True))
+        _forget_shared_names(by_line)
+        for absences, run in groupby(by_line, _absences):
+            if not absences:
+                rows += run
+                continue
+            for chain in _chains(list(run)):
+                rows.append(tuple(lines[0] and _as_module(lines, pattern) for lines in zip(*chain, strict=True)))
+        if len(pattern.methods) == 1:
+            for block, lines in zip([pattern, *self.blocks], zip(*rows, strict=True), strict=False):
+                block.methods[0].lines = [line for line in lines if line]
+        return rows
+
+
+def groups(blocks: list[Block]) -> list[Group]:
+    """In the order in which the model first calls them."""
+    found: list[Group] = []
     for block in sorted(blocks, key=lambda block: -len(block.lines)):
-        if group := next((group for group in found if _alignment(group[0], block) is not None), None):
-            group.append(block)
-        else:
-            found.append([block])
-    return found
+        if not any(group.take(block) for group in found):
+            found.append(Group(replace(block, methods=list(map(replace, block.methods))), [block]))
+    return sorted(found, key=lambda group: min(map(blocks.index, group.blocks)))
 
 
-def rows_of(group: list[Block]) -> list[Row]:
-    """Each chain of optional layers first becomes one module in the blocks, so that one flag can leave it out."""
-    pattern, rows = group[0], list[Row]()
-    for absences, run in groupby(zip(*(_alignment(pattern, block) or () for block in group), strict=True), _absences):
-        if not absences:
-            rows += run
+def _widened(pattern: Block, block: Block) -> Block | None:
+    """A guess at a pattern that also has the layers of a block, where both are instances of one class of the user's."""
+    if pattern.origin != "custom" or len(pattern.methods) > 1 or len(block.methods) > 1:
+        return None
+    (known,), (other,) = pattern.methods, block.methods
+    prints = [[fingerprint(line, _describe) for line in each.lines] for each in (known, other)]
+    counterparts: dict[Any, Any] = dict(zip(other.parameters, known.parameters, strict=False))
+    added: set[Var] = set()
+
+    def rewired(symbols: Iterable[Any], others: Iterable[Any]) -> list[Any]:
+        """The pattern's symbols, but for those in whose place the block reads what an added line gives."""
+        return [b if b in added else a for a, b in zip(symbols, others, strict=False)]
+
+    lines: list[Line] = []
+    for change, a, b, c, d in SequenceMatcher(None, prints[0], prints[1], autojunk=False).get_opcodes():
+        own, new = known.lines[a:b], other.lines[c:d]
+        if change == "equal":
+            for line, twin in zip(own, new, strict=True):
+                symbols = tuple(rewired(line.code.symbols, twin.code.symbols))
+                lines.append(replace(line, code=replace(line.code, symbols=symbols)))
+                counterparts.update(zip(twin.targets, line.targets, strict=True))
             continue
-        for chain in _chains(list(run)):
-            rows.append(tuple(_as_module(lines, pattern) if lines[0] else None for lines in zip(*chain, strict=True)))
-    if len(pattern.methods) == 1:
-        for block, lines in zip(group, zip(*rows, strict=True), strict=False):
-            block.methods[0].lines = [line for line in lines if line]
-    return rows
+        if not all(line.is_link for line in (*own, *new)):
+            return None
+        if own and new:  # each has other layers in one place, so the block's come after the pattern's
+            counterparts[new[0].uses[0]] = own[-1].targets[0]
+        lines += own
+        for line in new:
+            symbols = tuple(counterparts.get(symbol, symbol) for symbol in line.code.symbols)
+            lines.append(replace(line, code=replace(line.code, symbols=symbols)))
+            added.update(line.targets)
+    results = iter(rewired(leaves(known.result, Var), leaves(other.result, Var)))
+    result = substitute(known.result, Var, lambda x: next(results, x))
+    return replace(pattern, methods=[replace(known, lines=lines, result=result)])
+
+
+def _forget_shared_names(rows: list[Row]) -> None:
+    """An optional padding leaves its layer's name to that layer, and two activations are named for their kinds."""
+    names = Counter(row[0].name for row in rows if row[0].is_link)
+    for row in (row for row in rows if _absences(row) and not row[0].members and names[row[0].name] > 1):
+        for line in filter(None, row):
+            line.name = ""
 
 
 def _describe(member: Member) -> Hashable:

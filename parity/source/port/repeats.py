@@ -112,6 +112,8 @@ class _Stretch:
         if len(self.inputs) != len(pattern.inputs) or (pattern.has_own_name and not self.has_own_name):
             return False
         large, small = (self, pattern) if len(self.lines) > len(pattern.lines) else (pattern, self)
+        if 3 * (len(large.lines) - len(small.lines)) > len(large.lines) + 2:  # over about a third would be optional
+            return False
         ends = list(
             zip([*large.inputs, *large.lines[-1].targets], [*small.inputs, *small.lines[-1].targets], strict=True)
         )

@@ -31,7 +31,7 @@ def aligned(
 ) -> Alignment | None:
     """None if they differ by more than optional lines. `ends` pairs the parameters and the results of the two."""
     spare = len(large) - len(small)
-    if not 0 <= spare <= min(MOST_OPTIONAL, (len(large) + 2) // 3):  # about a third of the lines at most
+    if not 0 <= spare <= MOST_OPTIONAL:
         return None
     prints = [[fingerprint(line, describe) for line in lines] for lines in (large, small)]
     made = {x for line in large for x in line.targets}
