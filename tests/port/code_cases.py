@@ -1,4 +1,4 @@
-"""Models with code of their own. Each function returns a model, or a model and its inputs."""
+"""Models with code of their own. Those that are not among the cases are written in `test_written.py`."""
 
 import math
 
@@ -8,20 +8,9 @@ import tensorflow as tf
 from keras import layers as L
 from keras import ops
 
-CASES = {}
+from tests.port.cases import FEW_STEPS, Cases, ids, numbers
 
-
-def case(build):
-    CASES[build.__name__] = build
-    return build
-
-
-def numbers(*shape):
-    return np.random.default_rng(0).normal(size=shape).astype("float32")
-
-
-def ids(limit, *shape):
-    return np.random.default_rng(0).integers(1, limit, shape).astype("int32")
+CASES = Cases()
 
 
 def code(name, shape, function, first=lambda: L.Dense(6)):
@@ -215,11 +204,10 @@ class DropPath(L.Layer):
         return x
 
 
-@case
 def vision_transformer():
     images = keras.Input((8, 8, 3))
     x = Patches(4, 8)(images)
-    for rate in (0.1, 0.2, 0.3):
+    for rate in (0.1, 0.2):
         y = L.LayerNormalization()(x)
         x = x + DropPath(rate)(L.MultiHeadAttention(2, 4)(y, y))
         x = x + L.Dense(8)(L.Dense(16, "gelu")(L.LayerNormalization()(x)))
@@ -255,7 +243,7 @@ class Decoder(L.Layer):
         return self.norm(x + self.dense(self.cross(x, memory)))
 
 
-@case
+@CASES.add
 def translator():
     inputs = {name: keras.Input((None,), dtype="int32", name=name) for name in ("source", "target")}
     memory, x = (Positions(30, 8)(each) for each in inputs.values())
@@ -274,7 +262,6 @@ class Residual(L.Layer):
         return self.body(x, training=training) + (self.shortcut(x) if self.shortcut else x)
 
 
-@case
 def residual_classes():
     return keras.Sequential(
         [keras.Input((9, 9, 4)), Residual(4), Residual(6, 2), Residual(6), L.GlobalAveragePooling2D(), L.Dense(2)]
@@ -296,9 +283,9 @@ class MinimalCell(L.Layer):
         return output, [output]
 
 
-@case
+@CASES.add
 def own_cell():
-    return keras.Sequential(
+    model = keras.Sequential(
         [
             keras.Input((None, 3)),
             L.RNN(MinimalCell(4), return_sequences=True),
@@ -306,6 +293,7 @@ def own_cell():
             L.Dense(1),
         ]
     )
+    return model, numbers(3, FEW_STEPS, 3)
 
 
 class Quantizer(L.Layer):
@@ -324,7 +312,6 @@ class Quantizer(L.Layer):
         return x + ops.stop_gradient(chosen - x) - self.mean
 
 
-@case
 def quantizer():
     return keras.Sequential([keras.Input((6, 6, 2)), L.Conv2D(4, 3), Quantizer(), L.Conv2DTranspose(2, 3)])
 
@@ -338,14 +325,13 @@ class Tied(L.Layer):
         return ops.matmul(x, ops.transpose(self.dense.kernel))
 
 
-@case
+@CASES.add
 def tied_weights():
     x, dense, shared = keras.Input((5,)), L.Dense(3, "relu"), L.Dense(3)
     towers = [keras.Sequential([keras.Input((3,)), shared, L.Dense(3)]) for _ in range(2)]
     return keras.Model(x, Tied(dense)(towers[1](towers[0](dense(x)))))
 
 
-@case
 def frozen_base():
     base = keras.Sequential(
         [keras.Input((6, 6, 2)), L.Conv2D(3, 3), L.BatchNormalization(), L.Dropout(0.2)], name="base"
@@ -382,13 +368,13 @@ class TwoWays(L.Layer):
         return self.up(x) if decode else self.down(x)
 
 
-@case
+@CASES.add
 def called_two_ways():
     x, layer = keras.Input((4,)), TwoWays()
     return keras.Model(x, layer(layer(x), decode=True))
 
 
-@case
+@CASES.add
 def dense_net():
     images = keras.Input((8, 8, 3))
     x = L.Conv2D(4, 3, padding="same")(images)
@@ -400,7 +386,7 @@ def dense_net():
     return keras.Model([images, side], L.Dense(2)(L.Concatenate()([L.Flatten()(x * squeezed), side])))
 
 
-@case
+@CASES.add
 def wave_net():
     sound = keras.Input((None, 2))
     x, skips = L.Conv1D(4, 1)(sound), []
@@ -413,7 +399,7 @@ def wave_net():
     return keras.Model(sound, L.Dense(2)(L.Add()(skips)))
 
 
-@case
+@CASES.add
 def float64():
     return keras.Sequential(
         [
@@ -424,7 +410,7 @@ def float64():
     )
 
 
-@case
+@CASES.add
 def mixed_precision():
     return keras.Sequential(
         [keras.Input((4,)), L.Dense(3, "relu", dtype="mixed_bfloat16"), L.Dense(2, dtype="float32")]
@@ -459,7 +445,7 @@ class Feedback(keras.Model):
         return self.head(self.cell(self.head(x), state)[0])
 
 
-CASES["feedback"] = lambda: (Feedback(), numbers(3, 5, 3))
+CASES["feedback"] = lambda: (Feedback(), numbers(2, FEW_STEPS, 3))
 
 
 class Nodes(keras.Model):
@@ -474,21 +460,21 @@ class Nodes(keras.Model):
 CASES["layer_on_a_constant"] = lambda: (Nodes(), ids(9, 4))
 
 
-@case
+@CASES.add
 def operations_that_seem_idle():
     """On these values `abs`, the offset and the floor all leave their operand as it is, nearly."""
     root = L.Lambda(lambda x: ops.sqrt(ops.maximum(ops.abs(x) + 1e-9, 0.0)))
     return keras.Sequential([keras.Input((2, 4)), L.Dense(6), L.Lambda(ops.square), L.Flatten(), root, L.Dense(2)])
 
 
-@case
+@CASES.add
 def attention_of_two_widths():
     x, y = keras.Input((5, 8)), keras.Input((7, 8))
     memory = L.MultiHeadAttention(2, 8)(y, y)
     return keras.Model([x, y], L.MultiHeadAttention(2, 4)(L.MultiHeadAttention(2, 4)(x, x), memory))
 
 
-@case
+@CASES.add
 def own_activity_penalty():
     return keras.Sequential([keras.Input((4,)), L.Dense(3, activity_regularizer=lambda x: ops.sum(x**4)), L.Dense(1)])
 
@@ -502,7 +488,7 @@ class ToldOfAMask(L.Layer):
         return self.attention(x, x, query_mask=x[..., 0] > 0, key_mask=x[..., 1] > -1)
 
 
-@case
+@CASES.add
 def ignored_query_mask():
     return keras.Sequential([keras.Input((5, 4)), ToldOfAMask()])
 
@@ -535,5 +521,5 @@ class OverPieces(keras.Model):
         return y + ops.mean(ops.stack(doubled), 0)
 
 
-CASES["two_loops"] = lambda: (TwoLoops(), numbers(3, 5, 3))
+CASES["two_loops"] = lambda: (TwoLoops(), numbers(3, 4, 3))
 CASES["loop_over_pieces"] = lambda: (OverPieces(), numbers(3, 5, 3))

@@ -4,17 +4,12 @@ import tensorflow as tf
 import tf_keras as keras
 from tf_keras import layers as L
 
-from tests.port.code_cases import ids, numbers
+from tests.port.cases import FEW_STEPS, Cases, ids, numbers
 
-CASES = {}
-
-
-def case(build):
-    CASES[build.__name__] = build
-    return build
+CASES = Cases()
 
 
-@case
+@CASES.add
 def operations_between_layers():
     images = keras.Input((8, 8, 3))
     x = tf.nn.relu(L.Conv2D(4, 3, 2, "same")(images / 255.0))
@@ -24,9 +19,9 @@ def operations_between_layers():
     return keras.Model(images, L.Dense(2, "hard_sigmoid")(tf.reduce_sum(x, 1)))
 
 
-@case
+@CASES.add
 def sequences():
-    source, target = keras.Input((None,), dtype="int32"), keras.Input((None, 3))
+    source, target = keras.Input((FEW_STEPS,), dtype="int32"), keras.Input((2, 3))
     memory, h, c = L.LSTM(4, return_sequences=True, return_state=True)(L.Embedding(20, 4, mask_zero=True)(source))
     x = L.LSTM(4, return_sequences=True)(target, initial_state=[h, c])
     x = L.Add()([L.Attention()([x, memory]), L.MultiHeadAttention(2, 2)(x, memory)])
@@ -34,7 +29,7 @@ def sequences():
     return keras.Model([source, target], L.TimeDistributed(L.Dense(2))(x))
 
 
-@case
+@CASES.add
 def masked_attention():
     tokens = keras.Input((None,), dtype="int32")
     x = L.Embedding(20, 4, mask_zero=True)(tokens)
@@ -60,14 +55,14 @@ class Classifier(keras.Model):
         return self.head(tf.nn.dropout(x, 0.2) if training else x)
 
 
-@case
+@CASES.add
 def subclassed():
     model = Classifier()
     model.compile("adam", "sparse_categorical_crossentropy")
     return model, ids(20, 4, 6), ids(2, 4)
 
 
-@case
+@CASES.add
 def preprocessing():
     normalization = L.Normalization()
     normalization.adapt(numbers(8, 8, 8, 3))

@@ -1,28 +1,30 @@
-"""Small models that between them hold every stock layer that is written. Each function returns a model."""
+"""Small models that between them hold every stock layer that is written."""
 
 import keras
 import numpy as np
 from keras import layers as L
 
-CASES = {}
+from tests.port.cases import FEW_STEPS, Cases, numbers
+
+CASES = Cases()
 IMAGE, SEQUENCE, VOLUME = (9, 8, 4), (7, 6), (5, 4, 6, 2)
 
 
-def chain(name, shape, make, dtype="float32"):
-    CASES[name] = lambda: keras.Sequential([keras.Input(shape, dtype=dtype), *make()])
+def chain(name, shape, make, given=None):
+    CASES[name] = lambda: (keras.Sequential([keras.Input(shape), *make()]), given)
 
 
-def graph(name, shapes, connect, dtype="float32"):
+def graph(name, shapes, connect, dtype="float32", given=None):
     def build():
         inputs = [keras.Input(shape, dtype=dtype) for shape in shapes]
-        return keras.Model(inputs if len(inputs) > 1 else inputs[0], connect(*inputs))
+        return keras.Model(inputs if len(inputs) > 1 else inputs[0], connect(*inputs)), given
 
     CASES[name] = build
 
 
-def each(name, shape, first, makers):
+def each(name, shape, first, makers, given=None):
     """Layers side by side behind one with weights, each with an output of its own."""
-    graph(name, [shape], lambda x: [layer(y) for y in [first()(x)] for layer in makers()])
+    graph(name, [shape], lambda x: [layer(y) for y in [first()(x)] for layer in makers()], given=given)
 
 
 def masked():
@@ -63,18 +65,22 @@ each(
     ],
 )
 chain(
-    "layer_as_activation",
+    "unusual_dense",
     (6,),
     lambda: [
         L.Dense(5, activation=L.LeakyReLU(0.1)),
         L.Dense(3, activation=lambda x: x * keras.ops.tanh(x)),
         L.Identity(),
+        L.Lambda(keras.ops.sin),
+        L.TernaryDense(4, activation="relu"),
+        L.SpectralNormalization(L.Dense(4)),
+        dense(),
     ],
 )
-for size in (9, 8, None):
+for sizes in ((9, 8), (None, None)):
     each(
-        f"convolutions_{size}",
-        (size, size, 4),
+        f"convolutions_{sizes[0]}",
+        (*sizes, 4),
         conv,
         lambda: [
             L.Conv2D(3, 3, 2, "same"),
@@ -89,6 +95,7 @@ for size in (9, 8, None):
             L.Conv2DTranspose(2, 3, 2, "same", output_padding=1),
         ],
     )
+for size in (9, 8, None):
     each(
         f"pooling_{size}",
         (size, size, 4),
@@ -148,9 +155,6 @@ each(
         L.AdaptiveMaxPooling3D(2),
     ],
 )
-chain("groups", IMAGE, lambda: [conv(), L.Conv2D(4, 3, groups=2)])
-each("adaptive", IMAGE, conv, lambda: [L.AdaptiveAveragePooling2D((4, 3)), L.AdaptiveMaxPooling2D(2)])
-each("adaptive_sequence", SEQUENCE, dense, lambda: [L.AdaptiveAveragePooling1D(3), L.AdaptiveMaxPooling1D(2)])
 each(
     "moves",
     IMAGE,
@@ -169,10 +173,13 @@ each(
         L.Resizing(5, 11),
         L.Resizing(5, 11, "nearest"),
         L.Resizing(4, 6, crop_to_aspect_ratio=True),
+        L.Resizing(13, 11, "bicubic"),
+        L.UpSampling2D(2, interpolation="bicubic"),
+        L.AdaptiveAveragePooling2D((4, 3)),
+        L.AdaptiveMaxPooling2D(2),
         L.Rescaling([1, 2, 3, 4.0], 1),
     ],
 )
-each("bicubic", IMAGE, conv, lambda: [L.Resizing(13, 11, "bicubic"), L.UpSampling2D(2, interpolation="bicubic")])
 each(
     "norms",
     IMAGE,
@@ -195,7 +202,9 @@ each(
         L.Normalization(axis=None, mean=1, variance=4, invert=True),
     ],
 )
-chain("norm_between_convolutions", IMAGE, lambda: [conv(), L.LayerNormalization(), L.Dense(3), L.Conv2D(2, 3)])
+chain(
+    "norm_between_convolutions", IMAGE, lambda: [conv(), L.LayerNormalization(), L.Dense(4), L.Conv2D(2, 3, groups=2)]
+)
 chain(
     "decoder",
     (5,),
@@ -209,7 +218,7 @@ chain(
 )
 chain("flat_image", (36,), lambda: [L.Reshape((6, 6, 1)), conv(), L.Flatten(), L.Dropout(0.1), L.Dense(2)])
 each(
-    "einsum",
+    "fixed_sequences",
     SEQUENCE,
     dense,
     lambda: [
@@ -217,6 +226,8 @@ each(
         L.EinsumDense("...c,cde->...de", (2, 3), "relu", "de"),
         L.EinsumDense("abc,bcd->abd", (7, 3), bias_axes="bd"),
         L.EinsumDense("abc,bcd->ad", 3),
+        L.AdaptiveAveragePooling1D(3),
+        L.AdaptiveMaxPooling1D(2),
     ],
 )
 each(
@@ -278,7 +289,7 @@ graph(
 )
 each(
     "recurrent",
-    (None, 6),
+    (FEW_STEPS, 6),
     dense,
     lambda: [
         L.LSTM(3),
@@ -293,7 +304,7 @@ each(
 )
 each(
     "other_cells",
-    (None, 6),
+    (FEW_STEPS, 6),
     dense,
     lambda: [
         L.LSTM(3, "relu"),
@@ -310,11 +321,12 @@ each(
     (None, 6),
     dense,
     lambda: [L.RNN(L.LSTMCell(3), return_state=True), L.RNN([L.GRUCell(3), L.SimpleRNNCell(2)], return_sequences=True)],
+    numbers(2, FEW_STEPS, 6),
 )
 CASES["stateful"] = lambda: keras.Sequential([keras.Input(batch_shape=(3, 5, 2)), L.LSTM(3, stateful=True), L.Dense(1)])
 graph(
     "masked",
-    [(None,)],
+    [(FEW_STEPS,)],
     lambda ids: [
         layer(x)
         for x in [masked()(ids)]
@@ -330,11 +342,14 @@ graph(
     ],
     "int32",
 )
-chain("masking", (None, 3), lambda: [L.Masking(), L.Dense(4), L.GRU(3)])
+chain("masking", (None, 3), lambda: [L.Masking(), L.Dense(4), L.GRU(3)], numbers(2, FEW_STEPS, 3))
 graph(
     "masked_merge",
     [(None,)],
-    lambda ids: [L.GRU(2)(merge([masked()(ids), masked()(ids)])) for merge in (L.Add(), L.Multiply(), L.Concatenate())],
+    lambda ids: [
+        L.GlobalAveragePooling1D()(merge([masked()(ids), masked()(ids)]))
+        for merge in (L.Add(), L.Multiply(), L.Concatenate())
+    ],
     "int32",
 )
 each(
@@ -358,6 +373,7 @@ chain(
         ]
         + [L.GRU(3)]
     ),
+    numbers(2, FEW_STEPS, 8, 8, 2),
 )
 chain(
     "frames_by_model",
@@ -414,8 +430,6 @@ graph(
         )
     ],
 )
-chain("ternary", (6,), lambda: [L.TernaryDense(4, activation="relu"), dense()])
-chain("spectral", (6,), lambda: [L.SpectralNormalization(L.Dense(4)), dense()])
 graph(
     "reversible",
     [(5,)],
@@ -478,7 +492,7 @@ chain(
     (3, 8, 7),
     lambda: [
         L.ZeroPadding2D(1, "channels_first"),
-        L.Conv2D(4, 3, data_format="channels_first"),
+        L.DepthwiseConv2D(3, data_format="channels_first"),
         L.BatchNormalization(axis=1),
         L.MaxPooling2D(data_format="channels_first"),
         L.Flatten("channels_first"),

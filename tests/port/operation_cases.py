@@ -6,15 +6,15 @@ from keras import layers as L
 from keras import ops
 from tf_keras import backend as K
 
-from tests.port.code_cases import numbers
+from tests.port.cases import FEW_STEPS, Cases, numbers
 
-CASES = {}
+CASES = Cases()
 KERNEL = numbers(3, 3, 3, 4)
 WARP = [0.9, 0.2, 0.3, -0.1, 1.1, 0.6, 0.01, 0]
 
 
-def code(shape, first=lambda: L.Dense(6)):
-    """The function becomes a layer, behind one that has weights."""
+def code(shape, first=lambda: L.Dense(6), length=FEW_STEPS):
+    """The function becomes a layer, behind one that has weights. `length` is the size of a free axis."""
 
     def register(function):
         class Code(L.Layer):
@@ -24,7 +24,7 @@ def code(shape, first=lambda: L.Dense(6)):
         def build():
             inputs = keras.Input(shape)
             model = keras.Model(inputs, Code()(first()(inputs)))
-            return model, numbers(3, *(size or 40 for size in shape))
+            return model, numbers(3, *(size or length for size in shape))
 
         CASES[function.__name__] = build
 
@@ -70,7 +70,7 @@ def statistics(x):
     ]
 
 
-@code((None, 2), first=lambda: L.Dense(1))
+@code((None, 2), first=lambda: L.Dense(1), length=40)
 def signals(x):
     x = x[..., 0]
     spectrum = tf.abs(tf.signal.stft(x, 15, 7, pad_end=True))
@@ -133,7 +133,7 @@ def callbacks(x):
     return [
         straight_through(x),
         ops.cond(ops.max(x) > 0, lambda: 2 * x, lambda: ops.sin(x)),
-        tf.cond(tf.shape(x)[1] > 45, lambda: x[:, :45], lambda: 3 * x),
+        tf.cond(tf.shape(x)[1] > 5, lambda: x[:, :5], lambda: 3 * x),
         tf.map_fn(lambda pair: tf.matmul(pair[0], pair[1], True), (x, 2 * x), fn_output_signature=tf.float32),
         tf.scan(lambda state, row: tf.tanh(state + row), steps, tf.zeros_like(steps[0]), reverse=True),
         ops.scan(lambda state, row: (state / 2 + row, state * row), 1 + steps[0], steps),

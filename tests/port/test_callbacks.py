@@ -6,7 +6,7 @@ import tensorflow as tf
 from keras import layers as L
 
 import parity
-from tests.port.code_cases import numbers
+from tests.port.cases import numbers
 
 
 @tf.custom_gradient

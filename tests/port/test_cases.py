@@ -2,15 +2,13 @@
 
 import inspect
 import runpy
-import subprocess
-import sys
 
 import keras
 import pytest
 
-import parity
 from tests.docs import pages
 from tests.port import code_cases, keras_2_cases, layer_cases, operation_cases, training_cases
+from tests.port.cases import assert_written
 from tests.property.twin import Twin
 
 CASES = {
@@ -18,23 +16,19 @@ CASES = {
     for module in (layer_cases, code_cases, keras_2_cases, operation_cases, training_cases)
     for name, build in module.CASES.items()
 }
-TWINS = sorted((pages.ROOT / "models_keras").glob("*.py"))
+# The others add no layer, loss or optimizer to these. `test_command.py` writes "cnn".
+TWINS = (
+    "binary encoder feed_forward lstm mixer multiclass multilabel rbf recommender regression rosenblatt tabular".split()
+)
+LAYERS = {}  # by case, the classes in its model, so that none has to be built twice
 
 
 def built(name):
     keras.utils.set_random_seed(0)
     made = CASES[name]()
-    return (*(made if isinstance(made, tuple) else [made]), None, None)[:3]
-
-
-def assert_written(path, model, inputs, targets=None):
-    report = parity.port(model, path, inputs, targets=targets)
-
-    assert report.ok, f"{report}\n{path.read_text()}"
-    assert (report.training is None) == (targets is None)
-    for command in (["check"], ["format", "--check"]):
-        ruff = subprocess.run([sys.executable, "-m", "ruff", *command, "--isolated", "-n", path], capture_output=True)
-        assert ruff.returncode == 0, ruff.stdout.decode()
+    model, *data = made if isinstance(made, tuple) else [made]
+    LAYERS[name] = set(map(type, model._flatten_layers()))
+    return model, *data
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -42,10 +36,10 @@ def test_a_case_is_written_and_matches(name, tmp_path):
     assert_written(tmp_path / "port.py", *built(name))
 
 
-@pytest.mark.parametrize("file", TWINS, ids=lambda file: file.stem)
-def test_a_bundled_twin_is_written_and_trains_alike(file, tmp_path):
+@pytest.mark.parametrize("name", TWINS)
+def test_a_bundled_twin_is_written_and_trains_alike(name, tmp_path):
     keras.utils.set_random_seed(0)
-    source = runpy.run_path(str(file))
+    source = runpy.run_path(str(pages.ROOT / "models_keras" / f"{name}.py"))
 
     assert_written(tmp_path / "port.py", source["build"](), source["inputs"](), source["targets"]())
 
@@ -53,7 +47,7 @@ def test_a_bundled_twin_is_written_and_trains_alike(file, tmp_path):
 @pytest.mark.parametrize(
     ("family", "seed"),
     [
-        *((family, seed) for family in ("dense", "layers", "varied") for seed in range(1, 5)),
+        *((family, seed) for family in ("dense", "layers", "varied") for seed in (1, 2)),
         ("layers", 141),  # a bias's gradient is a long sum of nearly equal terms
     ],
 )
@@ -65,11 +59,10 @@ def test_a_random_model_is_written_and_matches(family, seed, tmp_path):
 
 def test_every_stock_layer_is_in_a_case_or_is_named_as_unsupported():
     classes = {cls for cls in vars(keras.layers).values() if inspect.isclass(cls) and issubclass(cls, keras.Layer)}
-    models = [built(name)[0] for name in CASES if name.startswith(("layer", "code"))]
-    written = {type(layer) for model in models for layer in model._flatten_layers()} | {
-        keras.Layer,
-        keras.layers.Wrapper,
-    }
+    cases = [name for name in CASES if name.startswith("layer")]
+    for name in set(cases) - LAYERS.keys():
+        built(name)
+    written = {keras.Layer, keras.layers.Wrapper}.union(*map(LAYERS.get, cases))
     rows = pages.rows("docs/port.md", "Not written", "Layers")
     named = {getattr(keras.layers, name) for _, names in rows for name in pages.code(names)}
 

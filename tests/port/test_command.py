@@ -1,10 +1,12 @@
 """`parity port` as a process."""
 
+import runpy
 import shlex
 import shutil
 import subprocess
 import sys
 
+import parity
 from tests.docs.pages import ROOT
 
 MODEL = """
@@ -34,12 +36,13 @@ def test_a_projects_missing_twin_is_written_once_and_then_checked(tmp_path):
 
 
 def test_a_gap_is_status_2_and_the_printed_command_checks_the_finished_file(tmp_path):
-    (tmp_path / "my model.py").write_text(MODEL)
+    (tmp_path / "model.py").write_text(MODEL)
+    parity.record(runpy.run_path(str(tmp_path / "model.py"))["build"](), tmp_path / "my model.parity")
 
-    written = run(tmp_path, "parity port --keras 'my model.py:build' -o port.py")
+    written = run(tmp_path, "parity port --keras 'my model.parity' -o port.py")
     port = tmp_path / "port.py"
     port.write_text(port.read_text().replace("raise NotImplementedError(what)", "return operands[0].cumsum(1)"))
     checked = run(tmp_path, written.stderr.splitlines()[-1])
 
-    assert written.returncode == 2 and "my model.py:5" in written.stderr
+    assert written.returncode == 2 and "model.py:5" in written.stderr
     assert checked.returncode == 0, checked.stdout + checked.stderr

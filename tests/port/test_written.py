@@ -15,6 +15,7 @@ from keras import layers, ops
 
 import parity
 from tests.port import code_cases
+from tests.port.cases import assert_written, numbers
 
 
 @pytest.fixture
@@ -22,8 +23,7 @@ def write(tmp_path):
     def write(model, inputs=None, **options):
         keras.utils.set_random_seed(0)
         path = tmp_path / "port.py"
-        report = parity.port(model, path, inputs, force=True, **options)
-        assert report.ok, report
+        assert_written(path, model, inputs, force=True, **options)
         return path.read_text(), runpy.run_path(str(path))
 
     return write
@@ -40,8 +40,10 @@ def test_a_stack_of_layers_is_a_sequential_of_stock_modules(write):
     assert "class " not in text
 
 
-def test_the_same_model_gives_the_same_bytes_whatever_was_built_before(write):
-    assert write(code_cases.vision_transformer())[0] == write(code_cases.vision_transformer())[0]
+def test_a_model_gives_the_same_bytes_whatever_was_built_before_and_from_its_recording(write, tmp_path):
+    parity.record(code_cases.vision_transformer(), tmp_path / "model.parity")
+
+    assert write(tmp_path / "model.parity")[0] == write(code_cases.vision_transformer())[0]
 
 
 def test_the_users_classes_attributes_and_variables_keep_their_names(write):
@@ -72,14 +74,17 @@ def test_a_layer_whose_instances_each_have_parts_that_the_others_lack_is_one_cla
 
 def test_a_loops_states_keep_their_names_and_hide_no_other_variable(write):
     class Model(keras.Model):
+        def build(self, shape):
+            self.first = layers.Dense(4)
+
         def call(self, x):
-            t = ops.tanh(x[:, 0])
+            t = self.first(x[:, 0])
             total = ops.zeros_like(t)
             for n in range(x.shape[1]):
                 total = ops.sin(total + t * x[:, n])
             return total
 
-    text, _ = write(Model(), code_cases.numbers(3, 5, 4))
+    text, _ = write(Model(), numbers(3, 5, 4))
 
     assert "lambda t2, total: self.step(t2, total, " in text
     assert "def forward(self, t, total, " in text
@@ -149,7 +154,7 @@ def test_with_logits_the_softmax_is_left_out_and_the_loss_takes_scores(write):
     model = mlp()
     model.compile("sgd", "sparse_categorical_crossentropy")
 
-    text, port = write(model, code_cases.numbers(6, 4), targets=np.arange(6) % 3, torch_logits=True)
+    text, port = write(model, numbers(6, 4), targets=np.arange(6) % 3, torch_logits=True)
 
     assert "Softmax" not in text
     assert isinstance(port["loss"](), torch.nn.CrossEntropyLoss)
@@ -179,18 +184,21 @@ def test_strings_hash_as_in_tensorflow(write):
 
 def test_a_size_is_guarded_once_and_only_where_the_outcome_can_change(write):
     class Model(keras.Model):
+        def build(self, shape):
+            self.dense = layers.Dense(4)
+
         def call(self, x):
             length = x.shape[1]
             assert length != -1 and length >= 0 and length == x.shape[1]
             for _ in range(2):
-                x = x if length > 50 else ops.tanh(x)
+                x = x if length < 2 else self.dense(x)
             return x
 
-    text, port = write(Model(), code_cases.numbers(3, 5, 4))
+    text, port = write(Model(), numbers(3, 5, 4))
 
-    assert re.findall(r" {8}require\((.*)\)", text) == ["x.shape[1] <= 50"]
+    assert re.findall(r" {8}require\((.*)\)", text) == ["x.shape[1] >= 2"]
     with pytest.raises(NotImplementedError, match="another path at this size"):
-        port["build"]()(torch.zeros(3, 51, 4))
+        port["build"]()(torch.zeros(3, 1, 4))
 
 
 class Spectrum(layers.Layer):
@@ -254,7 +262,7 @@ def test_what_cannot_be_written_raises_at_its_place_and_the_rest_is_there(layer,
             return self.last(self.odd(self.first(x)))
 
     with pytest.raises(parity.CannotCheck, match=f"(?s){words}.*parity check .*--torch-weights"):
-        parity.port(Model(), tmp_path / "port.py", code_cases.numbers(4, 5, 3))
+        parity.port(Model(), tmp_path / "port.py", numbers(4, 5, 3))
 
     port = runpy.run_path(str(tmp_path / "port.py"))["build"]()
     safetensors.torch.load_model(port, tmp_path / "port.safetensors")
@@ -271,10 +279,3 @@ def test_no_file_is_replaced_without_force(name, tmp_path):
         parity.port(mlp(), tmp_path / "port.py")
 
     assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [(name, "mine")]
-
-
-def test_a_recording_gives_the_same_port_as_its_model(write, tmp_path):
-    model = code_cases.vision_transformer()
-    parity.record(model, tmp_path / "model.parity")
-
-    assert write(tmp_path / "model.parity")[0] == write(model)[0]

@@ -5,9 +5,9 @@ import numpy as np
 from keras import layers as L
 from keras import losses, ops, optimizers
 
-from tests.port.code_cases import ids, numbers
+from tests.port.cases import FEW_STEPS, Cases, ids, numbers
 
-CASES = {}
+CASES = Cases()
 X = numbers(6, 5)
 ONE_HOT = np.eye(4, dtype="float32")[np.arange(6) % 4]
 
@@ -19,11 +19,6 @@ def dense(name, loss, activation, targets, optimizer=lambda: "sgd", **first):
         return model, X, targets
 
     CASES[name] = build
-
-
-def case(build):
-    CASES[build.__name__] = build
-    return build
 
 
 def contrastive(target, output):
@@ -50,7 +45,7 @@ dense(
 dense("own_loss", contrastive, "sigmoid", ONE_HOT, lambda: optimizers.RMSprop(SCHEDULE, momentum=0.5))
 
 
-@case
+@CASES.add
 def many_losses():
     x = keras.Input((5,))
     heads = {
@@ -71,7 +66,7 @@ def many_losses():
     return model, X, [ONE_HOT + 1] + [ONE_HOT] * (len(heads) - 1)
 
 
-@case
+@CASES.add
 def named_outputs():
     x = keras.Input((5,))
     model = keras.Model(x, [L.Dense(1, name="price")(x), L.Dense(4, name="kind")(x)])
@@ -79,7 +74,7 @@ def named_outputs():
     return model, X, {"kind": ids(4, 6), "price": numbers(6)}
 
 
-@case
+@CASES.add
 def segmentation():
     model = keras.Sequential(
         [
@@ -93,7 +88,7 @@ def segmentation():
     return model, numbers(4, 6, 5, 2), ids(3, 4, 6, 5, 1)
 
 
-@case
+@CASES.add
 def tagging():
     tokens = keras.Input((None,), dtype="int32")
     model = keras.Model(tokens, L.Dense(3, "softmax")(L.Embedding(9, 4, mask_zero=True)(tokens)))
@@ -107,7 +102,7 @@ class Sampling(L.Layer):
         return mean + ops.exp(log_var / 2) * keras.random.normal(ops.shape(mean))
 
 
-@case
+@CASES.add
 def variational():
     x = keras.Input((5,))
     model = keras.Model(x, L.Dense(5)(Sampling()(L.Dense(2)(x), L.Dense(2)(x))))
@@ -115,16 +110,16 @@ def variational():
     return model, X, X
 
 
-@case
+@CASES.add
 def recurrent_clipped():
-    x = keras.Input((4, 6))
+    x = keras.Input((FEW_STEPS, 6))
     y = L.MultiHeadAttention(2, 3, dropout=0.1)(x, x)
     model = keras.Model(x, L.Dense(1)(L.GRU(3)(L.LSTM(3, "relu", return_sequences=True)(y))))
     model.compile(optimizers.SGD(clipnorm=0.5), "mse")
-    return model, numbers(4, 4, 6), numbers(4, 1)
+    return model, numbers(4, FEW_STEPS, 6), numbers(4, 1)
 
 
-@case
+@CASES.add
 def augmented():
     model = keras.Sequential(
         [keras.Input((8, 8, 2)), L.RandomFlip(), L.RandomRotation(0.1), L.Conv2D(3, 3), L.Flatten(), L.Dense(1)]
@@ -133,14 +128,14 @@ def augmented():
     return model, numbers(4, 8, 8, 2), numbers(4, 1)
 
 
-@case
+@CASES.add
 def recurrent_dropout():
-    model = keras.Sequential([keras.Input((4, 3)), L.LSTM(3, dropout=0.2, recurrent_dropout=0.3), L.Dense(1)])
+    model = keras.Sequential([keras.Input((FEW_STEPS, 3)), L.LSTM(3, dropout=0.2, recurrent_dropout=0.3), L.Dense(1)])
     model.compile("sgd", "mse")
-    return model, numbers(4, 4, 3), numbers(4, 1)
+    return model, numbers(4, FEW_STEPS, 3), numbers(4, 1)
 
 
-@case
+@CASES.add
 def dropout_over_time():
     each = L.TimeDistributed
     stack = [each(L.Conv1D(4, 2)), each(L.SpatialDropout1D(0.3)), each(L.Flatten()), each(L.Dropout(0.2))]
@@ -149,7 +144,7 @@ def dropout_over_time():
     return model, numbers(4, 3, 4, 2), numbers(4, 2)
 
 
-@case
+@CASES.add
 def own_loss_on_one_channel():
     def overlap(target, output):
         return -keras.ops.sum(keras.ops.ravel(target) * keras.ops.ravel(output))
