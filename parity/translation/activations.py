@@ -40,12 +40,12 @@ _ALONG_AXIS = {
     "sparsemax": ("sparsemax({x}, dim={dim})", None),
 }
 # These have one setting, which is given with PyTorch's name and default.
-_WITH_SETTING = {
-    "leaky_relu": ("F.leaky_relu", "LeakyReLU", "negative_slope=0.01"),
-    "elu": ("F.elu", "ELU", "alpha=1.0"),
-    "celu": ("F.celu", "CELU", "alpha=1.0"),
-    "hard_shrink": ("F.hardshrink", "Hardshrink", "lambd=0.5"),
-    "soft_shrink": ("F.softshrink", "Softshrink", "lambd=0.5"),
+_SETTINGS = {
+    "leaky_relu": "negative_slope=0.01",
+    "elu": "alpha=1.0",
+    "celu": "alpha=1.0",
+    "hard_shrink": "lambd=0.5",
+    "soft_shrink": "lambd=0.5",
 }
 _KERAS_SLOPE = 0.2  # of a leaky ReLU that is given by name
 NAMES = (*_PLAIN, *_ALONG_AXIS, "leaky_relu")
@@ -78,8 +78,8 @@ def activated(w: Writer, x: Any, name: str, axis: Any = -1) -> Var:
 
 
 def with_setting(w: Writer, x: Any, name: str, value: Any) -> Var:
-    function, module, parameter = _WITH_SETTING[name]
-    x, setting = w.floating(x), arguments(parameter, value)
+    function, module = ("F.leaky_relu", "LeakyReLU") if name == "leaky_relu" else _PLAIN[name]
+    x, setting = w.floating(x), arguments(_SETTINGS[name], value)
     return w.keeping(f"{function}({x}, {setting})", x, f"nn.{module}({setting})")
 
 

@@ -106,6 +106,16 @@ def commas(items: Iterable[Any]) -> str:
     return ", ".join(map(format, items))
 
 
+def key_of(key: Any) -> str:
+    """What goes between the brackets of a subscript."""
+    if isinstance(key, tuple):
+        return ", ".join(map(key_of, key)) or "()"
+    if isinstance(key, slice):
+        bounds = ["" if bound is None else format(bound) for bound in (key.start, key.stop, key.step)]
+        return ":".join(bounds if bounds[2] else bounds[:2])
+    return "..." if key is Ellipsis else format(key)
+
+
 def rounded_to(digits: int, number: float) -> float:
     """
     >>> rounded_to(3, 0.012345)

@@ -61,7 +61,7 @@ class Layer:
 
     def moved(self, role: str, axes: Layout) -> Stored:
         """A weight with its axes in another order."""
-        return Stored((self.positions[role],), lambda weight: weight.transpose(axes), axes)
+        return Stored((self.positions[role],), lambda weight: weight.transpose(axes))
 
     def module(
         self, hint: str, constructor: str, stored: dict[str, Stored | None] | None = None, part: str = ""

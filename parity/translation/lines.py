@@ -119,7 +119,6 @@ class Stored:
 
     weights: tuple[int, ...]
     make: Callable[..., Array] = np.asarray
-    axes: Layout | None = None  # if it is one weight with its axes in another order
 
 
 @dataclass(eq=False, repr=False)

@@ -18,6 +18,8 @@ _READABLE = ("Dense", "Embedding", "Conv1D", "Conv2D", "Conv3D", "LayerNormaliza
 
 
 class RawWeights:
+    """Weights are referred to by their positions in the model. `values` gives the present values of one."""
+
     def __init__(self, weights: Sequence[Weight], values: Callable[[int], Array], blueprint: Blueprint) -> None:
         self.weights, self._values, self._blueprint = weights, values, blueprint
         self._own: dict[int, Member] = {}

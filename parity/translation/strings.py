@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from parity.program.nodes import leaves
-from parity.translation.code import Unwritable
+from parity.translation.code import Unwritable, key_of
 from parity.translation.lines import Var
 from parity.translation.writer import Writer
 
@@ -21,13 +21,3 @@ def moved(w: Writer, kind: str, x: Any = None, *rest: Any) -> Var:
             raise Unwritable("on strings")
         sizes = tuple(-1 if is_free else size for size, is_free in zip(w.out.shape, w.out.free, strict=True))
         return x if x.shape == w.out.shape else w.line(f"{x}.reshape{sizes}")
-
-
-def key_of(key: Any) -> str:
-    """What goes between the brackets of a subscript."""
-    if isinstance(key, tuple):
-        return ", ".join(map(key_of, key)) or "()"
-    if isinstance(key, slice):
-        bounds = ["" if bound is None else format(bound) for bound in (key.start, key.stop, key.step)]
-        return ":".join(bounds if bounds[2] else bounds[:2])
-    return "..." if key is Ellipsis else format(key)

@@ -15,6 +15,8 @@ _PER_FEATURE = ("BatchNormalization", "LayerNormalization", "Dropout", "ReLU", "
 
 
 class Wishes:
+    """What the users of each value would like. A translator gets its share of this as `Writer.result`."""
+
     def __init__(self, program: Program) -> None:
         self._program = program
         self.channels: dict[int, int] = {}  # by value, where its users want the channel axis

@@ -232,10 +232,8 @@ def rounded(w: Writer, kind: str, x: Any, decimals: int = 0) -> Var:
 
 @writes("nan_to_num", channels="same")
 def nan_to_num(w: Writer, kind: str, x: Any, **values: Any) -> Var:
-    x, given = (
-        w.tensor(x),
-        (f", {name}={w.operand(values[name])}" for name in ("nan", "posinf", "neginf") if values.get(name)),
-    )
+    x = w.tensor(x)
+    given = (f", {name}={w.operand(values[name])}" for name in ("nan", "posinf", "neginf") if values.get(name))
     return w.keeping(f"torch.nan_to_num({x}{''.join(given)})", x)
 
 

@@ -6,11 +6,10 @@ from typing import Any
 import numpy as np
 
 from parity.program.nodes import leaves
-from parity.translation.code import Setting, Unwritable
+from parity.translation.code import Setting, Unwritable, key_of
 from parity.translation.lines import Var, layout_of
 from parity.translation.numbers import is_number
 from parity.translation.registry import writes
-from parity.translation.strings import key_of
 from parity.translation.writer import Writer
 
 

@@ -30,8 +30,6 @@ def dense(w: Writer, layer: Layer) -> Var:
         "weight": layer.stored("kernel", lambda kernel: kernel[rows][:, columns].T),
         "bias": layer.stored("bias", lambda bias: bias[columns]),
     }
-    if x.order is None and order is None:
-        stored["weight"] = layer.moved("kernel", (1, 0))
     return w.line(f"{layer.module('fc', filled(_LINEAR, *sizes), stored)}({x})", layout=x.layout, order=order)
 
 
@@ -73,7 +71,7 @@ def einsum_dense(w: Writer, layer: Layer) -> Var:
 def embedding(w: Writer, layer: Layer) -> Var:
     """`padding_idx` is not `mask_zero`: it would stop the first row from training."""
     ids, constructor = w.ids(layer.x), filled("nn.Embedding(num_embeddings, embedding_dim)", *layer.shape("table"))
-    module = layer.module("embedding", constructor, {"weight": layer.moved("table", (0, 1))})
+    module = layer.module("embedding", constructor, {"weight": layer.stored("table")})
     layer.mask = w.line(f"{ids} != 0", ids, dtype="bool", hint="mask")
     return w.line(f"{module}({ids})")
 
