@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from parity.source.port.names import BOUND, LOCALS, Namespace
-from parity.translation.code import name_in, parsed, rewritten
+from parity.translation.code import name_in, parsed
 
 _OPPOSITES: dict[type, type] = {ast.Eq: ast.NotEq, ast.Lt: ast.GtE, ast.Gt: ast.LtE}
 _OPPOSITES |= {b: a for a, b in _OPPOSITES.items()}
@@ -120,7 +120,12 @@ def _with_bound_names(node: ast.expr) -> ast.expr:
     bound = (name_in(part) for binder in binders for part in ast.walk(binder))
     taken = Namespace(LOCALS | set(map(name_in, ast.walk(node))))
     names = {name: taken.add(name.removeprefix(BOUND)) for name in bound if name.startswith(BOUND)}
-    return rewritten(node, lambda part: type(part)(names[name_in(part)]) if name_in(part) in names else None)
+    for part in ast.walk(node):
+        if isinstance(part, ast.Name):
+            part.id = names.get(part.id, part.id)
+        elif isinstance(part, ast.arg):
+            part.arg = names.get(part.arg, part.arg)
+    return node
 
 
 def _with_loops(modules: list[ast.expr]) -> list[ast.expr]:
