@@ -10,11 +10,10 @@ from collections.abc import Iterable, Sequence
 from parity.translation.lines import Member
 
 GLOBALS = frozenset("F nn torch math self build initialize loss optimizer torch_inputs OrderedDict inf nan".split())
-LOCALS = (
-    GLOBALS - {"loss"}
-    | {*(f"carry{n}" for n in range(17)), "step", "block", "l", "n", "I", "O", "token"}
-    | set(dir(builtins)) - {"input", "id"}
-)
+# What a variable may not be called: a global, a builtin, a name that the written loops use, or one that Ruff refuses.
+LOCALS = GLOBALS - {"loss"} | {"block", "n", "token", "l", "I", "O"} | set(dir(builtins)) - {"input", "id"}
+# A variable that a lambda or a comprehension binds starts with this, until the names around it are known.
+BOUND = "_b_"
 # What an `nn.Module` or an `nn.Sequential` has already.
 ATTRIBUTES = frozenset(
     """add_module append apply bfloat16 buffers call_super_init children compile cpu cuda double dump_patches eval
@@ -62,6 +61,7 @@ class Namespace:
         self.taken = set(taken)
 
     def add(self, name: str) -> str:
+        """The name, with a number after it if it is taken."""
         separator = "_" * name[-1].isdigit()
         options = (f"{name}{separator}{n}" if n > 1 else name for n in range(1, len(self.taken) + 2))
         self.taken.add(chosen := next(option for option in options if option not in self.taken))

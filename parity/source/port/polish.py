@@ -10,7 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from parity.translation.code import parsed
+from parity.source.port.names import BOUND, LOCALS, Namespace
+from parity.translation.code import name_in, parsed
+
+_OPPOSITES: dict[type, type] = {ast.Eq: ast.NotEq, ast.Lt: ast.GtE, ast.Gt: ast.LtE}
+_OPPOSITES |= {b: a for a, b in _OPPOSITES.items()}
 
 
 def tidied(text: str) -> str:
@@ -29,13 +33,10 @@ def _changes(node: Any) -> Iterator[tuple[int, int, int, str]]:
         inner = node.value
     elif isinstance(node, ast.Call) and [type(each) for each in (*node.args, *node.keywords)] == [ast.GeneratorExp]:
         inner = node.args[0]
-    elif (
-        isinstance(node, ast.Constant) and isinstance(node.value, float) and not 1e-3 < node.value < 1e5 and node.value
-    ):
+    elif isinstance(node, ast.Constant) and isinstance(node.value, float) and node.value:
         short = re.sub(r"e\+?(-?)0*", r"e\1", np.format_float_scientific(node.value, trim="-"))
-        yield from [(node.lineno, node.col_offset, node.end_col_offset or 0, short)] * (
-            len(short) <= len(repr(node.value))
-        )
+        if not 1e-3 < node.value < 1e5 and len(short) <= len(repr(node.value)):
+            yield node.lineno, node.col_offset, node.end_col_offset or 0, short
     if inner:
         yield inner.lineno, inner.col_offset, inner.col_offset + 1, ""
         yield inner.lineno, (inner.end_col_offset or 0) - 1, inner.end_col_offset or 0, ""
@@ -75,12 +76,11 @@ class _Polisher(ast.NodeTransformer):
         return node
 
     def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.expr:
-        """`not a == b` is `a != b`."""
+        """`not a == b` is `a != b`. Only sizes are tested so, and none of them is NaN."""
         self.generic_visit(node)
         test = node.operand
-        opposites: dict[type, type] = {ast.Eq: ast.NotEq, ast.NotEq: ast.Eq}
-        if isinstance(node.op, ast.Not) and isinstance(test, ast.Compare) and type(test.ops[0]) in opposites:
-            return ast.Compare(test.left, [opposites[type(test.ops[0])]()], test.comparators)
+        if isinstance(node.op, ast.Not) and isinstance(test, ast.Compare) and type(test.ops[0]) in _OPPOSITES:
+            return ast.Compare(test.left, [_OPPOSITES[type(test.ops[0])]()], test.comparators)
         return node
 
     def visit_Tuple(self, node: ast.Tuple) -> ast.expr:
@@ -97,7 +97,11 @@ class _Polisher(ast.NodeTransformer):
         self.generic_visit(node)
         call, names = node.body, [argument.arg for argument in node.args.args]
         is_same = isinstance(call, ast.Call) and not call.keywords and list(map(ast.unparse, call.args)) == names
-        return call.func if is_same and isinstance(call, ast.Call) else node
+        return call.func if is_same and isinstance(call, ast.Call) else _with_bound_names(node)
+
+    def visit_ListComp(self, node: ast.ListComp) -> ast.expr:
+        self.generic_visit(node)
+        return _with_bound_names(node)
 
     def visit_Call(self, node: ast.Call) -> ast.expr:
         self.generic_visit(node)
@@ -108,6 +112,20 @@ class _Polisher(ast.NodeTransformer):
             node.args[0].elts = parts = _with_loops(node.args[0].elts)
             node.args[0] = parts[0].value if len(parts) == 1 and isinstance(parts[0], ast.Starred) else node.args[0]
         return node
+
+
+def _with_bound_names(node: ast.expr) -> ast.expr:
+    """Give the variables that a lambda or a comprehension binds their names, so that they hide none that it reads."""
+    binders = [node.args] if isinstance(node, ast.Lambda) else [each.target for each in getattr(node, "generators", ())]
+    bound = (name_in(part) for binder in binders for part in ast.walk(binder))
+    taken = Namespace(LOCALS | set(map(name_in, ast.walk(node))))
+    names = {name: taken.add(name.removeprefix(BOUND)) for name in bound if name.startswith(BOUND)}
+    for part in ast.walk(node):
+        if isinstance(part, ast.Name):
+            part.id = names.get(part.id, part.id)
+        elif isinstance(part, ast.arg):
+            part.arg = names.get(part.arg, part.arg)
+    return node
 
 
 def _with_loops(modules: list[ast.expr]) -> list[ast.expr]:

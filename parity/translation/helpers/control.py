@@ -7,20 +7,30 @@ from torch import Tensor
 
 def scan(
     step: Callable[..., list[Tensor]],
-    rows: Sequence[Any],
-    carries: list[Tensor],
+    sequences: Sequence[Tensor],
+    states: list[Tensor],
     reverse: bool = False,
-    keeps_carries: bool = False,
+    stacks_states: bool = False,
 ) -> list[Tensor]:
-    """A step gives the next carries and its results. Returns the last carries, and the results stacked."""
-    kept = []
+    """A step gives the next states and its results. Returns the last states, and the results stacked."""
+    rows, kept = list(zip(*sequences, strict=True)), []
     for row in rows[::-1] if reverse else rows:
-        returned = step(row, *carries)
-        carries = returned[: len(carries)]
-        kept.append(carries if keeps_carries else returned[len(carries) :])
-    return [*carries, *map(torch.stack, zip(*(kept[::-1] if reverse else kept), strict=True))]
+        returned = step(*row, *states)
+        states = returned[: len(states)]
+        kept.append(states if stacks_states else returned[len(states) :])
+    return [*states, *map(torch.stack, zip(*(kept[::-1] if reverse else kept), strict=True))]
 
 
 def with_gradient(y: Tensor, x: Tensor, slope: Tensor) -> Tensor:
     """Keras's custom gradient: the values of y, whose gradient reaches x times the slope."""
     return y + (x - x.detach()) * slope.detach()
+
+
+def run_steps(step: Any, count: int, states: Sequence[Tensor]) -> tuple[Tensor, ...]:
+    """A step returns its new states, and then what is stacked over all steps."""
+    outputs = []
+    for t in range(count):
+        results = step(t, *states)
+        states = results[: len(states)]
+        outputs.append(results[len(states) :])
+    return *states, *(torch.stack(each, 1) for each in zip(*outputs, strict=True))
