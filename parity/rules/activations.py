@@ -7,7 +7,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from parity.layers import family_of_operation
 from parity.layers.activation import Activation
 from parity.layers.code import RawCode
 from parity.layers.moves import MOVES
@@ -15,27 +14,28 @@ from parity.layers.pooling import Pooling
 from parity.program.edits import Expression, InTurn, Redefine, Remove
 from parity.program.graph import Op
 from parity.recording.data import Array
-from parity.rules.difference import StepDifference
+from parity.rules.difference import MOST_STARTS, StepDifference, tried_in_turn
 from parity.rules.draft import Draft
+from parity.rules.operations import is_of
 from parity.torch_side.activations import IDENTITY, Function, identify
 
 _VALUES_TO_IDENTIFY = 32  # samples that are enough to tell one function from another
-_MOST_STARTS = 4
-_MOST_OPERATIONS = 40
+_MOST_TURNS = 8  # runs of the code that may be spent on getting so many samples
+_MOST_OPERATIONS = 40  # that are looked at for an activation in the wrong place
+_SMALLEST, _LARGEST = 0.1, 300.0  # sizes of the samples, which reach past the usual caps
 _LOGITS_WORDING = "pass torch_logits=True (--torch-logits) to check it so, or end the PyTorch model with {}"
 
 
 def activation(difference: StepDifference) -> Iterator[Draft]:
     """Identify the function that each side applies to a start, and try Keras's in the place of PyTorch's."""
-    for start in difference.starts[:_MOST_STARTS]:
+    for start in difference.starts[:MOST_STARTS]:
         (step, keras), (value, torch) = _in_keras(difference, start), _in_torch(difference, start)
         if keras is None or torch is None or keras.code == torch.code:
             continue
         if keras is IDENTITY and torch.family == "clip":  # the values may not show whether it has both bounds
             continue
         is_logits = _returns_logits(difference, keras, torch)
-        wording = _LOGITS_WORDING if is_logits else "add {}" if torch is IDENTITY else "use {}"
-        wording = f"remove {torch.code}, and use {{}} as it is" if keras is IDENTITY else wording
+        wording = _LOGITS_WORDING if is_logits else _wording(keras, torch)
         fix = difference.replacing(value, Expression(keras.code, {"x": start}), wording)
         op = difference.graph.producer(value)
         op = op.as_tap(value) if op and torch is IDENTITY else op  # it belongs where that layer is called
@@ -46,12 +46,14 @@ def activation(difference: StepDifference) -> Iterator[Draft]:
                 return
 
 
-def _is_pooling(op: Op) -> bool:
-    return issubclass(family_of_operation(op.kind), Pooling)
+def _wording(keras: Function, torch: Function) -> str:
+    if keras is IDENTITY:
+        return f"remove {torch.code}, and use {{}} as it is"
+    return "add {}" if torch is IDENTITY else "use {}"
 
 
 def _computes(difference: StepDifference) -> bool:
-    return any(op.kind not in MOVES and not _is_pooling(op) for op in difference.ops.values())
+    return any(op.kind not in MOVES and not is_of(op, Pooling) for op in difference.ops.values())
 
 
 def _in_keras(difference: StepDifference, start: int) -> tuple[int | None, Function | None]:
@@ -76,26 +78,24 @@ def _in_torch(difference: StepDifference, start: int) -> tuple[int, Function | N
     derived, last = {start}, start
     for op in difference.ops.values():
         is_alone = all(v in derived or not (values[v].varies or values[v].tensor) for v in op.inputs)
-        if is_alone and derived.intersection(op.inputs) and not _is_pooling(op):
+        if is_alone and derived.intersection(op.inputs) and not is_of(op, Pooling):
             derived.update(op.outputs)
             if op.kind not in MOVES and values[op.outputs[0]].size == given.size and values[op.outputs[0]].floating:
                 last = op.outputs[0]
     if last == start:
         return start, IDENTITY
-    inputs = [
-        *(_wide_samples(given.shape, turn) for turn in range(min(math.ceil(_VALUES_TO_IDENTIFY / given.size), 8))),
-        given,
-    ]
+    turns = min(math.ceil(_VALUES_TO_IDENTIFY / given.size), _MOST_TURNS)
+    inputs = [*(_wide_samples(given.shape, turn) for turn in range(turns)), given]
     samples = [(x, difference.compute([last], {start: x})[0].reshape(given.shape)) for x in inputs]
     samples = [(x, y) for x, y in samples if np.isfinite(y).all()] or samples
     return last, identify(*samples[0], difference.numbers, also=samples[1:])
 
 
 def _wide_samples(shape: tuple[int, ...], turn: int) -> Array:
-    """Values of both signs from 0.1 to 300, which show a cap or a curve that the pass does not."""
+    """Values of both signs and of all sizes, which show a cap or a curve that the pass does not."""
     counter = np.arange(math.prod(shape)) + turn * (math.prod(shape) | 1)
     spread = counter * 0.618034 % 1  # multiples of the golden ratio fill an interval evenly
-    return (np.where(counter % 2, -1, 1) * 300 * 3000.0**-spread).reshape(shape)
+    return (np.where(counter % 2, -1, 1) * _LARGEST * (_LARGEST / _SMALLEST) ** -spread).reshape(shape)
 
 
 def _draft(
@@ -125,18 +125,15 @@ def _as_logits(draft: Draft, keras: Function, torch: Function) -> Draft:
     return replace(draft, rule="output-logits", message=message)
 
 
+@tried_in_turn
 def misplaced(difference: StepDifference) -> Iterator[Draft]:
     """An activation that PyTorch applies early and Keras last, as around a residual addition."""
     values = difference.graph.values
     if not difference.steps(Activation) and not difference.steps(RawCode):
         return
     for index, op in itertools.islice(difference.ops.items(), _MOST_OPERATIONS):
-        if (
-            op.kind in MOVES
-            or len(op.inputs) != 1
-            or not values[op.inputs[0]].varies
-            or op.outputs[0] == difference.value
-        ):
+        is_on_data_alone = len(op.inputs) == 1 and values[op.inputs[0]].varies
+        if op.kind in MOVES or not is_on_data_alone or op.outputs[0] == difference.value:
             continue
         function = identify(difference.value_of(op.inputs[0]), difference.value_of(op.outputs[0]), difference.numbers)
         if function is None or function is IDENTITY:
@@ -147,7 +144,5 @@ def misplaced(difference: StepDifference) -> Iterator[Draft]:
             f"the steps are in another order: PyTorch applies {function} before an addition or another step, and Keras"
             " after it"
         )
-        draft = difference.draft("layer-order", message, InTurn((removal, last)), "after", "before", op=op)
-        if not difference.is_mended_by([removal]) and (found := difference.mended_by(draft)):
-            yield from found
-            return
+        if not difference.is_mended_by([removal]):  # or else the activation is simply extra
+            yield difference.draft("layer-order", message, InTurn((removal, last)), "after", "before", op=op)

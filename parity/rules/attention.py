@@ -15,7 +15,7 @@ from parity.rules.difference import StepDifference
 from parity.rules.draft import Draft
 from parity.rules.parting.alignment import Alignment
 
-_MOST_HEADS = 64
+_MOST_HEADS = 64  # every number of heads up to this one is tried
 
 
 @dataclass(frozen=True)
@@ -48,9 +48,8 @@ def attention(difference: StepDifference) -> Iterator[Draft]:
             continue
         expected, result = (a.reshape(*parts[0].shape[:2], -1) for a in (difference.expected, difference.result))
         keras = next((f for f in _keras_formulas(heads) if difference.equal(expected, f.apply(parts))), None)
-        torch = next(
-            (f for f in _formulas(heads, parts, difference.numbers) if difference.equal(result, f.apply(parts))), None
-        )
+        guesses = _formulas(heads, parts, difference.numbers)
+        torch = next((f for f in guesses if difference.equal(result, f.apply(parts))), None)
         op = next((op for _, op in difference.ops_named("scaled_dot", "softmax")), None)
         has_mask = difference.ops_named("masked_fill", "where", "baddbmm", "tri") or (op and len(op.inputs) > 3)
         if not torch and ((keras and not has_mask) or _parts_before_mask(difference)):

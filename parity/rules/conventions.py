@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from parity.program.nodes import Node
 from parity.program.spelling import shortest
 from parity.rules.difference import StepDifference
 from parity.rules.draft import Draft
+from parity.rules.operations import at_call
 
 _RESPONSE_NORM = {"depth_radius": 5, "bias": 1.0, "alpha": 1.0, "beta": 0.5}  # TensorFlow's arguments and defaults
 
@@ -25,13 +27,12 @@ def pixel_shuffle(difference: StepDifference) -> Iterator[Draft]:
             if is_up
             else Redefine(result, Expression(code, {"x": result}), "follow it with {}")
         )
-        keras, orders = (
-            "depth_to_space" if is_up else "space_to_depth",
-            ("(row, column, channel)", "(channel, row, column)"),
-        )
+        keras = "depth_to_space" if is_up else "space_to_depth"
+        orders = "(row, column, channel)", "(channel, row, column)"
         message = f"the channel order differs: Keras's {keras} has {orders[0]}, and PyTorch's {op.kind} has {orders[1]}"
-        call = op.as_tap(source) if op.in_module else op
-        yield from difference.mended_by(difference.draft("pixel-shuffle", message, fix, *orders, op=call))
+        yield from difference.mended_by(
+            difference.draft("pixel-shuffle", message, fix, *orders, op=at_call(op, source))
+        )
 
 
 def response_norm(difference: StepDifference) -> Iterator[Draft]:
@@ -85,32 +86,27 @@ def stft_frames(difference: StepDifference) -> Iterator[Draft]:
 
 def float_mask(difference: StepDifference) -> Iterator[Draft]:
     """PyTorch's attention adds a mask of floats to the scores, so one of zeros and ones masks nothing."""
+    message = "PyTorch adds a float mask to the scores, so its zeros and ones hide nothing; Keras masks by them"
     for _, attention in difference.ops_named("scaled_dot", "baddbmm", "softmax"):
-        inside = {
-            index: op
-            for index, op in difference.ops.items()
-            if (op.span, op.scope) == (attention.span, attention.scope)
-        }
+        call = attention.span, attention.scope
+        inside = {index: op for index, op in difference.ops.items() if (op.span, op.scope) == call}
         made = {value for op in inside.values() for value in op.outputs}
         for value in dict.fromkeys(value for op in inside.values() for value in op.inputs if value not in made):
-            if difference.graph.values[value].floating and np.isin(difference.value_of(value), (0, 1)).all():
-                users = tuple(index for index, op in inside.items() if value in op.inputs)
-                message = (
-                    "PyTorch adds a float mask to the scores, so its zeros and ones hide nothing; Keras masks by them"
+            if not (difference.graph.values[value].floating and np.isin(difference.value_of(value), (0, 1)).all()):
+                continue
+            users = tuple(index for index, op in inside.items() if value in op.inputs)
+            for code in ("torch.where(mask > 0, 0.0, -torch.inf)", "torch.where(mask > 0, -torch.inf, 0.0)"):
+                fix, op = Rewire(value, users, Expression(code, {"mask": value}), "pass {}"), at_call(attention, value)
+                yield from difference.mended_by(
+                    difference.draft("attention-mask", message, fix, "masked", "added", op=op)
                 )
-                for code in ("torch.where(mask > 0, 0.0, -torch.inf)", "torch.where(mask > 0, -torch.inf, 0.0)"):
-                    fix = Rewire(value, users, Expression(code, {"mask": value}), "pass {}")
-                    call = attention.as_tap(value) if attention.in_module else attention
-                    yield from difference.mended_by(
-                        difference.draft("attention-mask", message, fix, "masked", "added", op=call)
-                    )
 
 
-def _arguments(node: Node, defaults: dict) -> dict:
+def _arguments(node: Node, defaults: dict[str, Any]) -> dict[str, Any]:
     """A call's arguments after the first, by name."""
     given = dict(zip(defaults, node.args[1:], strict=False)) | node.kwargs
     return {name: given.get(name, default) for name, default in defaults.items()}
 
 
-def _listed(arguments: dict) -> str:
+def _listed(arguments: dict[str, Any]) -> str:
     return ", ".join(f"{name}={value}" for name, value in arguments.items())

@@ -10,16 +10,13 @@ from parity.recording.data import Outline
 
 
 def with_code(advice: str, step: Step, run: SteppedPass, outline: Outline) -> str:
-    from parity.translation.suggesting import code_for  # a match never needs it
+    from parity.translation.suggesting import code_for  # imported late, since a match never needs it
 
     call = next(iter(step.nodes), None)
-    if (
-        not (isinstance(call, StockCall) and run.program)
-        or heads_of(step)
-        or (step.kind != call.kind and step.activation)
-    ):
+    if not isinstance(call, StockCall) or run.program is None:
         return advice
-    if (code := code_for(call, run.program, outline.weights)) is None:
+    is_part_of_layer = heads_of(step) or (step.kind != call.kind and step.activation)
+    if is_part_of_layer or (code := code_for(call, run.program, outline.weights)) is None:
         return advice
     helpers = dict.fromkeys(re.findall(r"(?<![.\w])([A-Za-z]\w+)\(", code))
     return f"{advice}: {code}" + (f" (`parity port` writes {' and '.join(helpers)})" if helpers else "")

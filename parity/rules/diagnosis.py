@@ -54,23 +54,36 @@ TRIALS: tuple[Rule, ...] = (
 )
 # These come after the search of `parting/`, whose fixes are smaller.
 LAST_TRIALS: tuple[Rule, ...] = (constants.factor, merges.rearranged, masks.only_in_torch, structure.absent)
-_SURE_OF_THE_PLACE = ("lookup", "recurrent-output", "wrong-axis")  # though these cannot show their cause
+# These rules cannot show their cause, but they name it better than the search does.
+_TRUSTED = ("lookup", "recurrent-output", "wrong-axis")
 
 
 def diagnose(difference: StepDifference) -> list[Draft]:
-    """A rule's explanation if it is certain, or else the change that the code suggests, or else whatever a rule saw."""
-    named = _first_certain(difference, [SETTINGS, *((rule,) for rule in TRIALS)])
-    is_certain = any(draft.is_certain for draft in named)
-    if any(draft.is_tried for draft in named) and not _replaces_much(difference, named):
-        return named
-    if mends := attempted(search.mend, difference):
-        # The rule may know the cause, and the search the smallest fix. A cap before an activation is no part of it.
-        is_apart = mends[0].rule == "extra-operation" and mends[0].op is difference.op
-        if len(named) == len(mends) == 1 and not is_apart and (is_certain or named[0].rule in _SURE_OF_THE_PLACE):
-            return [replace(named[0], fix=mends[0].fix, op=mends[0].op)]
-        return mends
-    last = [] if is_certain else _first_certain(difference, [(rule,) for rule in LAST_TRIALS])
-    return last if any(draft.is_certain for draft in last) else named or last or [unexplained(difference)]
+    """Ask the rules. Unless one has a small fix that works, search the code too, and then ask the last rules."""
+    by_rule = _first_certain(difference, [SETTINGS, *((rule,) for rule in TRIALS)])
+    if any(draft.is_tried for draft in by_rule) and not _replaces_much(difference, by_rule):
+        return by_rule
+    if by_search := attempted(search.mend, difference):
+        return _best_of_both(difference, by_rule, by_search)
+    if _any_certain(by_rule):
+        return by_rule
+    last = _first_certain(difference, [(rule,) for rule in LAST_TRIALS])
+    return last if _any_certain(last) else by_rule or last or [unexplained(difference)]
+
+
+def _any_certain(drafts: list[Draft]) -> bool:
+    return any(draft.is_certain for draft in drafts)
+
+
+def _best_of_both(difference: StepDifference, by_rule: list[Draft], by_search: list[Draft]) -> list[Draft]:
+    """Where both see one fault, the rule knows its cause and the search knows the smallest fix."""
+    if len(by_rule) != 1 or len(by_search) != 1:
+        return by_search
+    named, mend = by_rule[0], by_search[0]
+    # An extra first operation, such as a cap before an activation, is no part of what the rule has named.
+    is_apart = mend.rule == "extra-operation" and mend.op is difference.op
+    is_trusted = named.is_certain or named.rule in _TRUSTED
+    return [replace(named, fix=mend.fix, op=mend.op)] if is_trusted and not is_apart else by_search
 
 
 def _first_certain(difference: StepDifference, groups: Iterable[Iterable[Rule]]) -> list[Draft]:
@@ -78,7 +91,7 @@ def _first_certain(difference: StepDifference, groups: Iterable[Iterable[Rule]])
     seen: list[Draft] = []
     for rules in groups:
         drafts = [draft for rule in rules for draft in attempted(rule, difference)]
-        if any(draft.is_certain for draft in drafts):
+        if _any_certain(drafts):
             # The numbers that were measured belong to the cause that is known to give them.
             return [draft if draft.is_certain else replace(draft, measured=None) for draft in drafts]
         seen = seen or drafts

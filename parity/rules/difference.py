@@ -1,14 +1,13 @@
 """One anchor at which the two sides differ, with what a rule needs to look at it and to try a fix."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, wraps
 from typing import Any, TypeVar
 
 import numpy as np
 
-from parity.layers import family_of_operation
 from parity.layers.code import RawCode
 from parity.layers.moves import MOVES
 from parity.layers.step import Step
@@ -23,11 +22,14 @@ from parity.program.edits import Expression, Fix, Redefine, Rewire
 from parity.program.graph import Op
 from parity.program.nodes import Node, leaves
 from parity.recording.data import Array
-from parity.rules.draft import Draft, Tried, tried
+from parity.rules.draft import Draft, tried
+from parity.rules.operations import is_of
 from parity.torch_side.evaluate import CannotRun, Segment
 
 Family = TypeVar("Family", bound=Step)
 
+# A rule tries each start and each constant, so these bound its time on a long stretch of code.
+MOST_STARTS = 4
 _MOST_NUMBERS = 16
 
 
@@ -59,7 +61,7 @@ class StepDifference:
 
     def ops_of(self, family: type[Step]) -> list[tuple[int, Op]]:
         """The PyTorch operations of one family, each with its position."""
-        return [(index, op) for index, op in self.ops.items() if issubclass(family_of_operation(op.kind), family)]
+        return [(index, op) for index, op in self.ops.items() if is_of(op, family)]
 
     def ops_named(self, *kinds: str) -> list[tuple[int, Op]]:
         """The raw PyTorch operations whose names start with one of these, each with its position."""
@@ -96,7 +98,7 @@ class StepDifference:
 
     @cached_property
     def op(self) -> Op:
-        """The first PyTorch operation that computes anything here, or else the one before."""
+        """The first PyTorch operation that computes anything here, or else the one that made a start."""
         working = [op for op in self.ops.values() if op.kind not in MOVES]
         return (working or list(filter(None, map(self.graph.producer, self.starts))) or list(self.ops.values()))[0]
 
@@ -200,6 +202,10 @@ class StepDifference:
         """The draft if its fix works, and otherwise nothing."""
         return [found for found in self.trying(draft) if found.is_tried]
 
+    def first_that_mends(self, drafts: Iterable[Draft]) -> list[Draft]:
+        """The first of these drafts whose fix works, or nothing. The later ones are not tried."""
+        return next(filter(None, map(self.mended_by, drafts)), [])
+
     def draft(
         self, rule: str, message: str, fix: object = "", keras: object = None, torch: object = None, **rest: Any
     ) -> Draft:
@@ -210,9 +216,14 @@ class StepDifference:
         return replace(draft, **{key: value for key, value in rest.items() if value is not None})
 
 
+def tried_in_turn(guesses: Callable[[StepDifference], Iterable[Draft]]) -> Callable[[StepDifference], list[Draft]]:
+    """Make a rule from a function that yields guesses. The rule gives the first one whose fix works."""
+    return wraps(guesses)(lambda difference: difference.first_that_mends(guesses(difference)))
+
+
 def fixes_of(drafts: Sequence[Draft]) -> list[Fix]:
     return [draft.fix for draft in drafts if isinstance(draft.fix, Fix)]
 
 
 def tried_fixes(drafts: Sequence[Draft]) -> list[Fix]:
-    return [d.fix.fix for d in drafts if isinstance(d.fix, Tried) and isinstance(d.fix.fix, Fix)]
+    return [draft.bare_fix for draft in drafts if draft.is_tried and isinstance(draft.bare_fix, Fix)]

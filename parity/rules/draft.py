@@ -34,6 +34,11 @@ class Draft:
         return isinstance(self.fix, Tried)
 
     @property
+    def bare_fix(self) -> object:
+        """The fix itself, whether or not it was tried."""
+        return self.fix.fix if isinstance(self.fix, Tried) else self.fix
+
+    @property
     def is_certain(self) -> bool:
         return self.is_shown or self.is_tried
 

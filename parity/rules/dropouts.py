@@ -1,4 +1,4 @@
-"""Notes on dropouts that differ, for a check without training. None of them does anything in its passes."""
+"""Notes on dropouts that differ, for a check without training, in whose passes no dropout acts."""
 
 import math
 from collections.abc import Iterator

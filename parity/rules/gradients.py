@@ -15,7 +15,7 @@ from parity.rules.guard import attempted
 from parity.rules.places import step_before
 from parity.torch_side.model import TorchModel
 
-_MOST_TRIALS = 8
+_MOST_TRIALS = 8  # each costs a backward pass
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,10 @@ def frozen(plan: Plan, model: TorchModel) -> Iterator[Draft]:
 
 
 def scaled_by_frequency(plan: Plan) -> Iterator[Draft]:
-    """This shows only in a batch that repeats an id, which a probe need not do. Fixed ids are as in the probe."""
+    """Read `scale_grad_by_freq` from the settings, since it shows only in a batch that repeats an id.
+
+    Ids that do not depend on the inputs are left to the probes, which have the very same ones.
+    """
     for index, binding in plan.pairing.bindings.items():
         op = plan.pairing.graph.ops[binding.sites[0].op]
         if op.kwargs.get("scale_grad_by_freq") and plan.pairing.graph.values[op.outputs[0]].varies:

@@ -16,6 +16,8 @@ from parity.torch_side.initializing import Initialize
 
 _ALIKE = 0.1  # deviations whose logs are this close train alike
 _FEWEST_VALUES = 8  # fewer say nothing about a distribution
+_ERRORS = 5  # standard errors that a sample may be off by, so that weights which are drawn alike get no note
+_ERRORS_OF_LOG = 3.5  # the same for the log of a deviation, whose standard error is 0.7 / sqrt(n)
 _ZERO = Initial("constant", 0.0, 0.0)
 
 
@@ -59,11 +61,11 @@ def _in_port(connection: Connection, weight: int) -> Array:
 
 
 def _is_copied(connection: Connection, weight: int) -> bool:
-    return np.allclose(_in_port(connection, weight), sample(connection.recording.weight(weight)), 1e-2, 1e-6)
+    """The bounds are loose, since a copy may have gone through half precision."""
+    return np.allclose(_in_port(connection, weight), sample(connection.recording.weight(weight)), rtol=1e-2, atol=1e-6)
 
 
 def _unlike(connection: Connection, wanted: dict[int, Initial]) -> Iterator[_Unlike]:
-    """The bounds are about five standard errors, so that weights which are drawn alike get no note."""
     for weight, keras in wanted.items():
         values = _in_port(connection, weight)
         mean, spread, root = float(values.mean()), rms(values - keras.mean), math.sqrt(values.size)
@@ -72,9 +74,10 @@ def _unlike(connection: Connection, wanted: dict[int, Initial]) -> Iterator[_Unl
         elif keras.kind == "forget gate":
             is_alike = bool(np.isin(values, (0, 1)).all()) and abs(mean - keras.mean) < keras.mean / 2
         elif values.size < _FEWEST_VALUES:
-            is_alike = spread <= 5 * keras.deviation
+            is_alike = spread <= _ERRORS * keras.deviation
         else:
-            is_centred = abs(mean - keras.mean) <= 5 * keras.deviation / root
-            is_alike = is_centred and spread > 0 and abs(math.log(spread / keras.deviation)) <= _ALIKE + 3.5 / root
+            is_centred = abs(mean - keras.mean) <= _ERRORS * keras.deviation / root
+            is_as_wide = spread > 0 and abs(math.log(spread / keras.deviation)) <= _ALIKE + _ERRORS_OF_LOG / root
+            is_alike = is_centred and is_as_wide
         if not is_alike:
             yield _Unlike(weight, keras, mean, float(values.std()))

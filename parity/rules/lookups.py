@@ -22,7 +22,8 @@ def other_vocabulary(difference: StepDifference) -> Iterator[Draft]:
     if not steps or difference.distance is None:
         return
     index, step = steps[0]
-    given, wrong = difference.tensors[step.inputs[0]], ~np.isclose(difference.expected, difference.result, 1e-3, 1e-6)
+    given = difference.tensors[step.inputs[0]]
+    wrong = ~np.isclose(difference.expected, difference.result, rtol=1e-3, atol=1e-6)  # this only picks the examples
     shared = next((n for n in (given.ndim, 1) if wrong.shape[:n] == given.shape[:n]), 0)
     values = np.unique(given[wrong.reshape(*wrong.shape[:shared], -1).any(-1)]) if shared else given[:0]
     what = "another vocabulary" if isinstance(step, Lookup) else "other categories"

@@ -16,6 +16,7 @@ from parity.torch_side.losses import equivalent
 from parity.torch_side.model import LossError
 
 _CLIPPED_AT = 1e-7  # where Keras clips probabilities
+_NO_CLASS = -100  # PyTorch's default for `ignore_index`
 _TAKE_LOGITS = ("cross_entropy", "binary_cross_entropy_with_logits", "log_softmax")
 
 
@@ -35,16 +36,13 @@ class LossDifference:
     """What the rules look at. `warnings` are those of the traced call, and `logits` is the option `torch_logits`."""
 
     def __init__(self, loss: Loss, warnings: list[str], probes: LossProbes, *, logits: bool) -> None:
-        self.probes = probes
-        self.loss, self.warnings, self.logits, run = loss, warnings, logits, loss.replay.run
-        self.settings, self.output, self.target = (
-            loss.recorded.settings["loss"],
-            run.output_arrays[0],
-            loss.recorded.targets[0],
-        )
+        run, self.settings = loss.replay.run, loss.recorded.settings["loss"]
+        self.loss, self.warnings, self.probes, self.logits = loss, warnings, probes, logits
+        self.output, self.target = run.output_arrays[0], loss.recorded.targets[0]
         self.ops = {index: op for index in loss.segment.ops if (op := loss.replay.graph.ops[index]).kind != "tap"}
         is_stock = (i for i, op in self.ops.items() if op.kind.endswith(("_loss", "entropy", "logits", "kl_div")))
         self.stock = next(is_stock, None)  # the position of PyTorch's stock loss, if it has one
+        self.stock_kind = "" if self.stock is None else self.ops[self.stock].kind
         self.arguments = {} if self.stock is None else self.ops[self.stock].kwargs
         last = run.final_activation(run.outputs[0])
         self.final = last and last.activation  # Keras's last softmax or sigmoid
@@ -78,10 +76,8 @@ def diagnose(difference: LossDifference) -> list[Draft]:
         loss = Loss(difference.loss.replay.after([draft.fix]), difference.loss.recorded)
         if loss.agrees:
             return [replace(draft, fix=Tried(draft.fix))]
-        return [
-            draft,
-            *diagnose(LossDifference(loss, difference.warnings, difference.probes, logits=difference.logits)),
-        ]
+        left = LossDifference(loss, difference.warnings, difference.probes, logits=difference.logits)
+        return [draft, *diagnose(left)]
     is_several = len(difference.loss.replay.run.outputs) > 1
     witness = difference.probes.of_port() if is_several else None
     return [_of_one_output(difference, witness) if witness else _other_function(difference)]
@@ -119,7 +115,7 @@ def _shown_by(witness: Witness, draft: Draft) -> Draft:
 
 
 def _other_function(difference: LossDifference) -> Draft:
-    torch = "its own formula" if difference.stock is None else difference.ops[difference.stock].kind
+    torch = difference.stock_kind or "its own formula"
     message = f"the loss functions differ: Keras has {difference.settings['name']}, and PyTorch has {torch}"
     return difference.draft("loss-function", message)
 
@@ -171,9 +167,7 @@ def _activity(difference: LossDifference) -> Iterator[Draft]:
         yield difference.draft("penalty", message, advice)
     added, loss = difference.loss.recorded.settings.get("added"), difference.loss
     if added and (
-        loss.equals_keras(loss.value + added)
-        or not difference.loss.recorded.loss_probes
-        or not difference.probes.of_port()
+        loss.equals_keras(loss.value + added) or not loss.recorded.loss_probes or not difference.probes.of_port()
     ):
         message = (
             f"Keras's layers put {added:.4g} into the loss with add_loss, and PyTorch lacks that penalty or has another"
@@ -182,9 +176,9 @@ def _activity(difference: LossDifference) -> Iterator[Draft]:
 
 
 def _other_argument(difference: LossDifference, name: str, keras: object, message: str) -> Draft:
-    is_settable = difference.stock is not None and name in difference.arguments
+    position = difference.stock if name in difference.arguments else None
     return difference.draft(
-        "loss-setting", message, SetArguments(difference.stock or 0, {name: keras}) if is_settable else None
+        "loss-setting", message, None if position is None else SetArguments(position, {name: keras})
     )
 
 
@@ -194,7 +188,7 @@ def _smoothing_or_delta(difference: LossDifference) -> Iterator[Draft]:
     if not math.isclose(keras, torch, abs_tol=1e-7):
         message = f"Keras has a label smoothing of {keras:g}, and PyTorch has label_smoothing={torch:g}"
         yield _other_argument(difference, "label_smoothing", keras, message)
-    kind = "" if difference.stock is None else difference.ops[difference.stock].kind
+    kind = difference.stock_kind
     if kind in ("huber_loss", "smooth_l1_loss") and "huber" in settings["name"].lower():
         keras, torch = settings.get("delta", 1.0), arguments.get("delta", arguments.get("beta"))
         if keras != torch or (kind == "smooth_l1_loss" and keras != 1):
@@ -225,7 +219,7 @@ def _ignored_or_weighted(difference: LossDifference) -> Iterator[Draft]:
     keras, torch = difference.settings.get("ignore_class"), difference.arguments.get("ignore_index")
     if keras != torch and (keras is not None or (torch is not None and torch >= 0)):
         message = f"Keras has ignore_class={keras}, and PyTorch has ignore_index={torch}"
-        yield _other_argument(difference, "ignore_index", -100 if keras is None else keras, message)
+        yield _other_argument(difference, "ignore_index", _NO_CLASS if keras is None else keras, message)
     if any(difference.arguments.get(name) is not None for name in ("weight", "pos_weight")):
         message = (
             "PyTorch's loss has class weights, and its mean divides by their sum; Keras divides by the number of rows"

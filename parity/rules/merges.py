@@ -11,13 +11,14 @@ from parity.layers.moves import RESHAPES, TRANSPOSES
 from parity.matching.arrangement import permutations
 from parity.program.edits import Expression, Fix
 from parity.program.graph import Graph
-from parity.rules.difference import StepDifference
+from parity.rules.difference import StepDifference, tried_in_turn
 from parity.rules.draft import Draft
 from parity.rules.masks import is_mask
-from parity.rules.places import name_of
+from parity.rules.operations import at_call
+from parity.rules.places import escaped, name_of
 
-_MOST_PLACES = 16
-_MOST_ORDERS = 120
+_MOST_PLACES = 16  # at which one tensor is tried
+_MOST_ORDERS = 120  # all the orders of five parts
 
 
 @dataclass(frozen=True)
@@ -41,9 +42,12 @@ class _Reorder(Fix):
         return f"concatenate PyTorch's parts in the order {list(self.order)}"
 
 
+@tried_in_turn
 def shortcut(difference: StepDifference) -> Iterator[Draft]:
     """A residual addition, or a mask that is added to attention scores, that only Keras has."""
     for place, tensor, other, x in _unused(difference):
+        if tensor == difference.tensor:
+            continue
         step = next((index for index in difference.region if tensor in difference.plan.steps[index].inputs), None)
         rule, what, role = "missing-shortcut", "shortcut", "as a shortcut (a residual addition)"
         if is_mask(difference.tensors[tensor]):
@@ -52,28 +56,22 @@ def shortcut(difference: StepDifference) -> Iterator[Draft]:
         addition = Expression(f"out + {x}", {"out": place.value, "x": other})
         fix = difference.replacing(place.value, addition, f"add the {what}: out = {{}}")
         before = difference.graph.producer(place.value)
-        draft = difference.draft(
-            rule, message, fix, "out + x", "out", step=step, op=before and before.as_tap(place.value)
-        )
-        if tensor != difference.tensor and (found := difference.mended_by(draft)):
-            yield from found
-            return
+        op = before and before.as_tap(place.value)
+        yield difference.draft(rule, message, fix, "out + x", "out", step=step, op=op)
 
 
+@tried_in_turn
 def concatenation(difference: StepDifference) -> Iterator[Draft]:
     """The right values, joined in another order."""
     step = next((index for index, _ in difference.steps(Concatenation)), None)
     for index, op in difference.ops_of(Concatenation):
-        for order in itertools.islice(
-            itertools.permutations(range(len(op.args[0]) if op.args else 0)), 1, _MOST_ORDERS
-        ):
+        orders = itertools.permutations(range(len(op.args[0]) if op.args else 0))
+        for order in itertools.islice(orders, 1, _MOST_ORDERS):
             message, values = "the same parts are concatenated in another order", (list(order), sorted(order))
-            draft = difference.draft("concatenation-order", message, _Reorder(index, order), *values, step=step, op=op)
-            if found := difference.mended_by(draft):
-                yield from found
-                return
+            yield difference.draft("concatenation-order", message, _Reorder(index, order), *values, step=step, op=op)
 
 
+@tried_in_turn
 def wrong_input(difference: StepDifference) -> Iterator[Draft]:
     """PyTorch has the value that Keras uses here, but uses another."""
     for place, tensor, other, x in _unused(difference):
@@ -87,34 +85,28 @@ def wrong_input(difference: StepDifference) -> Iterator[Draft]:
                 f"Keras takes {keras} here, and PyTorch takes {torch}, so a shortcut or a layer is connected to"
                 " another place"
             )
-        wording = ("use " if x == "x" else "use {}, where x is ") + keras.replace("{", "{{").replace("}", "}}")
+        wording = ("use " if x == "x" else "use {}, where x is ") + escaped(keras)
         fix = difference.replacing(place.value, Expression(x, {"x": other}), wording)
         user = next((op for op in difference.ops.values() if place.value in op.inputs), None)
-        user = user.as_tap(place.value) if user and user.in_module else user
-        draft = difference.draft("wrong-input", message, fix, keras, torch, step=step, op=user)
-        if found := difference.mended_by(draft):
-            yield from found
-            return
+        yield difference.draft(
+            "wrong-input", message, fix, keras, torch, step=step, op=user and at_call(user, place.value)
+        )
 
 
 def rearranged(difference: StepDifference) -> Iterator[Draft]:
-    if difference.is_rearranged:
-        message = (
-            "the values are the same, but in another order: a reshape stands where a transpose is needed, or the axes"
-            " differ"
-        )
-        fix = "permute the axes into Keras's order, with channels last, before the reshape or view"
-        rows = (
-            np.sort(array.reshape(len(array), -1))
-            for array in map(np.atleast_1d, (difference.expected, difference.result))
-        )
-        if not difference.equal(*rows):
-            message, fix = (
-                f"{message}. It mixes the rows of the batch",
-                "transpose the batch axis to the front before the reshape or view",
-            )
-        op = next((op for _, op in difference.ops_named("view", "reshape", "perm", "transp")), None)
-        yield difference.draft("value-order", message, fix, op=op)
+    if not difference.is_rearranged:
+        return
+    message = (
+        "the values are the same, but in another order: a reshape stands where a transpose is needed, or the axes"
+        " differ"
+    )
+    advice = "permute the axes into Keras's order, with channels last, before the reshape or view"
+    arrays = map(np.atleast_1d, (difference.expected, difference.result))
+    if not difference.equal(*(np.sort(array.reshape(len(array), -1)) for array in arrays)):
+        message += ". It mixes the rows of the batch"
+        advice = "transpose the batch axis to the front before the reshape or view"
+    op = next((op for _, op in difference.ops_named("view", "reshape", "perm", "transp")), None)
+    yield difference.draft("value-order", message, advice, op=op)
 
 
 def _unused(difference: StepDifference) -> Iterator[tuple[_Place, int, int, str]]:

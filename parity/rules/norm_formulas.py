@@ -13,10 +13,10 @@ from parity.program.nodes import Ref, substitute
 from parity.recording.data import Array
 from parity.rules.difference import StepDifference
 from parity.rules.draft import Draft
-from parity.rules.norms import COMMON_EPSILONS, other_epsilon
+from parity.rules.norms import LARGEST_EPSILON, other_epsilon
 
 _ROWS = 64  # enough to tell one formula from another
-_LARGEST_EPSILON = 0.2  # a larger constant in the code is not tried as an epsilon
+_COMMON_EPSILONS = (0.0, 1e-12, 1e-8, 1e-7, 1e-6, 1e-5, 1e-3)
 
 
 @dataclass(frozen=True)
@@ -97,8 +97,8 @@ def hand_written(difference: StepDifference) -> Iterator[Draft]:
 
 
 def _variants(difference: StepDifference, keras: _Formula) -> Iterator[_Formula]:
-    in_code = (number for number in difference.numbers if 0 < number < _LARGEST_EPSILON)
-    epsilons = dict.fromkeys([*in_code, keras.epsilon, *COMMON_EPSILONS])
+    in_code = (number for number in difference.numbers if 0 < number < LARGEST_EPSILON)
+    epsilons = dict.fromkeys([*in_code, keras.epsilon, *_COMMON_EPSILONS])
     options = itertools.product((0.0, 1.0), (keras.centred, not keras.centred), (0, 1), (False, True), epsilons)
     for offset, centred, correction, outside, epsilon in options:
         yield _Formula(epsilon, correction, outside, centred, offset)

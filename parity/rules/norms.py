@@ -10,7 +10,7 @@ from parity.program.graph import Op
 from parity.rules.difference import StepDifference
 from parity.rules.draft import Draft
 
-COMMON_EPSILONS = (0.0, 1e-12, 1e-8, 1e-7, 1e-6, 1e-5, 1e-3)
+LARGEST_EPSILON = 0.2  # a larger constant in the code is not taken for an epsilon
 
 
 class _FollowMode(SetArguments):
@@ -40,10 +40,8 @@ def stock(difference: StepDifference) -> Iterator[Draft]:
             drafts.append(other_epsilon(difference, step.epsilon, op.kwargs["eps"], fix, index, op))
         if isinstance(step, GroupNorm) and op.kwargs.get("num_groups", step.groups(shape)) != step.groups(shape):
             keras, torch = step.groups(shape), op.kwargs["num_groups"]
-            message, fix = (
-                f"Keras normalises in {keras} groups, and PyTorch in {torch}",
-                SetArguments(position, {"num_groups": keras}),
-            )
+            message = f"Keras normalises in {keras} groups, and PyTorch in {torch}"
+            fix = SetArguments(position, {"num_groups": keras})
             drafts.append(difference.draft("norm-groups", message, fix, keras, torch, step=index, op=op))
         if op.kind in BatchNorm.operations and op.kwargs["training"] != _uses_batch(difference, step):
             drafts.append(_other_mode(difference, index, position, op))
@@ -52,15 +50,19 @@ def stock(difference: StepDifference) -> Iterator[Draft]:
             yield from _other_axis(difference, index, step, op)
 
 
+def epsilons_in_words(keras: float, torch: float) -> str:
+    return f"Keras has epsilon={keras:g}, and PyTorch has eps={torch:g}"
+
+
 def other_epsilon(
     difference: StepDifference, keras: float, torch: float, fix: object, step: int | None, op: Op | None
 ) -> Draft:
-    message = f"Keras has epsilon={keras:g}, and PyTorch has eps={torch:g}"
+    message = epsilons_in_words(keras, torch)
     return difference.draft("norm-epsilon", message, fix, f"{keras:g}", f"{torch:g}", step=step, op=op)
 
 
 def _uses_batch(difference: StepDifference, step: Norm) -> bool:
-    """The values tell, since any caller up to the model's can fix the mode with `training=`."""
+    """Whether Keras used the batch's statistics. Only the values tell, since any caller can pass `training=`."""
     if not isinstance(step, BatchNorm):
         return False
     given, made = (difference.tensors[ends[0]] for ends in (step.inputs, step.outputs))
@@ -72,17 +74,11 @@ def _uses_batch(difference: StepDifference, step: Norm) -> bool:
 def _other_mode(difference: StepDifference, step: int, position: int, op: Op) -> Draft:
     batch, moving, uses_batch = "the batch's statistics", "the moving statistics", op.kwargs["training"]
     keras, torch = (moving, batch) if uses_batch else (batch, moving)
-    kind = (
-        _FollowMode
-        if uses_batch != difference.graph.is_training
-        else _StayInEvaluation
-        if uses_batch
-        else _StayInTraining
-    )
+    stays = _StayInEvaluation if uses_batch else _StayInTraining
+    kind = _FollowMode if uses_batch != difference.graph.is_training else stays
     message = f"Keras's batch norm uses {keras} here, and PyTorch's uses {torch}"
-    return difference.draft(
-        "norm-mode", message, kind(position, {"training": not uses_batch}), keras, torch, step=step, op=op
-    )
+    fix = kind(position, {"training": not uses_batch})
+    return difference.draft("norm-mode", message, fix, keras, torch, step=step, op=op)
 
 
 def _other_axis(difference: StepDifference, index: int, step: Norm, op: Op) -> Iterator[Draft]:

@@ -101,11 +101,7 @@ def design(plan: Plan, run: SteppedPass) -> Iterator[Draft]:
             yield Draft("dead-layer", message, step=index)
         if isinstance(step, Embedding):
             yield from _padding(plan, run, index, step)
-        if (
-            isinstance(step, Vectorization)
-            and step.cleans("A!")
-            and not any(map(step.cleans, run.tensors[step.inputs[0]].flat))
-        ):
+        if isinstance(step, Vectorization) and _has_nothing_to_clean(run, step):
             message = "not compared: how capitals and punctuation are cleaned, as none of your texts has any"
             yield Draft("not-compared", message, "add such a text to the inputs", step=index)
         if isinstance(step, Dense) and isinstance(before := _feeding(plan, step), Dense):
@@ -114,6 +110,11 @@ def design(plan: Plan, run: SteppedPass) -> Iterator[Draft]:
                 " layer"
             )
             yield Draft("stacked-linear", message, step=index)
+
+
+def _has_nothing_to_clean(run: SteppedPass, step: Vectorization) -> bool:
+    """Whether the layer would change capitals or punctuation, and no text of the user's has any."""
+    return step.cleans("A!") and not any(map(step.cleans, run.tensors[step.inputs[0]].flat))
 
 
 def _padding(plan: Plan, run: SteppedPass, index: int, step: Embedding) -> Iterator[Draft]:

@@ -7,8 +7,8 @@ from typing import Any
 from parity.measure.floor import rate_tolerance
 from parity.measure.updates import Trial, Updates
 from parity.recording import stages
-from parity.rules import replacement
 from parity.rules.draft import Draft
+from parity.rules.optimizer_replacement import penalties_and_decays
 from parity.torch_side.optimizer_fixes import CLIPPING
 
 Settings = Mapping[str, Any]
@@ -22,11 +22,15 @@ _EPSILON_PLACES = {
 _KERAS_NAMES = {"alpha": "rho", "eps": "epsilon", "beta1": "beta_1", "beta2": "beta_2"}
 _ALIKE = ("momentum", "nesterov", "beta_1", "beta_2", "rho", "amsgrad", "centered", "initial_accumulator_value")
 _AVERAGING = ("ema_momentum", "ema_overwrite_frequency", "ema_from_start")
+_LEGACY_MOMENTUM_DECAY = 0.004  # Keras 2's older Nadam has PyTorch's default
 _ONLY_IN_TORCH = {"dampening": 0, "maximize": False, "momentum_decay": 1.0}  # and the value that equals Keras
 
 
 def differences(updates: Updates, trial: Trial, known: list[Draft]) -> list[Draft]:
-    """The `known` drafts, and the settings that differ. Those have no fix yet."""
+    """The `known` drafts, and one without a fix for each setting that differs.
+
+    A port's own code may do what no setting shows. So some rules hold back once the difference `is_explained`.
+    """
     keras, rates = updates.recorded.settings["optimizer"], [update.rate for update in updates.recorded.updates]
     peak = max([*rates, *(rate for schedule in updates.recorded.schedules for rate in schedule.rates)])
     optimizer, name = trial.optimizer, keras["name"]
@@ -36,7 +40,7 @@ def differences(updates: Updates, trial: Trial, known: list[Draft]) -> list[Draf
     groups = {tensor: _in_keras_words(group) for tensor, group in trial.settings[0].items()}
     first = next(iter(groups.values()))
     found = [*known, *_rates(rates, peak, trial)]
-    found += _decay(keras, groups, trial, replacement.penalties_and_decays(updates), updates.loss.penalty)
+    found += _decay(keras, groups, trial, penalties_and_decays(updates), updates.loss.penalty)
     found += _plain(keras, groups)
     found += _accumulation(keras, first, trial, is_explained=bool(found))
     found += _averaging(keras, first, trial)
@@ -60,7 +64,7 @@ def _same(keras: Any, torch: Any) -> bool:
 def _plain(keras: Settings, groups: Mapping[str, Settings]) -> Iterator[Draft]:
     """The settings that only have to be equal."""
     wanted = {key: keras[key] for key in _ALIKE if key in keras} | _ONLY_IN_TORCH
-    wanted |= {"momentum_decay": 0.004} if keras.get("legacy") else {}
+    wanted |= {"momentum_decay": _LEGACY_MOMENTUM_DECAY} if keras.get("legacy") else {}
     for key, value in wanted.items():
         if other := next((group for group in groups.values() if key in group and not _same(value, group[key])), None):
             verb = "equals" if key in _ONLY_IN_TORCH else "has"
@@ -143,9 +147,8 @@ def _decay(
             is_right = not decay and _same(2 * l2, torch)
         if not is_right:
             parts = [f"a decoupled weight_decay={decay:g}"] * bool(decay)
-            parts += [f"an L2 regulariser of {l2:g}, a penalty that equals twice that, weight_decay={2 * l2:g}"] * bool(
-                l2
-            )
+            if l2:
+                parts.append(f"an L2 regulariser of {l2:g}, a penalty that equals twice that, weight_decay={2 * l2:g}")
             how = "" if not torch else ", decoupled" if is_decoupled else ", added to the gradient as an L2 penalty"
             message = (
                 f"on {tensor} Keras has {' and '.join(parts) or 'no weight decay and no regulariser'}; PyTorch has"
@@ -181,9 +184,8 @@ def _epsilon(keras: Settings, group: Settings, trial: Trial, *, is_explained: bo
     place = _EPSILON_PLACES.get(name.removesuffix("W")) if trial.optimizer.has_torch_formula else None
     if keras.get("legacy") and name in ("RMSprop", "Adagrad") and not keras.get("momentum"):
         place = None  # up to Keras 2.10, these have PyTorch's formula
-    is_other = not _same(epsilon, torch) and (
-        name != "Adagrad" or "legacy" in keras
-    )  # its exact form has an eps of zero
+    needs_other_eps = name == "Adagrad" and "legacy" not in keras  # its exact form in PyTorch has an eps of zero
+    is_other = not _same(epsilon, torch) and not needs_other_eps
     if is_other or (place and not is_explained):
         message = f"Keras's {name} has epsilon={epsilon:g}, and PyTorch's has eps={torch:g}"
         message += f". {place}, so no eps is exact" if place else ""

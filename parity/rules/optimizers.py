@@ -8,10 +8,11 @@ from parity.errors import some
 from parity.measure import rates
 from parity.measure.updates import Trial, Updates
 from parity.recording import stages
-from parity.rules import optimizer_settings, replacement, schedules
-from parity.rules.draft import Draft, tried
+from parity.rules import optimizer_settings, schedules
+from parity.rules.draft import Draft, Tried, tried
 from parity.rules.guard import attempted
-from parity.torch_side.optimizer_fixes import CLIPPING, AddPenalty, Freeze, UseOptimizer, with_keras_epsilon
+from parity.rules.optimizer_replacement import equal_optimizer, penalty_factors
+from parity.torch_side.optimizer_fixes import CLIPPING, AddPenalty, Freeze, with_keras_epsilon
 from parity.torch_side.optimizing import Factory
 
 _CONSTRAIN = "apply it in optimizer.register_step_post_hook, or as the constraint of a group in parity.optim"
@@ -23,12 +24,16 @@ def findings(updates: Updates, trial: Trial, factory: Factory) -> tuple[list[Dra
     """All that sets the two optimizers apart, and the notes. `factory` made the trial's optimizer."""
     compared = rates.compare(updates, factory)
     later, remarks = schedules.findings(updates, trial, compared)
-    found = _explain(updates, trial if later else _followed_up(updates, trial, factory), factory)
+
+    def explained(trial: Trial, factory: Factory) -> list[Draft]:
+        return _explain(updates, trial if later else _followed_up(updates, trial, factory), factory)
+
+    found = explained(trial, factory)
     if epsilon := [draft for draft in found if draft.rule == "optimizer-epsilon"]:
         # An epsilon must hide nothing else, so the user's optimizer is tried again with Keras's.
         factory = with_keras_epsilon(factory, updates.recorded.settings["optimizer"])
         again = updates.run(factory)
-        rest = _explain(updates, again if later else _followed_up(updates, again, factory), factory)
+        rest = explained(again, factory)
         others = [draft for draft in rest if draft.rule != "optimizer-epsilon"]
         if rest and not others:
             others = [replace(_unexplained(again), measured=rest[0].measured)]
@@ -40,9 +45,9 @@ def findings(updates: Updates, trial: Trial, factory: Factory) -> tuple[list[Dra
 
 
 def _followed_up(updates: Updates, trial: Trial, factory: Factory) -> Trial:
-    """Where the port may act later than the probe ends, go on against an optimizer that is shown to equal Keras's."""
+    """A setting may act only after the probe ends, so take further steps beside an optimizer that equals Keras's."""
     is_stock = updates.recorded.settings["optimizer"].get("is_stock")
-    if not trial.differences and trial.is_probed and is_stock and (fix := replacement.of(updates)):
+    if not trial.differences and trial.is_probed and is_stock and (fix := equal_optimizer(updates)):
         trial.differences = updates.probing.against_stand_in(
             factory, fix.applied(factory, updates.model), trial.optimizer
         )
@@ -116,7 +121,8 @@ def _double_bias(updates: Updates, trial: Trial, factory: Factory) -> Iterator[D
 
 
 def _penalty(updates: Updates, trial: Trial, factory: Factory) -> Iterator[Draft]:
-    fix = AddPenalty(penalties := replacement.penalties(updates))
+    keras, torch, penalties = updates.recorded.penalty, updates.loss.penalty, penalty_factors(updates)
+    fix = AddPenalty(penalties)
     if penalties and not updates.run(fix.applied(factory, updates.model)).differences:
         name, factors = next(iter(penalties.items()))
         message = (
@@ -124,12 +130,8 @@ def _penalty(updates: Updates, trial: Trial, factory: Factory) -> Iterator[Draft
         )
         if set(factors) == {"l2"}:
             message += f" (weight_decay={2 * factors['l2']:g} on those tensors is the same, except in AdamW)"
-        yield from tried([Draft("penalty", message, fix, factors, "none")], True)
-    elif (
-        (keras := updates.recorded.penalty)
-        and (torch := updates.loss.penalty)
-        and abs(torch / keras - 1) > _OTHER_PENALTY
-    ):
+        yield Draft("penalty", message, Tried(fix), factors, "none")
+    elif keras and torch and abs(torch / keras - 1) > _OTHER_PENALTY:
         message = f"the penalty on the weights in PyTorch's loss is {torch / keras:.3g} times Keras's"
         yield Draft("penalty", message, "use the factors of Keras's regularisers", f"{keras:.4g}", f"{torch:.4g}")
 
@@ -142,15 +144,9 @@ def _penalty_behind_a_constraint(updates: Updates, trial: Trial) -> Iterator[Dra
     is_open = has_decay or not (trial.is_probed and trial.optimizer.is_known)
     if regularised & constrained and not is_open and not math.isclose(keras, torch, rel_tol=1e-3, abs_tol=1e-9):
         message = "Keras's regularisers add a penalty to the loss, and PyTorch has neither that one nor a weight decay"
-        fix = "add the same penalty" if torch else AddPenalty(replacement.penalties(updates))
-        yield Draft(
-            "penalty",
-            message,
-            fix,
-            f"{keras:.4g}",
-            f"{torch:.4g}",
-            measured=f"penalty: keras {keras:.7g}, torch {torch:.7g}",
-        )
+        fix = "add the same penalty" if torch else AddPenalty(penalty_factors(updates))
+        measured = f"penalty: keras {keras:.7g}, torch {torch:.7g}"
+        yield Draft("penalty", message, fix, f"{keras:.4g}", f"{torch:.4g}", measured=measured)
 
 
 def _constraints(updates: Updates, trial: Trial) -> Iterator[Draft]:
@@ -177,7 +173,7 @@ def _constraints(updates: Updates, trial: Trial) -> Iterator[Draft]:
 
 
 def _repeated_ids(updates: Updates, trial: Trial, factory: Factory) -> Iterator[Draft]:
-    """Only an older recording has such updates."""
+    """An older recording holds updates that are not corrected for an id that occurs twice."""
     keras, tables = updates.recorded.settings["optimizer"], set(updates.recorded.settings.get("repeated_rows", ()))
     if _squares_gradients(updates) and _failing(trial) <= tables:
         message = (
@@ -186,14 +182,10 @@ def _repeated_ids(updates: Updates, trial: Trial, factory: Factory) -> Iterator[
         )
         advice = "record again, since the check now corrects for this"
         yield Draft("repeated-ids", message, advice, "squared, then summed", "summed, then squared")
-        if "global_clipnorm" not in keras:  # with that, the table's norm reaches every weight
-            yield from _among_the_rest(updates, trial, factory, tables)
-
-
-def _among_the_rest(updates: Updates, trial: Trial, factory: Factory, explained: set[int]) -> Iterator[Draft]:
-    """Other weights may part at a later step, for a reason of their own."""
-    if rest := [difference for difference in trial.differences if difference.weight not in explained]:
-        yield from _settings(updates, replace(trial, differences=rest), factory)
+        # Other weights may part later for a reason of their own, unless a global norm carries the table's to them.
+        rest = [difference for difference in trial.differences if difference.weight not in tables]
+        if rest and "global_clipnorm" not in keras:
+            yield from _settings(updates, replace(trial, differences=rest), factory)
 
 
 def _settings(updates: Updates, trial: Trial, factory: Factory) -> list[Draft]:
@@ -203,8 +195,7 @@ def _settings(updates: Updates, trial: Trial, factory: Factory) -> list[Draft]:
 
 def _with_replacement(drafts: list[Draft], updates: Updates, factory: Factory) -> list[Draft]:
     """The one fix for all settings is the optimizer that equals Keras's."""
-    fix: UseOptimizer | None = replacement.of(updates)
-    if fix is None:
+    if (fix := equal_optimizer(updates)) is None:
         advice = f"write Keras's {updates.recorded.settings['optimizer']['name']} as a PyTorch optimizer"
         return [replace(draft, fix=draft.fix or advice) for draft in drafts]
     fixed = fix.applied(factory, updates.model)

@@ -3,13 +3,14 @@
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
-from parity.layers import family_of_operation
 from parity.layers.norms import Norm
 from parity.layers.pooling import Pooling
 from parity.layers.step import Step
 from parity.rules.difference import StepDifference
 from parity.rules.draft import Draft
+from parity.rules.operations import is_of
 
 
 def swapped_layers(difference: StepDifference) -> Iterator[Draft]:
@@ -18,11 +19,10 @@ def swapped_layers(difference: StepDifference) -> Iterator[Draft]:
         if (op := difference.plan.pairing.op_of(index)) is None:
             continue
         before = difference.graph.between(op.inputs, difference.plan.anchors.keys() - set(op.inputs))[0]
-        is_pooled = any(issubclass(family_of_operation(difference.graph.ops[n].kind), Pooling) for n in before)
+        is_pooled = any(is_of(difference.graph.ops[n], Pooling) for n in before)
         if is_pooled == (index < pooling) and (is_pooled or difference.ops_of(Pooling)):
-            keras, torch = ["the norm, then the pooling", "the pooling, then the norm"][:: 1 if is_pooled else -1]
-            message = f"the layers are in another order: Keras applies {keras}, and PyTorch {torch}"
-            yield difference.draft("layer-order", message, f"apply {keras}", keras, torch, step=index, op=op)
+            first, second = ("the norm", "the pooling") if is_pooled else ("the pooling", "the norm")
+            yield difference.draft(**_other_order(first, second), step=index, op=op)
 
 
 def merge_moved_activations(drafts: Sequence[Draft], steps: Sequence[Step]) -> list[Draft]:
@@ -33,10 +33,15 @@ def merge_moved_activations(drafts: Sequence[Draft], steps: Sequence[Step]) -> l
         between = [step for step in steps[(first.step or 0) + 1 : (second.step or 0) + 1] if step.weights]
         is_swapped = (str(first.keras), str(first.torch)) == (str(second.torch), str(second.keras))
         if is_swapped and len(between) == 1 and isinstance(between[0], Norm) and any(d is first for d in result):
-            is_first_in_keras = first.rule == "missing-activation"
-            name = first.keras if is_first_in_keras else first.torch
-            keras, torch = [f"{name}, then the norm", f"the norm, then {name}"][:: 1 if is_first_in_keras else -1]
-            message = f"the layers are in another order: Keras applies {keras}, and PyTorch {torch}"
-            merged = replace(first, rule="layer-order", message=message, fix=f"apply {keras}", keras=keras, torch=torch)
+            is_missing_first = first.rule == "missing-activation"
+            in_keras = (first.keras, "the norm") if is_missing_first else ("the norm", first.torch)
+            merged = replace(first, **_other_order(*in_keras))
             result = [merged, *(draft for draft in result if draft is not first and draft is not second)]
     return result
+
+
+def _other_order(first: object, second: object) -> dict[str, Any]:
+    """The fields of a draft for two layers that Keras applies in this order, and PyTorch in the other."""
+    keras, torch = f"{first}, then {second}", f"{second}, then {first}"
+    message = f"the layers are in another order: Keras applies {keras}, and PyTorch {torch}"
+    return {"rule": "layer-order", "message": message, "fix": f"apply {keras}", "keras": keras, "torch": torch}

@@ -41,9 +41,8 @@ def other_shape(difference: StepDifference) -> list[Draft]:
     draft = replace(difference.draft("output-shape", message, "return the same shape", keras, torch), measured=None)
     mends = attempted(search.mend, difference)
     found = [replace(draft, message=f"{message}: {mend.message}", fix=mend.fix, op=mend.op) for mend in mends]
-    return (
-        found or attempted(_dropped_axis, difference, draft) or attempted(naming.marked, difference, draft) or [draft]
-    )
+    found = found or attempted(_dropped_axis, difference, draft)
+    return found or attempted(naming.marked, difference, draft) or [draft]
 
 
 def _dropped_axis(difference: StepDifference, draft: Draft) -> Iterator[Draft]:

@@ -33,15 +33,18 @@ def name_of(plan: Plan, tensor: int) -> str:
 def name_of_value(plan: Plan, graph: Graph, value: int) -> str:
     """A PyTorch value in words."""
     op = graph.producer(value)
+    if op is None and value in plan.anchors:
+        return name_of(plan, plan.anchors[value].tensor)
     if op is None:
-        return (
-            name_of(plan, plan.anchors[value].tensor)
-            if value in plan.anchors
-            else graph.values[value].tensor or "the constant"
-        )
+        return graph.values[value].tensor or "the constant"
     if op.kind == "tap":
         return name_of_value(plan, graph, op.inputs[0])
     result = f"result {op.outputs.index(value) + 1}" if len(op.outputs) > 1 else "the result"
     if op.in_module:
         return f"{result} of {op.scope or 'the module'}"
     return f"{result} of {op.kind}" + (f" in line {op.span.line}" if op.span else "")
+
+
+def escaped(name: str) -> str:
+    """A name as part of a fix's wording, in which braces would stand for the code."""
+    return name.replace("{", "{{").replace("}", "}}")

@@ -14,6 +14,8 @@ from parity.rules.draft import Draft
 from parity.rules.windows import Pad, WindowPair
 from parity.torch_side import stock
 
+_UNSEEN = ", value=-torch.inf"  # the argument of `F.pad` for padding that no maximum takes
+
 
 @dataclass(frozen=True)
 class _UseFunction(Fix):
@@ -43,7 +45,7 @@ def window(difference: StepDifference) -> Iterator[Draft]:
             *pair.other_setting("stride", "stride", step.window.stride, found.stride),
         ]
         # A maximum must not see the padding of "same". It does see the zeros of a padding layer.
-        fill = ", value=-torch.inf" if step.takes_maximum and not pair.zero_padding else ""
+        fill = _UNSEEN if step.takes_maximum and not pair.zero_padding else ""
         if drafts := drafts or pair.other_padding(fill, by_itself=not pair.zero_padding) or _other_edges(pair, step):
             yield from pair.trying(drafts, op.outputs[0])
             return
@@ -52,12 +54,12 @@ def window(difference: StepDifference) -> Iterator[Draft]:
 def _other_statistic(pair: WindowPair, step: WindowPooling) -> list[Draft]:
     family = family_of_operation(pair.op.kind)
     assert issubclass(family, WindowPooling)
+    if family is type(step):
+        return []
     is_padded_average = step.averages and np.any(pair.step_pads)
     fix = _UseFunction(pair.position, step.operation, {"count_include_pad": False} if is_padded_average else {})
-    draft = pair.draft(
-        "pooling-type", _other_type(step.statistic, family.statistic), fix, step.statistic, family.statistic
-    )
-    return [] if family is type(step) else [draft]
+    keras, torch = step.statistic, family.statistic
+    return [pair.draft("pooling-type", _other_type(keras, torch), fix, keras, torch)]
 
 
 def _other_type(keras: str, torch: str) -> str:
@@ -81,7 +83,7 @@ def _other_edges(pair: WindowPair, step: WindowPooling) -> list[Draft]:
         fix = SetArguments(pair.position, {"count_include_pad": False})
     elif pair.step_pads != own:
         keras, torch = "leaves padding out of a window", "counts it as zeros"
-        fix = Pad(pair.position, pair.source, pair.keras_pads, ", value=-torch.inf", False, True, pair.formulas)
+        fix = Pad(pair.position, pair.source, pair.keras_pads, _UNSEEN, replaces=True, formulas=pair.formulas)
     else:
         return []
     return [pair.draft("pooling-padding", f"at the edges Keras {keras}, and PyTorch {torch}", fix, keras, torch)]

@@ -10,6 +10,7 @@ from parity.measure.plan import Plan
 from parity.program.graph import Graph
 from parity.rules.draft import Draft, Tried
 from parity.rules.gradients import step_of
+from parity.rules.operations import runs_in
 from parity.rules.places import step_before
 from parity.torch_side import hidden
 from parity.torch_side.model import TorchModel
@@ -22,15 +23,10 @@ def outputs(plan: Plan, model: TorchModel, distance: Distance, now_agrees: Calla
         with path.turned_off(model.module):
             if not (now_agrees and now_agrees()):
                 continue
-        op = next(
-            (op for op in plan.pairing.graph.ops if not path.module or f"{op.scope}.".startswith(f"{path.module}.")),
-            None,
-        )
+        op = next((replace(op, scope=path.module) for op in plan.pairing.graph.ops if runs_in(op, path.module)), None)
         step = step_before(plan.pairing, plan.run, op.outputs[0]) if op else last
         message = f"under eval() and no_grad(), {path.effect}"
-        return Draft(
-            "fast-path", message, Tried(path), step=step, op=op and replace(op, scope=path.module), measured=measured
-        )
+        return Draft("fast-path", message, Tried(path), step=step, op=op, measured=measured)
     mode = "under eval() and no_grad()" if now_agrees else "with gradients on"
     advice = "look for code that depends on torch.is_grad_enabled(), requires_grad or earlier calls"
     message = f"{mode} the model computes something else than it does step by step"
@@ -50,9 +46,8 @@ def gradients(plan: Plan, model: TorchModel, traced: Graph, differences: list[Gr
             yield Draft("gradient-hook", message, "remove the hook", step=step, op=op, measured=measured)
         else:
             advice = "pass use_reentrant=False to checkpoint(), and look for code that depends on requires_grad"
-            yield Draft(
-                "real-backward", f"{message}, though each step's agrees", advice, step=step, op=op, measured=measured
-            )
+            message += ", though each step's agrees"
+            yield Draft("real-backward", message, advice, step=step, op=op, measured=measured)
 
 
 def backward_error(plan: Plan, error: Exception) -> Draft:
@@ -67,11 +62,8 @@ def backward_error(plan: Plan, error: Exception) -> Draft:
 def buffer(plan: Plan, name: str) -> Draft:
     """A buffer that a real training step moves otherwise than the traced call does."""
     module = name.rpartition(".")[0]
-    step = next(
-        (step for step in plan.pairing.bindings if (op := plan.pairing.op_of(step)) and op.scope == module), None
-    )
+    bound = ((step, plan.pairing.op_of(step)) for step in plan.pairing.bindings)
+    step, op = next(((step, op) for step, op in bound if op and op.scope == module), (None, None))
     message = f"a real backward() moves {name} again, as when checkpoint() runs a batch norm a second time"
     advice = "keep the norm out of checkpoint()"
-    return Draft(
-        "running-statistics", message, advice, step=step, op=None if step is None else plan.pairing.op_of(step)
-    )
+    return Draft("running-statistics", message, advice, step=step, op=op)

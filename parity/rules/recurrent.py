@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from parity.layers import family_of_operation
 from parity.layers.recurrent import Recurrent, runs_whole_sequence
 from parity.program.edits import Expression, SetArguments
 from parity.program.graph import Op
-from parity.rules.difference import StepDifference
+from parity.rules.difference import StepDifference, tried_in_turn
 from parity.rules.draft import Draft
+from parity.rules.operations import is_of
 
 Contrast = tuple[str, str, str, str]  # the rule, what Keras's layer does, what PyTorch's does, and the advice
 
@@ -31,6 +31,7 @@ def recurrent(difference: StepDifference) -> Iterator[Draft]:
             yield difference.draft(rule, message, advice, keras, torch, step=index, op=op)
 
 
+@tried_in_turn
 def stacked_state(difference: StepDifference) -> Iterator[Draft]:
     """The state of the first of several stacked layers, taken for that of the last."""
     for _, stack in difference.ops_named("stacked_states"):
@@ -41,10 +42,7 @@ def stacked_state(difference: StepDifference) -> Iterator[Draft]:
             if directions == 2:  # the two directions are joined next
                 value, code = difference.value, "torch.cat([h_n[-2], h_n[-1]], dim=1)"
             fix = difference.replacing(value, Expression(code, {"h_n": states}))
-            draft = difference.draft("recurrent-output", message, fix, "last layer", "first layer", op=stack)
-            if found := difference.mended_by(draft):
-                yield from found
-                return
+            yield difference.draft("recurrent-output", message, fix, "last layer", "first layer", op=stack)
 
 
 def _is_packed(op: Op) -> bool:
@@ -53,7 +51,7 @@ def _is_packed(op: Op) -> bool:
 
 def _other_cell(step: Recurrent, op: Op) -> Iterator[Contrast]:
     """Settings that no stock PyTorch module has."""
-    if not issubclass(family_of_operation(op.kind), Recurrent):
+    if not is_of(op, Recurrent):
         return
     if step.resets_before_kernel:
         keras = "applies the reset gate before the recurrent kernel (reset_after=False)"

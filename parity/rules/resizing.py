@@ -1,6 +1,7 @@
 """Resizing with another interpolation, or another idea of where a pixel is."""
 
 from collections.abc import Iterator
+from itertools import chain
 
 from parity.layers.resizing import Resizing
 from parity.program.edits import Expression, Redefine, SetArguments
@@ -21,21 +22,25 @@ def conventions(difference: StepDifference) -> Iterator[Draft]:
     step = next((index for index, _ in (*layers, *difference.nodes_named("resize"))), None)
     for position, op in difference.ops_of(Resizing):
         torch = _settings(op.kwargs["mode"], op.kwargs["align_corners"], op.kwargs["antialias"])
-        for keras in _every_setting(len(difference.graph.values[op.outputs[0]].shape)):
-            changed = {name: value for name, value in keras.items() if value != torch[name]}
-            message = f"Keras resizes as PyTorch does with {_words(keras)}, and the port has {_words(torch)}"
-            fix = SetArguments(position, changed)
-            draft = difference.draft("interpolation", message, fix, _words(keras), _words(torch), step=step, op=op)
-            if changed and (found := difference.mended_by(draft)):
-                yield from found
-                return
-        if found := _legacy(difference, step, op):
+        guesses = chain(_other_settings(difference, step, position, torch), _legacy(difference, step, op))
+        if found := difference.first_that_mends(guesses):
             yield from found
             return
         if any(layer.mode == "bicubic" for _, layer in layers):
             message = "the bicubic interpolations differ, and at this size no setting makes them equal"
             advice = "use bilinear on both sides"
             yield difference.draft("interpolation", message, advice, "bicubic", _words(torch), step=step, op=op)
+
+
+def _other_settings(
+    difference: StepDifference, step: int | None, position: int, torch: dict[str, object]
+) -> Iterator[Draft]:
+    op = difference.ops[position]
+    for keras in _every_setting(len(difference.graph.values[op.outputs[0]].shape)):
+        if changed := {name: value for name, value in keras.items() if value != torch[name]}:
+            message = f"Keras resizes as PyTorch does with {_words(keras)}, and the port has {_words(torch)}"
+            fix = SetArguments(position, changed)
+            yield difference.draft("interpolation", message, fix, _words(keras), _words(torch), step=step, op=op)
 
 
 def _settings(mode: str, align_corners: bool | None = None, antialias: bool = False) -> dict[str, object]:
@@ -53,7 +58,7 @@ def _words(settings: dict[str, object]) -> str:
     return ", ".join(f"{name}={value!r}" for name, value in settings.items() if value)
 
 
-def _legacy(difference: StepDifference, step: int | None, op: Op) -> list[Draft]:
+def _legacy(difference: StepDifference, step: int | None, op: Op) -> Iterator[Draft]:
     given, made = (difference.graph.values[value].shape[2:] for value in (op.inputs[0], op.outputs[0]))
     message = (
         "Keras uses the bilinear resize of TensorFlow 1, which has no half-pixel offset, and no setting of interpolate"
@@ -66,7 +71,4 @@ def _legacy(difference: StepDifference, step: int | None, op: Op) -> list[Draft]
     fixed = [after + 1 for after in made]
     for sizes in ((fixed, scaled) if op.kwargs["size"] else (scaled,)) if len(made) == 2 else ():
         fix = Redefine(op.outputs[0], Expression(_LEGACY.format(*sizes), {"x": op.inputs[0]}))
-        draft = difference.draft("interpolation", message, fix, "no offset", "half-pixel offset", step=step, op=op)
-        if found := difference.mended_by(draft):
-            return found
-    return []
+        yield difference.draft("interpolation", message, fix, "no offset", "half-pixel offset", step=step, op=op)

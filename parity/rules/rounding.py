@@ -20,10 +20,8 @@ def precision(pairing: Pairing, run: SteppedPass, outline: Outline) -> Iterator[
     for op in () if outline.precision.endswith("16") else graph.live_ops().values():
         if (dtype := graph.values[op.outputs[0]].dtype).endswith("float16"):
             message = f"PyTorch computes in {dtype} from here, and Keras in {outline.precision}"
-            advice, step = (
-                "remove the cast or autocast; check the float32 model",
-                step_before(pairing, run, op.outputs[0]),
-            )
+            advice = "remove the cast or autocast; check the float32 model"
+            step = step_before(pairing, run, op.outputs[0])
             yield Draft("precision", message, advice, outline.precision, dtype, step, op)
             return
 

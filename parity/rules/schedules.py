@@ -40,7 +40,7 @@ def _words(found: RateDifference) -> str:
 
 
 def _in_older_recording(updates: Updates) -> Iterator[Draft]:
-    """It has Keras's rate at a few later steps, which are compared only with a constant rate."""
+    """An older recording has Keras's rate at only a few later steps, so it can judge only a constant rate."""
     schedule, first = updates.recorded.settings.get("schedule") or {}, updates.recorded.updates[0].rate
     for step, rate in schedule.get("rates", ()):
         if not math.isclose(rate, first, rel_tol=1e-4):

@@ -14,16 +14,17 @@ from parity.matching.differences import OtherSize
 from parity.matching.sites import Site
 from parity.program.graph import Op
 from parity.recording.data import Outline
+from parity.rules.counterparts import with_code
 from parity.rules.draft import Draft
 from parity.torch_side.model import TorchModel
 
 
-def describe(step: Step, site: Site, op: Op, outline: Outline, model: TorchModel) -> Draft:
+def describe(step: Step, site: Site, op: Op, run: SteppedPass, outline: Outline, model: TorchModel) -> Draft:
     """Name the setting that the other size most likely comes from."""
     if isinstance(step, Recurrent) and issubclass(site.family, Recurrent) and site.family is not type(step):
-        return other_type(step, op)
+        return other_type(step, op, run, outline)
     if isinstance(step, Kernel) and issubclass(site.family, Kernel) and site.family.is_transposed != step.is_transposed:
-        return other_type(step, op)
+        return other_type(step, op, run, outline)
     keras = tuple(outline.weights[next(iter(step.weights.values()))].shape)
     torch = next(iter(site.slots.values())).shape if site.slots else model.tensors[site.tensors[0]].shape
     shapes = f"Keras's weight has the shape {keras}, and PyTorch's has {torch}"
@@ -55,12 +56,14 @@ def describe(step: Step, site: Site, op: Op, outline: Outline, model: TorchModel
             message = f"Keras convolves in {groups} groups, and PyTorch in {op.kwargs['groups']}"
             return Draft("convolution-groups", message, f"pass groups={groups}", groups, op.kwargs["groups"])
     message = f"the layers have another width or size: {shapes}"
-    return Draft("layer-width", message, f"give the PyTorch layer Keras's sizes, {keras}", keras, torch)
+    advice = with_code(f"give the PyTorch layer Keras's sizes, {keras}", step, run, outline)
+    return Draft("layer-width", message, advice, keras, torch)
 
 
-def other_type(step: Step, op: Op) -> Draft:
+def other_type(step: Step, op: Op, run: SteppedPass, outline: Outline) -> Draft:
     message = f"Keras has a {step.kind} layer, and PyTorch has {op.kind}"
-    return Draft("layer-type", message, f"use the counterpart of {step.kind}", step.kind, op.kind)
+    advice = with_code(f"use the counterpart of {step.kind}", step, run, outline)
+    return Draft("layer-type", message, advice, step.kind, op.kind)
 
 
 def follows_from_input(difference: OtherSize, pairing: Pairing, run: SteppedPass) -> bool:

@@ -21,6 +21,7 @@ from parity.rules import sizes
 from parity.rules.counterparts import with_code
 from parity.rules.difference import StepDifference
 from parity.rules.draft import Draft
+from parity.rules.operations import is_of
 from parity.rules.places import op_before, step_before
 from parity.torch_side.model import TorchModel
 
@@ -82,9 +83,8 @@ def _missing_layer(difference: kinds.MissingLayer, sides: Sides) -> Draft:
     step, pairing = sides.step(difference), sides.pairing
     if isinstance(step, Norm) and (bare := _norm_without_weights(pairing)):
         message = f"Keras's norm has a scale and a bias, and PyTorch's {bare.kind} has no affine weights"
-        return Draft(
-            "missing-scale", message, "pass affine=True, or elementwise_affine=True", "affine", "none", op=bare
-        )
+        advice = "pass affine=True, or elementwise_affine=True"
+        return Draft("missing-scale", message, advice, "affine", "none", op=bare)
     if _has_unregistered_weights(pairing.graph):
         message = "the weights of this layer are not registered in PyTorch, so they are never saved, loaded or trained"
         advice = "make modules in __init__, and keep them in nn.ModuleList, not in a plain list"
@@ -99,7 +99,7 @@ def _missing_layer(difference: kinds.MissingLayer, sides: Sides) -> Draft:
 
 def _norm_without_weights(pairing: Pairing) -> Op | None:
     """A stock norm without weights, whose result Keras does not have."""
-    norms = (op for op in pairing.graph.ops if issubclass(family_of_operation(op.kind), Norm) and len(op.inputs) == 1)
+    norms = (op for op in pairing.graph.ops if is_of(op, Norm) and len(op.inputs) == 1)
     return next((op for op in norms if op.outputs[0] not in pairing.anchors), None)
 
 
@@ -119,8 +119,8 @@ def _extra_layer(difference: kinds.ExtraLayer, sides: Sides) -> Draft:
 @_wording.register
 def _other_size(difference: kinds.OtherSize, sides: Sides) -> Draft:
     assert difference.site is not None
-    draft = sizes.describe(sides.step(difference), difference.site, sides.op(difference), sides.outline, sides.model)
-    return _with_counterpart(draft, difference, sides)
+    step, op = sides.step(difference), sides.op(difference)
+    return sizes.describe(step, difference.site, op, sides.run, sides.outline, sides.model)
 
 
 @_wording.register
@@ -133,13 +133,7 @@ def _other_type(difference: kinds.OtherType, sides: Sides) -> Draft:
             advice = "let it keep them, and override train() so that the module stays in training mode"
             return Draft("norm-mode", message, advice, "kept", "not kept")
         return Draft("norm-mode", message, advice, "moving statistics", "batch statistics")
-    return _with_counterpart(sizes.other_type(step, op), difference, sides)
-
-
-def _with_counterpart(draft: Draft, difference: StructureDifference, sides: Sides) -> Draft:
-    if not str(draft.fix).startswith(("use the counterpart", "give the PyTorch layer")):  # other advice has its code
-        return draft
-    return replace(draft, fix=with_code(str(draft.fix), sides.step(difference), sides.run, sides.outline))
+    return sizes.other_type(step, op, sides.run, sides.outline)
 
 
 @_wording.register
@@ -186,9 +180,8 @@ class _LeaveOut(Fix):
     def apply(self, graph: Graph) -> None:
         for value in (graph.tensors[slot.tensor] for slot in self.difference.slots):
             users = tuple(index for index, op in enumerate(graph.ops) if value in op.inputs)
-            Rewire(value, users, Expression(f"torch.full_like(x, {self.difference.neutral})", {"x": value})).apply(
-                graph
-            )
+            neutral = Expression(f"torch.full_like(x, {self.difference.neutral})", {"x": value})
+            Rewire(value, users, neutral).apply(graph)
 
     def __str__(self) -> str:
         family = family_of_operation(self.op.kind)

@@ -4,7 +4,6 @@ A distance that is kept above 1e-4 agrees with a plain one until two rows are ne
 global maximum shows only where the border wins. So the port is run with and without Keras's setting on other inputs.
 """
 
-import ast
 from collections.abc import Callable, Container, Iterator
 from dataclasses import replace
 
@@ -24,7 +23,8 @@ from parity.rules import diagnosis
 from parity.rules.difference import StepDifference, tried_fixes
 from parity.rules.draft import Draft, Tried
 from parity.rules.parting.alignment import Alignment
-from parity.rules.parting.changes import constants_of, with_constant
+from parity.rules.parting.candidates import constants_of, with_constant
+from parity.rules.parting.transcription import tidied
 from parity.torch_side.evaluate import CannotRun, Segment
 
 _SEEN = 1e-4  # a change of a result by this share of its size is no rounding
@@ -37,12 +37,11 @@ _INPUTS: dict[str, Callable[[Array], Array]] = {  # ids and masks stay valid
 def findings(
     replay: Replay, keras: KerasWeights, passes: Passes, with_thresholds: Container[int]
 ) -> Iterator[tuple[int, Draft]]:
-    """Each with its anchor. Those `with_thresholds` hold a constant that the usual probes may not cross."""
+    """Each finding with its anchor. The anchors `with_thresholds` have a constant that the probes may not cross."""
     plan = replay.plan
-    anchored = {anchor.tensor for anchor in plan.anchors.values()}
     for value, region in plan.regions.items():
         steps = (plan.steps[index] for index in region)
-        has_window = any(isinstance(step, Windowed) and step.outputs[0] not in anchored for step in steps)
+        has_window = any(isinstance(step, Windowed) and step.outputs[0] not in plan.anchored for step in steps)
         if has_window or value in with_thresholds:
             difference = StepDifference(replay, value, plan.anchors[value].tensor, None, keras, passes)
             for drafts in (diagnosis.geometry(difference), *_other_limits(difference)):
@@ -68,7 +67,7 @@ def _other_limits(difference: StepDifference) -> Iterator[list[Draft]]:
 def _as_in_keras(alignment: Alignment, node: Node, keras: float) -> list[Draft]:
     """Give Keras's constant to the port's limit on the same values, or else add Keras's limit."""
     difference, graph = alignment.difference, alignment.graph
-    alike = sorted(value for value, twins in alignment.twins.items() if node.inputs[0] in twins)
+    alike = sorted(value for value, in_keras in alignment.alike.items() if node.inputs[0] in in_keras)
     for index, op in difference.ops.items():
         numbers = [(path, item) for path, item in constants_of(op) if type(item) in (int, float)]
         if op.kind.strip("_") in LIMITS and op.inputs[0] in alike and numbers:
@@ -78,7 +77,7 @@ def _as_in_keras(alignment: Alignment, node: Node, keras: float) -> list[Draft]:
             return [difference.draft("different-constant", message, Tried(fix), keras, torch, op=op)]
     if not (alike and (code := spell(node, lambda _: "x"))):
         return []
-    code = ast.unparse(ast.parse(code))  # without the brackets that change nothing
+    code = tidied(code)
     fix = difference.replacing(alike[0], Expression(code, {"x": alike[0]}), "add {}")
     message, before = f"Keras computes {code} here, and PyTorch does not", graph.producer(alike[0])
     return [difference.draft("missing-operation", message, Tried(fix), code, "nothing", op=before)]

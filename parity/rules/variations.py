@@ -7,7 +7,6 @@ from dataclasses import replace
 
 from parity.blame import is_users
 from parity.errors import CannotCheck, some
-from parity.layers import family_of_operation
 from parity.layers.recurrent import Recurrent
 from parity.layers.stepped import SteppedPass
 from parity.matching.connect import Connection
@@ -16,6 +15,7 @@ from parity.measure.plan import Plan
 from parity.program.graph import Op
 from parity.program.origins import span_of
 from parity.rules.draft import Draft
+from parity.rules.operations import is_of, runs_in
 from parity.rules.places import step_before
 from parity.torch_side.feeding import are_crossed, parameter_names
 from parity.torch_side.model import TorchModel
@@ -27,7 +27,7 @@ _FOR_ANY_SIZE = {
 
 
 def input_order(connection: Connection) -> Iterator[Draft]:
-    """Values cannot show this, where the two inputs are treated alike: the weights would be crossed too."""
+    """Find crossed inputs by their names. If both are treated alike, the weights cross too and the values agree."""
     names, module = connection.outline.given_names, connection.model.module
     if are_crossed(names, module) and not (connection.outline.inputs_by_name or connection.feed.prepare):
         keras, torch = ", ".join(names), ", ".join(parameter_names(module)[: len(names)])
@@ -39,10 +39,10 @@ def refused(plan: Plan, model: TorchModel, run: SteppedPass, error: CannotCheck)
     """The port raises where Keras gives a result."""
     op, what = _raising_op(plan, model, error), run.name.removeprefix("probe with ")
     step = None if op is None else _step_of(plan, op)
+    message = f"Keras takes {what}, and {error}"
     if run.varies == "choices":
-        advice = "take every id, and padding in any row"
-        return Draft("refused-input", f"Keras takes {what}, and {error}", advice, step=step, op=op)
-    return Draft("fixed-size", f"Keras takes {what}, and {error}", _FOR_ANY_SIZE[str(run.varies)], step=step, op=op)
+        return Draft("refused-input", message, "take every id, and padding in any row", step=step, op=op)
+    return Draft("fixed-size", message, _FOR_ANY_SIZE[str(run.varies)], step=step, op=op)
 
 
 def for_any_size(draft: Draft, run: SteppedPass) -> Draft:
@@ -56,10 +56,8 @@ def may_hold_size(draft: Draft) -> bool:
 
 def may_change_sizes(draft: Draft) -> bool:
     """Whether a fault could be why the port raises at another size."""
-    return any(
-        word in draft.rule
-        for word in ("padding", "stride", "dilation", "pooling", "interpolation", "different", "shape")
-    )
+    words = "padding", "stride", "dilation", "pooling", "interpolation", "different", "shape"
+    return any(word in draft.rule for word in words)
 
 
 def at_one_size(draft: Draft, varies: str) -> Draft:
@@ -78,11 +76,8 @@ def is_guard(error: CannotCheck) -> bool:
 
 def other_shape(plan: Plan, run: SteppedPass, keras: tuple[int, ...], torch: tuple[int, ...]) -> Draft:
     message = f"given {run.name.removeprefix('probe with ')}, Keras returns the shape {keras}, and PyTorch {torch}"
-    squeezes = (
-        op
-        for op in plan.pairing.graph.live_ops().values()
-        if op.kind == "squeeze" and len(op.args) + len(op.kwargs) == 1
-    )
+    live = plan.pairing.graph.live_ops().values()
+    squeezes = (op for op in live if op.kind == "squeeze" and len(op.args) + len(op.kwargs) == 1)
     if op := next(squeezes, None):
         message += ": a bare squeeze() also removes any other axis of length one"
     step = len(plan.steps) - 1 if op is None else _step_of(plan, op)
@@ -103,26 +98,15 @@ def state_in_keras(plan: Plan, result: Distance | CannotCheck) -> Draft:
     step = next((index for index, step in enumerate(plan.steps) if step.keeps_state), len(plan.steps) - 1)
     message = "Keras carries state from one call to the next, and PyTorch's second call does not start from the same"
     advice = "keep the last state on the module, detached, and start the next call from it"
-    return Draft(
-        "kept-state",
-        message,
-        advice,
-        "kept",
-        "other",
-        step,
-        plan.pairing.op_of(step),
-        measured=f"on a second call, {result}",
-    )
+    measured = f"on a second call, {result}"
+    return Draft("kept-state", message, advice, "kept", "other", step, plan.pairing.op_of(step), measured=measured)
 
 
 def state_in_torch(plan: Plan, result: Distance | CannotCheck, stored: list[tuple[str, str]]) -> Draft:
     """`stored` has the module and the name of each attribute that a call changes."""
     module, names = next((module for module, _ in stored), ""), [".".join(filter(None, place)) for place in stored]
-    inside = [
-        op for op in plan.pairing.graph.live_ops().values() if not module or f"{op.scope}.".startswith(f"{module}.")
-    ]
-    layers = [op for op in inside if op.kind != "tap"]
-    op = next((op for op in layers if issubclass(family_of_operation(op.kind), Recurrent)), next(iter(layers), None))
+    layers = [op for op in plan.pairing.graph.live_ops().values() if runs_in(op, module) and op.kind != "tap"]
+    op = next((op for op in layers if is_of(op, Recurrent)), next(iter(layers), None))
     where = f" in {some(names)}" if names else ""
     message = f"PyTorch keeps state from one call to the next{where}, and Keras starts each call afresh"
     advice = "store nothing on the module that a later call reads, or renew it for each input"

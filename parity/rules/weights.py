@@ -16,15 +16,13 @@ def not_copied(connection: Connection) -> Iterator[Draft]:
     """For `weights="own"`: every paired tensor must be Keras's weight already."""
     pairing, model = connection.pairing, connection.model
     links = [(step, link) for step, binding in sorted(pairing.bindings.items()) for link in binding.links]
-    wrong = [
-        (step, k) for step, k in links if not k.only and k.slot.tensor in model.tensors and not _holds(connection, k)
-    ]
+    held = ((step, link) for step, link in links if not link.only and link.slot.tensor in model.tensors)
+    wrong = [(step, link) for step, link in held if not _holds(connection, link)]
     for step, link in wrong:
         name, path = link.slot.tensor, connection.outline.weights[link.weight].path
         rule, what = _reason(connection, link, [other for _, other in wrong if other is not link])
-        values, measured = _worst(
-            link.to_torch(connection.recording.weight(link.weight)), link.slot.pick(model.own(name))
-        )
+        expected = link.to_torch(connection.recording.weight(link.weight))
+        values, measured = _worst(expected, link.slot.pick(model.own(name)))
         advice = f"copy {path} into {name} ({link.how}), or use parity convert"
         yield Draft(rule, f"{name} {what}", advice, *values, step, pairing.op_of(step), measured=measured)
 

@@ -21,13 +21,14 @@ from parity.rules.difference import StepDifference
 from parity.rules.parting.keras_code import KerasCode
 from parity.torch_side.evaluate import CannotRun, Segment
 
-_QUANTILES = (np.arange(64) + 0.5) / 64
-_ROUNDING, _NEARER = 5e-7, 10
+_QUANTILES = (np.arange(64) + 0.5) / 64  # values are compared by these, which is cheaper than comparing all
+_ROUNDING = 5e-7  # a few float32 roundings: values this near are always alike
+_NEARER = 10  # a value that is this many times further off than the nearest is another one
 _MOST_VALUES = 30_000_000  # of a step's inner values that are held at once
 
 
 class Alignment:
-    """`twins` has, for each PyTorch value, the Keras values that it is like."""
+    """`values` has the arrays of PyTorch's values, and `alike` has the Keras values that each of them is like."""
 
     def __init__(self, difference: StepDifference) -> None:
         self.difference, self.graph, self.keras = difference, difference.graph, KerasCode(difference)
@@ -35,33 +36,23 @@ class Alignment:
         summaries = {value: _summary(array) for value, array in self.keras.values.items()}
         self._keras_values = [value for value, summary in summaries.items() if summary is not None]
         self._summaries = np.array([summaries[value] for value in self._keras_values])
-        self.twins = {value: twins for value, array in self.values.items() if (twins := self._like(array))}
-        for start in difference.segment.starts:
-            if start in difference.plan.anchors:
-                self.twins.setdefault(start, []).append(
-                    difference.replay.run.stored[difference.plan.anchors[start].tensor]
-                )
-        cuts = self.twins.keys() | difference.plan.anchors.keys()
-        last = [] if difference.value in self.twins else [difference.value]
-        self.parted_ops = sorted(
-            index for index in self.graph.between(last, cuts)[0] if self.graph.ops[index].kind != "tap"
-        )
-        matched = {value for twins in self.twins.values() for value in twins}
+        self.alike = {value: alike for value, array in self.values.items() if (alike := self._like(array))}
+        anchors = difference.plan.anchors
+        for start in (start for start in difference.segment.starts if start in anchors):
+            self.alike.setdefault(start, []).append(difference.replay.run.stored[anchors[start].tensor])
+        last = [] if difference.value in self.alike else [difference.value]
+        parted = self.graph.between(last, self.alike.keys() | anchors.keys())[0]
+        self.parted_ops = sorted(index for index in parted if self.graph.ops[index].kind != "tap")
+        matched = {value for alike in self.alike.values() for value in alike}
         self.parted_places = sorted(Flow(self.keras.nodes).upstream([self.keras.result], matched))
         self.parted_nodes = [self.keras.nodes[place] for place in self.parted_places]
 
     def _torch_values(self) -> dict[int, Array]:
-        difference = self.difference
-        made = [
-            value for op in difference.ops.values() for value in op.outputs if value not in difference.segment.starts
-        ]
+        difference, starts = self.difference, self.difference.segment.starts
+        made = [value for op in difference.ops.values() for value in op.outputs if value not in starts]
         if sum(self.graph.values[value].size for value in made) > _MOST_VALUES:
             made = []
-        anchored = {
-            start: difference.replay.given(start)
-            for start in difference.segment.starts
-            if start in difference.plan.anchors
-        }
+        anchored = {start: difference.replay.given(start) for start in starts if start in difference.plan.anchors}
         return anchored | dict(zip(made, difference.compute(made), strict=True))
 
     def _like(self, array: Array) -> list[int]:
@@ -87,7 +78,7 @@ class Alignment:
             )
         except CannotRun:
             return False
-        return any(twin in node.outputs for twin in self._like(result) for node in self.parted_nodes)
+        return any(alike in node.outputs for alike in self._like(result) for node in self.parted_nodes)
 
     @property
     def first_node(self) -> Node | None:
@@ -105,22 +96,22 @@ class Alignment:
     @cached_property
     def runs(self) -> dict[int, list[int]]:
         """For each operation, all in the step that the same code made with the same constants, as a loop does."""
-        alike = defaultdict(list)
+        by_code = defaultdict(list)
         for index, op in self.difference.ops.items():
             constants = [(path, item) for path, item in op.items() if isinstance(item, int | float | str)]
-            alike[op.span or index, op.scope, op.kind, repr(constants)].append(index)
-        return {index: group for group in alike.values() for index in group}
+            by_code[op.span or index, op.scope, op.kind, repr(constants)].append(index)
+        return {index: group for group in by_code.values() for index in group}
 
     @cached_property
     def users(self) -> dict[int, list[int]]:
         return dict(self.graph.consumers())
 
     def keeps_values(self, op: Op) -> bool:
-        before = {twin for value in op.inputs for twin in self.twins.get(value, ())}
-        return op.kind in MOVES or not before.isdisjoint(self.twins.get(op.outputs[0], ()))
+        before = {alike for value in op.inputs for alike in self.alike.get(value, ())}
+        return op.kind in MOVES or not before.isdisjoint(self.alike.get(op.outputs[0], ()))
 
-    def is_users(self, op: Op) -> bool:
-        """Whether the user wrote this operation, or a stock module that is only this. The rest cannot be edited."""
+    def is_editable(self, op: Op) -> bool:
+        """Whether the user wrote this operation, or called a stock module that does nothing else."""
         is_alone = len(self._kinds.get((op.span, op.scope), ())) < 2
         return op.call is not None and op.kind not in ("join", "masked") and is_alone
 

@@ -6,37 +6,36 @@ from functools import partial
 import numpy as np
 
 from parity.recording.data import Array
-from parity.rules.parting import changes
+from parity.rules.parting import candidates
 from parity.rules.parting.alignment import Alignment
-from parity.rules.parting.changes import Change
+from parity.rules.parting.candidates import Candidate
 from parity.torch_side.evaluate import CannotRun
 
-_MOST_CONSTANTS = 6
-_STEPS = 8
+_MOST_CONSTANTS = 6  # each costs up to two runs of the step for every iteration
+_ITERATIONS = 8
+_MOST_DIGITS = 8  # float32 holds no more
 _NUDGE = 1e-6  # relative, for the slope
 _SOLVED = 1e-2  # the share of the error that may be left
 
 
-def constants(alignment: Alignment, suspects: list[int]) -> Iterator[Change]:
+def constants(alignment: Alignment, suspects: list[int]) -> Iterator[Candidate]:
     """The best value for each constant in turn, with ever more digits."""
-    ops = [(index, op) for index in suspects if alignment.is_users(op := alignment.graph.ops[index])]
+    ops = [(index, op) for index in suspects if alignment.is_editable(op := alignment.graph.ops[index])]
     found = [
-        (i, op, path, old)
-        for i, op in ops
-        for path, old in changes.constants_of(op)
-        if changes.takes_fractions(op, old)
+        (partial(candidates.with_constant, index, op, path, old), old)
+        for index, op in ops
+        for path, old in candidates.constants_of(op)
+        if candidates.takes_fractions(op, old)
     ]
-    for index, op, path, old in found[:_MOST_CONSTANTS]:
-        if (
-            best := _solved(partial(_errors, alignment, partial(changes.with_constant, index, op, path, old)), old)
-        ) is not None:
-            for new in dict.fromkeys(float(f"{best:.{digits}g}") for digits in range(1, 9)):
-                yield changes.with_constant(index, op, path, old, new)
+    for with_number, old in found[:_MOST_CONSTANTS]:
+        if (best := _solved(partial(_errors, alignment, with_number), old)) is not None:
+            rounded = (float(f"{best:.{digits}g}") for digits in range(1, _MOST_DIGITS + 1))
+            yield from map(with_number, dict.fromkeys(rounded))
 
 
-def _errors(alignment: Alignment, change: Callable[[float], Change], number: float) -> Array:
+def _errors(alignment: Alignment, with_number: Callable[[float], Candidate], number: float) -> Array:
     difference = alignment.difference
-    replay = difference.replay.after(changes.each_time(alignment, change(number)))
+    replay = difference.replay.after(candidates.each_time(alignment, with_number(number)))
     (result,) = replay.segment(difference.value).forward(replay.given, precise=True)
     if result.size != difference.expected.size:
         raise CannotRun(f"the result has the shape {result.shape}")
@@ -48,7 +47,7 @@ def _solved(errors: Callable[[float], Array], number: float) -> float | None:
     try:
         with np.errstate(all="ignore"):
             left = first = errors(number)
-            for _ in range(_STEPS):
+            for _ in range(_ITERATIONS):
                 nudge = _NUDGE * (abs(number) or 1.0)
                 slope = (errors(number + nudge) - left) / nudge
                 if not np.isfinite(step := float(slope @ left / (slope @ slope))):

@@ -34,6 +34,8 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "unstack": lambda x, axis=0, num=None: list(np.moveaxis(x, axis, 0)),
     "moments": lambda x, axes, keepdims, **_: [f(x, tuple(axes), keepdims=keepdims) for f in (np.mean, np.var)],
 }
+_MASKED_SCORE = -1e9  # what Keras puts in the place of one
+_MOST_AXES = 6  # a longer list of whole numbers is no shape
 _BEYOND_PLAIN_ATTENTION = ("bias", "attn_logits_soft_cap")
 _NO_ARITHMETIC = ("seed", "rate", "momentum")  # settings whose numbers are no constants of the code
 
@@ -62,6 +64,7 @@ class KerasCode:
         self._value(self.result)
 
     def _nodes_of(self, step: Step) -> Iterator[Node]:
+        """The step's own code, or else the operations that its family says it equals, or else one opaque call."""
         inputs, outputs = ([self._stored[tensor] for tensor in ends] for ends in (step.inputs, step.outputs))
         call = step.nodes[0] if step.nodes else None
         inside = call.activation.body if isinstance(call, StockCall) and call.activation and step.activation else []
@@ -93,13 +96,16 @@ class KerasCode:
 
         scores = made("multiply", made("einsum", "btnh,bsnh->bnts", query, key), scale)
         if given.get("is_causal"):
-            scores = made("where", made("greater", made("tril", made("ones_like", scores), k=0), 0), scores, -1e9)
+            scores = made(
+                "where", made("greater", made("tril", made("ones_like", scores), k=0), 0), scores, _MASKED_SCORE
+            )
         if given.get("mask"):
-            scores = made("where", given["mask"], scores, -1e9)
+            scores = made("where", given["mask"], scores, _MASKED_SCORE)
         made("einsum", "bnts,bsnh->btnh", made("softmax", scores, axis=-1), value)
         return [*parts[:-1], replace(parts[-1], outputs=node.outputs)]
 
     def _add(self, node: Node, step: int) -> None:
+        """Compute a node's values and list it. One that only gives a size or a constant becomes a number instead."""
         node = replace(
             node, args=substitute(node.args, Ref, self._inlined), kwargs=substitute(node.kwargs, Ref, self._inlined)
         )
@@ -150,6 +156,5 @@ class KerasCode:
 
 def _is_few(array: Array) -> bool:
     """Whether an array is one number, or the few whole numbers of a shape."""
-    return array.dtype.kind in "iuf" and (
-        array.ndim == 0 or (array.dtype.kind != "f" and array.shape < (7,) and array.ndim == 1)
-    )
+    is_shape = array.dtype.kind in "iu" and array.ndim == 1 and array.size <= _MOST_AXES
+    return is_shape or (array.dtype.kind in "iuf" and array.ndim == 0)

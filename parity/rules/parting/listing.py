@@ -9,7 +9,7 @@ from parity.program.spelling import shortest
 from parity.rules.parting.alignment import Alignment
 
 _BEFORE, _AFTER = 2, 3  # lines around the mark
-_WIDTH = 56
+_WIDTH = 56  # of one column, so that both fit into 120 characters
 _UNSAID = ("_stacklevel", "inplace", "dtype", "device", "weight", "bias", "running_mean", "running_var")
 
 
@@ -47,8 +47,8 @@ def side_by_side(alignment: Alignment, marked: int | None) -> str:
 def _namesakes(alignment: Alignment) -> dict[int, int]:
     """For each PyTorch value, a Keras value that is like it and that no earlier one has taken."""
     found: dict[int, int] = {}
-    for value in sorted(alignment.twins):
-        if free := set(alignment.twins[value]) - set(found.values()):
+    for value in sorted(alignment.alike):
+        if free := set(alignment.alike[value]) - set(found.values()):
             found[value] = min(free)
     return found
 

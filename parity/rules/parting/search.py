@@ -7,15 +7,15 @@ from itertools import islice
 from parity.program.edits import EachTime
 from parity.rules.difference import StepDifference
 from parity.rules.draft import Draft, tried
-from parity.rules.parting import changes, fitting, naming
+from parity.rules.parting import candidates, fitting, naming
 from parity.rules.parting.alignment import Alignment
-from parity.rules.parting.changes import Change
+from parity.rules.parting.candidates import Candidate
 from parity.rules.parting.transcription import transcriptions
 
 _WORK = 3e8  # values that one round of trials may compute
 _OVERHEAD = 30_000  # what running any operation costs, in values
-_TRIALS = 24, 400  # the least and the most in one round, whatever the work
-_FIRST = 3  # parted operations, whose changes are held to Keras's next value before they are tried
+_FEWEST_TRIALS, _MOST_TRIALS = 24, 400  # in one round, whatever the work
+_FIRST = 3  # how many of the first parted operations, or of their changes, get a closer look
 _MOST_FAULTS = 3  # in one step
 
 
@@ -37,48 +37,49 @@ class _Search:
     def __init__(self, alignment: Alignment) -> None:
         self.alignment, self.suspects = alignment, _suspects(alignment)
         parted = [index for index in self.suspects if index in alignment.parted_ops]
-        self._near = [each for index in parted[:_FIRST] for each in changes.of_operation(alignment, index)]
+        self._near = [each for index in parted[:_FIRST] for each in candidates.of_operation(alignment, index)]
         self._promising = [each for each in self._near if alignment.gives_keras_value(each.fix, each.value)]
         written = sorted(transcriptions(alignment), key=lambda pair: pair[0])
         self._one_operation = [each for size, each in written if size == 1 and each.kind != "code"]
         self.one_for_several = [each for size, each in written if size == 1 and each.kind == "code"]
         self.new_code = [each for size, each in written if size > 1]
 
-    def likely(self) -> list[Change]:
-        """In the order of the code, since a later change may only make up for the fault."""
+    def likely(self) -> list[Candidate]:
+        """The changes near the parting, in the order of the code, since a later one may only make up for the fault."""
         removals = (each for each in self._near if each.kind == "extra")
         return sorted([*self._promising, *removals, *self._one_operation], key=lambda each: each.value)
 
-    def others(self) -> Iterator[Change]:
-        """A value that PyTorch computes and never reads was probably meant to be read."""
+    def others(self) -> Iterator[Candidate]:
+        """All other changes. A value that PyTorch never reads was probably meant to be read, so those come first."""
         alignment, likely = self.alignment, self.likely()
-        yield from (each for index in self.suspects for each in changes.unread_operands(alignment, index))
-        yield from (each for i in self.suspects for each in changes.of_operation(alignment, i) if each not in likely)
+        yield from (each for index in self.suspects for each in candidates.unread_operands(alignment, index))
+        yield from (each for i in self.suspects for each in candidates.of_operation(alignment, i) if each not in likely)
 
-    def first_that_works(self, candidates: Iterable[Change]) -> list[Draft]:
+    def first_that_works(self, in_order: Iterable[Candidate]) -> list[Draft]:
         difference, values = self.alignment.difference, self.alignment.graph.values
         work = sum(_OVERHEAD + values[op.outputs[0]].size for op in difference.ops.values())
-        for change in map(self._each_time, islice(candidates, int(min(max(_WORK / work, _TRIALS[0]), _TRIALS[1])))):
-            if difference.is_mended_by([change.fix]):
-                return [naming.draft(self.alignment, change)]
+        trials = int(min(max(_WORK / work, _FEWEST_TRIALS), _MOST_TRIALS))
+        for candidate in map(self._each_time, islice(in_order, trials)):
+            if difference.is_mended_by([candidate.fix]):
+                return [naming.draft(self.alignment, candidate)]
         return []
 
     def one_after_another(self, faults: int) -> list[Draft]:
         """Mend a fault after which the two sides part later, and look for the next."""
         alignment, ops = self.alignment, self.alignment.graph.ops
         in_place = (each for each in self.likely() if each.kind != "missing" and each.reads <= set(ops[each.op].inputs))
-        for change in map(self._each_time, islice(in_place, _FIRST)):
-            left = alignment.difference.after([change.fix])
+        for candidate in map(self._each_time, islice(in_place, _FIRST)):
+            left = alignment.difference.after([candidate.fix])
             if left and len((later := Alignment(left)).parted_nodes) < len(alignment.parted_nodes):
                 search = _Search(later)
                 found = search.first_that_works(search.likely())
                 if found := found or (search.one_after_another(faults - 1) if faults > 2 else []):
-                    return [naming.draft(alignment, change), *found]
+                    return [naming.draft(alignment, candidate), *found]
         return []
 
-    def _each_time(self, change: Change) -> Change:
-        fixes = changes.each_time(self.alignment, change)
-        return change if len(fixes) == 1 else replace(change, fix=EachTime(tuple(fixes)))
+    def _each_time(self, candidate: Candidate) -> Candidate:
+        fixes = candidates.each_time(self.alignment, candidate)
+        return candidate if len(fixes) == 1 else replace(candidate, fix=EachTime(tuple(fixes)))
 
 
 def _suspects(alignment: Alignment) -> list[int]:

@@ -21,13 +21,13 @@ from parity.program.nodes import Node, Ref
 from parity.program.spelling import spell
 from parity.recording.data import Array
 from parity.rules.parting.alignment import Alignment
-from parity.rules.parting.changes import Change, Kind
-from parity.rules.places import name_of_value
+from parity.rules.parting.candidates import Candidate, Kind
+from parity.rules.places import escaped, name_of_value
 
 _NAMES = "xyzuvw"
 _MOST_NODES = 12  # longer code is no fix that anyone would paste
-_MOST_PLACES = 6
-_MOST_AXES = 5
+_MOST_PLACES = 6  # parted values in whose place one piece of code is tried
+_MOST_AXES = 5  # every order of the axes is tried, which is 120 orders for five
 
 
 @dataclass
@@ -43,7 +43,7 @@ class _Code:
         return self.axes.index(keras % len(self.axes)) if is_moved else keras
 
 
-def transcriptions(alignment: Alignment) -> Iterator[tuple[int, Change]]:
+def transcriptions(alignment: Alignment) -> Iterator[tuple[int, Candidate]]:
     """Each change comes with the number of operations that it writes."""
     holders = _holders(alignment)
     reorderings = [node for node in alignment.keras.nodes if node.kind in ("flip", "roll")]  # their values stay alike
@@ -54,10 +54,10 @@ def transcriptions(alignment: Alignment) -> Iterator[tuple[int, Change]]:
             text = _written(alignment, node, {value: found[choice] for value, found in holders.items()}, code)
             if text and code.operands and (key := (text, *code.operands)) not in seen:
                 seen.add(key)
-                expression = Expression(_tidied(text), {name: value for value, name in code.operands.items()})
+                expression = Expression(tidied(text), {name: value for value, name in code.operands.items()})
                 size = len(code.nodes)
                 found = (*_added(alignment, expression, node), *_instead(alignment, expression, node, size))
-                yield from ((size, change) for change in found)
+                yield from ((size, candidate) for candidate in found)
 
 
 def _holders(alignment: Alignment) -> dict[int, list[tuple[int, tuple[int, ...]]]]:
@@ -66,7 +66,7 @@ def _holders(alignment: Alignment) -> dict[int, list[tuple[int, tuple[int, ...]]
     read = {value for node in alignment.keras.nodes for value in node.inputs}
     stored = difference.replay.run.stored
     pairs: list[tuple[int, int, Array | None]]
-    pairs = [(keras, value, alignment.values[value]) for value, twins in alignment.twins.items() for keras in twins]
+    pairs = [(keras, value, alignment.values[value]) for value, alike in alignment.alike.items() for keras in alike]
     pairs += [
         (stored[a.tensor], v, None)
         for v, a in difference.plan.anchors.items()
@@ -87,9 +87,8 @@ def _axes(keras: Array, torch: Array) -> tuple[int, ...] | None:
         return None
     rank = keras.ndim
     for axes in (tuple(range(rank)), channels_at(1, rank), *itertools.permutations(range(rank))):
-        if (moved := keras.transpose(axes)).shape == torch.shape and distance(
-            *np.nan_to_num([moved, torch])
-        ) < scores.SAME:
+        moved = keras.transpose(axes)
+        if moved.shape == torch.shape and distance(*np.nan_to_num([moved, torch])) < scores.SAME:
             return axes
     return None
 
@@ -97,6 +96,8 @@ def _axes(keras: Array, torch: Array) -> tuple[int, ...] | None:
 def _written(
     alignment: Alignment, node: Node, holders: dict[int, tuple[int, tuple[int, ...]]], code: _Code
 ) -> str | None:
+    """A node as PyTorch code. An operand that no PyTorch value holds is written out too."""
+
     def operand(ref: Ref) -> str | None:
         if ref.value in holders and len(code.operands) < len(_NAMES):
             value, axes = holders[ref.value]
@@ -112,16 +113,16 @@ def _written(
     return spell(node, lambda ref: names[ref.value], code.axis)
 
 
-def _tidied(code: str) -> str:
+def tidied(code: str) -> str:
     """Without the brackets that change nothing.
 
-    >>> _tidied("((x) * (0.5)) + (-1.0)")
+    >>> tidied("((x) * (0.5)) + (-1.0)")
     'x * 0.5 - 1.0'
     """
     return re.sub(r" \+ -(?=\d)", " - ", ast.unparse(ast.parse(code))).replace(", keepdim=False", "")
 
 
-def _added(alignment: Alignment, expression: Expression, node: Node) -> Iterator[Change]:
+def _added(alignment: Alignment, expression: Expression, node: Node) -> Iterator[Candidate]:
     """The code in the place of one of its own operands: first for all that read this, and then for one at a time."""
     difference, ops, operands = alignment.difference, alignment.graph.ops, list(expression.operands.values())
     for value in (value for value in operands if len(operands) == 1 or _fits(alignment, value, node)):
@@ -132,20 +133,20 @@ def _added(alignment: Alignment, expression: Expression, node: Node) -> Iterator
             is_whole = group == readers and value == max(operands) and value not in difference.segment.starts
             fix = Redefine(value, expression, wording) if is_whole else Rewire(value, group, expression, wording)
             at = _line_for(alignment, node, value, group[0])
-            yield Change("missing", fix, at, ops[group[0]].outputs[0], expression.code, "nothing")
+            yield Candidate("missing", fix, at, ops[group[0]].outputs[0], expression.code, "nothing")
 
 
-def _instead(alignment: Alignment, expression: Expression, node: Node, size: int) -> Iterator[Change]:
+def _instead(alignment: Alignment, expression: Expression, node: Node, size: int) -> Iterator[Candidate]:
     """The code, which has `size` operations, in the place of a parted value."""
     graph, last = alignment.graph, max(expression.operands.values())
-    places = ((index, graph.ops[index]) for index in alignment.parted_ops if alignment.is_users(graph.ops[index]))
+    places = ((index, graph.ops[index]) for index in alignment.parted_ops if alignment.is_editable(graph.ops[index]))
     fitting = ((index, op) for index, op in places if last < op.outputs[0] and _fits(alignment, op.outputs[0], node))
     for index, op in itertools.islice(fitting, _MOST_PLACES):
-        kinds = (graph.ops[each].kind for each in sorted(graph.between(op.outputs[:1], alignment.twins)[0]))
+        kinds = (graph.ops[each].kind for each in sorted(graph.between(op.outputs[:1], alignment.alike)[0]))
         replaced = [kind for kind in kinds if kind not in MOVES] or [op.kind]
         fix = Redefine(op.outputs[0], expression, _wording(alignment, "use", expression, op.inputs))
         kind: Kind = "function" if len(replaced) == size == 1 else "code"
-        yield Change(kind, fix, index, op.outputs[0], expression.code, ", ".join(replaced))
+        yield Candidate(kind, fix, index, op.outputs[0], expression.code, ", ".join(replaced))
 
 
 def _fits(alignment: Alignment, value: int, node: Node) -> bool:
@@ -162,7 +163,7 @@ def _wording(alignment: Alignment, verb: str, expression: Expression, own: list[
         f"{name} is {names.get(value) or name_of_value(alignment.difference.plan, alignment.graph, value)}"
         for name, value in expression.operands.items()
     )
-    return f"{verb} {{}}, where " + meanings.replace("{", "{{").replace("}", "}}")
+    return f"{verb} {{}}, where " + escaped(meanings)
 
 
 def _line_for(alignment: Alignment, node: Node, value: int, user: int) -> int:

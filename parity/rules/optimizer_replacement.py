@@ -16,7 +16,8 @@ from parity.torch_side.optimizer_fixes import UseOptimizer
 ByTensor = dict[str, dict[str, Any]]
 
 
-def of(updates: Updates) -> UseOptimizer | None:
+def equal_optimizer(updates: Updates) -> UseOptimizer | None:
+    """None if `parity.optim` has no such optimizer. Tensors that need the same settings of their own share a group."""
     recorded, keras = updates.recorded, updates.recorded.settings["optimizer"]
     own: ByTensor = defaultdict(dict, _undecayed(updates) if updates.loss.penalty else penalties_and_decays(updates))
     for name, constraint in _constraints(updates):
@@ -34,8 +35,8 @@ def of(updates: Updates) -> UseOptimizer | None:
     return UseOptimizer.like(keras, optimizer_code.rate(schedules[0]), groups)
 
 
-def penalties(updates: Updates) -> ByTensor:
-    """Keras's regulariser factors."""
+def penalty_factors(updates: Updates) -> ByTensor:
+    """The factors of Keras's regularisers."""
     return {
         link.slot.tensor: {key: float(f"{entry[key]:.6g}") for key in ("l1", "l2") if entry[key]}
         for entry in updates.recorded.settings["regularisers"]
@@ -44,7 +45,7 @@ def penalties(updates: Updates) -> ByTensor:
 
 
 def penalties_and_decays(updates: Updates) -> ByTensor:
-    factors, undecayed = penalties(updates), _undecayed(updates)
+    factors, undecayed = penalty_factors(updates), _undecayed(updates)
     return {name: factors.get(name, {}) | undecayed.get(name, {}) for name in factors | undecayed}
 
 
@@ -53,9 +54,8 @@ def _links(updates: Updates, weight: int) -> list[Link]:
 
 
 def _undecayed(updates: Updates) -> ByTensor:
-    spared = (
-        weight for weight in updates.recorded.settings.get("undecayed", ()) if updates.outline.weights[weight].trainable
-    )
+    undecayed = updates.recorded.settings.get("undecayed", ())
+    spared = (weight for weight in undecayed if updates.outline.weights[weight].trainable)
     return {
         link.slot.tensor: {"weight_decay": 0.0} for weight in spared for link in updates.map.by_weight.get(weight, ())
     }
@@ -77,10 +77,8 @@ def _constraints(updates: Updates) -> Iterator[tuple[str, optimizer_code.Code]]:
 def _packed(updates: Updates) -> Iterator[tuple[str, int | list[int]]]:
     """The tensors that hold several Keras weights, with their number or, if they differ in size, their rows."""
     for name in sorted(updates.probing.tensors):
-        shape, links = (
-            updates.model.tensors[name].shape,
-            [link for link in updates.map.by_tensor[name] if not link.only],
-        )
+        shape = updates.model.tensors[name].shape
+        links = [link for link in updates.map.by_tensor[name] if not link.only]
         if len({link.weight for link in links}) < 2:
             continue
         sizes = Counter[int]()
