@@ -15,9 +15,8 @@ from parity.program.graph import Graph, Op
 from parity.program.nodes import Ref, leaves
 from parity.source.edits import templates
 from parity.source.edits.text import NoEdit
+from parity.source.edits.wiring import Path, Wiring, arguments
 from parity.torch_side import signatures
-
-Path = tuple[Any, ...]  # an argument's position or name, and then the positions within it
 
 ABSENT = object()  # an argument that is not given
 OPERATORS = {
@@ -61,44 +60,9 @@ class Function:
 Change = Argument | Function | Result
 
 
-def of_value(value: int, code: str = "{}") -> Expression:
-    return Expression(code.format(f"v{value}"), {f"v{value}": value})
-
-
-def arguments(op: Op) -> dict[Any, Any]:
-    return {**dict(enumerate(op.args)), **op.kwargs}
-
-
-def paths(op: Op) -> Iterator[tuple[Path, int]]:
-    """Each operand that is an argument or an item of one."""
-    for key, given in arguments(op).items():
-        listed = enumerate(given) if isinstance(given, list | tuple) else ()
-        found = [((key,), given), *(((key, position), item) for position, item in listed)]
-        yield from ((path, item.value) for path, item in found if isinstance(item, Ref))
-
-
-class Wiring:
-    """A graph without its taps, which no source code has."""
-
-    def __init__(self, graph: Graph) -> None:
-        self.graph, self._consumers = graph, graph.consumers()
-
-    def plain(self, value: int) -> int:
-        while (op := self.graph.producer(value)) and op.kind == "tap":
-            value = op.inputs[0]
-        return value
-
-    def users(self, value: int) -> list[int]:
-        """The operations that take a value. A tap stands for an output of the model."""
-        found = []
-        for index in self._consumers.get(value, ()):
-            op = self.graph.ops[index]
-            found += (self.users(op.outputs[0]) if op.kind == "tap" else []) or [index]
-        return list(dict.fromkeys(found))
-
-    def data(self, op: Op) -> list[int]:
-        """The operands that depend on the model's inputs."""
-        return [self.plain(value) for value in op.inputs if self.graph.values[value].varies]
+def bypass(value: int, source: int) -> Result:
+    """The change that leaves a value's operation out, and hands an earlier value on in its place."""
+    return Result(value, Expression(f"v{source}", {f"v{source}": source}))
 
 
 def drops_weights(fix: Fix, graph: Graph) -> bool:
@@ -118,6 +82,8 @@ def changes(fix: Fix, wiring: Wiring) -> list[Change]:
 
 
 class _Comparison:
+    """The changes from a graph to its edited copy. In the code that it writes, `v7` stands for the value 7."""
+
     def __init__(self, wiring: Wiring, after: Graph) -> None:
         self._wiring, self._before, self._after = wiring, wiring.graph, after
         pairs = zip(self._before.ops, after.ops, strict=False)
@@ -160,8 +126,7 @@ class _Comparison:
         tree = templates.parsed(code)
         used = (node.id for node in ast.walk(tree) if isinstance(node, ast.Name))
         operands = {name: int(name[1:]) for name in used if name[0] == "v" and name[1:].isdigit()}
-        text = ast.unparse(tree)  # without the parentheses that are not needed
-        return Expression(text if '"' in text else text.replace("'", '"'), operands)
+        return Expression(_as_code(tree), operands)
 
     def _code(self, given: Any) -> str:
         if isinstance(given, list | tuple) and any(leaves(given, Ref)):
@@ -201,7 +166,12 @@ def renamed(code: str, operands: Mapping[str, str]) -> str:
         def visit_Name(self, node: ast.Name) -> Any:
             return templates.parsed(operands[node.id]) if node.id in operands else node
 
-    text = ast.unparse(Renaming().visit(templates.parsed(code)))
+    return _as_code(Renaming().visit(templates.parsed(code)))
+
+
+def _as_code(tree: ast.AST) -> str:
+    """With double quotes, and without the parentheses that are not needed."""
+    text = ast.unparse(tree)
     return text if '"' in text else text.replace("'", '"')
 
 
@@ -223,13 +193,9 @@ def _simplified(change: Change, wiring: Wiring) -> Iterator[Change]:
             yield from _simplified(Argument(index, (0,), Ref(plain), expression), wiring)
         return
     op = graph.ops[change.op]
-    if op.kind == "tap" and (users := wiring.users(op.outputs[0])):
-        for user in users:
-            taken = (
-                path for path, value in paths(graph.ops[user]) if wiring.plain(value) == wiring.plain(op.inputs[0])
-            )
-            for path in taken:
-                yield from _simplified(Argument(user, path, change.old, change.new), wiring)
+    if op.kind == "tap" and wiring.users(op.outputs[0]):
+        for user, path in wiring.uses(op.outputs[0]):
+            yield from _simplified(Argument(user, path, change.old, change.new), wiring)
     elif isinstance(change.new, Expression) and isinstance(change.old, Ref):
         old = wiring.plain(change.old.value)
         producer, used = graph.producer(old), set(change.new.operands.values())
@@ -263,7 +229,7 @@ def _without_bypassed(change: Result, wiring: Wiring) -> list[Change]:
         before = wiring.graph.producer(value)
         if before is None or len(sources := wiring.data(before)) != 1 or len(wiring.users(value)) != 1:
             return [change]
-        removals.append(Result(value, of_value(sources[0])))
+        removals.append(bypass(value, sources[0]))
         value = sources[0]
     return [Result(change.value, _with_operand(change.expression, value, data[0])), *removals]
 

@@ -1,4 +1,4 @@
-"""The results of one check and of the whole loop. This module is light to import."""
+"""The results of one check and of the whole loop. They are apart from the loop so that they are quick to import."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 class Checked:
     report: Report
     offers: Mapping[Finding, Sequence[Offer]] = field(default_factory=dict)
-    settings: Mapping[Finding, Mapping[str, Mapping[str, Any]]] = field(default_factory=dict)  # see `Lead`
+    settings: Mapping[Finding, Mapping[str, Mapping[str, Any]]] = field(default_factory=dict)  # see `Remedy`
     files: frozenset[str] = frozenset()  # those that the check ran, by real path
 
 

@@ -10,7 +10,7 @@ from parity.program.nodes import Span
 from parity.source.edits import layout, names
 from parity.source.edits.text import FUNCTIONS, NoEdit, Piece
 
-_MOST_STEPS = 16
+_MOST_STEPS = 16  # no person hands a setting on more often
 
 
 def trail(piece: Piece) -> list[Piece]:
@@ -21,7 +21,13 @@ def trail(piece: Piece) -> list[Piece]:
     return found
 
 
+def origin(piece: Piece) -> Piece:
+    """The furthest expression that a piece is known to take its value from, which may be the piece itself."""
+    return trail(piece)[-1]
+
+
 def step_back(piece: Piece) -> Piece | None:
+    """The one expression that a variable, an attribute or an item takes its value from."""
     match piece.node:
         case ast.Name(name):
             found = names.bindings(piece, name)
@@ -30,9 +36,9 @@ def step_back(piece: Piece) -> Piece | None:
             found = attribute_targets(piece, piece.inside(ast.ClassDef), name)
             return _bound(found[0]) if len(found) == 1 else None
         case ast.Attribute(owner, name) if not names.qualified(piece):
-            return _field(trail(piece.at(owner))[-1], name)
+            return _field(origin(piece.at(owner)), name)
         case ast.Subscript(container, index):
-            return _item(trail(piece.at(container))[-1], piece.at(index))
+            return _item(origin(piece.at(container)), piece.at(index))
     return None
 
 
@@ -71,7 +77,7 @@ def _unpacked(targets: Piece, position: int) -> Piece | None:
 
 
 def _elements(piece: Piece) -> list[Piece]:
-    listed = trail(piece)[-1]
+    listed = origin(piece)
     elements = listed.node.elts if isinstance(listed.node, ast.Tuple | ast.List) else []
     return [] if any(isinstance(each, ast.Starred) for each in elements) else [listed.at(each) for each in elements]
 
@@ -96,7 +102,7 @@ def _item(container: Piece, index: Piece) -> Piece | None:
 
 def _field(made: Piece, name: str) -> Piece | None:
     """A setting of an object that holds nothing else, as `Config(eps=1e-3)` does."""
-    if not isinstance(made.node, ast.Call):
+    if not made.is_call:
         return None
     cls = next(iter(names.bindings(made, names.last_name(made.node.func))), None)
     targets = attribute_targets(made, cls.node, name) if cls and isinstance(cls.node, ast.ClassDef) else []
@@ -129,7 +135,7 @@ def _caller(function: Piece) -> Piece | None:
     name = getattr(function.parent, "name", name) if name == "__init__" else name
     if seen := tuple(dropwhile(lambda span: not _runs_in(span, function), function.calls)):
         call = source.files.find(tuple(dropwhile(lambda span: _runs_in(span, function), seen)), name)
-        return replace(call, turn=function.turn) if call and isinstance(call.node, ast.Call) else None
+        return replace(call, turn=function.turn) if call and call.is_call else None
     calls = [each for each in source.parents if isinstance(each, ast.Call) and names.last_name(each.func) == name]
     return replace(function, node=calls[0], calls=()) if name and len(calls) == 1 else None
 
@@ -145,3 +151,28 @@ def uses(variable: Piece) -> Iterator[Piece]:
         is_read = isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load) and node.id == variable.node.id
         if is_read and variable in names.bindings(variable.at(node), node.id):
             yield variable.at(node)
+
+
+def target_of(piece: Piece) -> Piece | None:
+    """The variable that an expression's value is given to."""
+    if isinstance(piece.node, ast.AugAssign):
+        return piece.at(piece.node.target)
+    is_assigned = isinstance(piece.parent, ast.Assign) and piece.parent.value is piece.node
+    return piece.at(piece.parent.targets[0]) if is_assigned else None
+
+
+def is_returned(piece: Piece) -> bool:
+    """Whether its function returns this expression, at once or through a variable."""
+    if isinstance(piece.parent, ast.Return | ast.Lambda):
+        return True
+    target, body = target_of(piece), piece.scope.body
+    last = body[-1] if isinstance(body, list) else None
+    if not (target and isinstance(last, ast.Return) and last.value and ast.unparse(last.value) == target.text):
+        return False
+    return not is_rebound(target, target.statement.end, piece.at(last).start)
+
+
+def is_rebound(variable: Piece, start: int, end: int) -> bool:
+    """Whether a variable gets another value between two positions. An assignment acts where its statement ends."""
+    bound = names.bindings(variable, variable.text)
+    return any(start < each.statement.end <= end for each in bound if isinstance(each.node, ast.Name))

@@ -50,6 +50,8 @@ class KerasFix:
 
 @dataclass(frozen=True)
 class _Case:
+    """A draft, with the Keras step that it is about."""
+
     draft: Draft
     step: Step
     plan: Plan
@@ -77,16 +79,6 @@ def keras_fix(draft: Draft, plan: Plan) -> KerasFix | None:
     if draft.step is None or (make := _FIXES.get(draft.rule)) is None:
         return None
     return make(_Case(draft, plan.steps[draft.step], plan))
-
-
-def advice(draft: Draft) -> str | None:
-    """The fix in words. None where the draft's own words hold whichever side is right."""
-    if draft.rule in _EITHER_WAY or not str(draft.fix):
-        return None
-    if draft.rule in _ADVICE:
-        return _ADVICE[draft.rule].format(keras=draft.keras, torch=draft.torch)
-    has_values = draft.keras is not None and draft.torch is not None and not draft.rule.startswith(_MEASURED)
-    return "make Keras do what PyTorch does here" + f": {draft.torch} in place of {draft.keras}" * has_values
 
 
 def _epsilon(case: _Case) -> KerasFix | None:
@@ -129,9 +121,8 @@ def _pooling(case: _Case) -> KerasFix | None:
 
 def _bias_or_scale(case: _Case) -> KerasFix | None:
     has_it, what = case.draft.rule.startswith("extra"), case.draft.rule.partition("-")[2]
-    return case.setting(
-        **{"scale" if what == "scale" else "center" if isinstance(case.step, Norm) else "use_bias": has_it}
-    )
+    name = "scale" if what == "scale" else "center" if isinstance(case.step, Norm) else "use_bias"
+    return case.setting(**{name: has_it})
 
 
 def _dropout(case: _Case) -> KerasFix | None:
@@ -142,12 +133,9 @@ def _dropout(case: _Case) -> KerasFix | None:
 
 
 def _width(case: _Case) -> KerasFix | None:
-    rows = case.torch[0] if isinstance(case.torch, tuple) and case.torch else None
-    return (
-        (case.setting(filters=rows) or (case.setting(units=rows) if case.step.kind == "Dense" else None))
-        if rows
-        else None
-    )
+    if not (isinstance(case.torch, tuple) and case.torch and (rows := case.torch[0])):
+        return None
+    return case.setting(units=rows) if case.step.kind == "Dense" else case.setting(filters=rows)
 
 
 def _heads(case: _Case) -> KerasFix:
@@ -156,7 +144,7 @@ def _heads(case: _Case) -> KerasFix:
 
 
 def _constant(case: _Case) -> KerasFix | None:
-    """Keras has the very number that PyTorch would need, so it gets PyTorch's."""
+    """Put PyTorch's constant in the place of Keras's, if Keras has that very number in its code or settings."""
     old: Any = case.draft.keras
     step = case.step
     if type(old) not in (int, float) or type(case.torch) not in (int, float):
@@ -241,9 +229,8 @@ def _in_keras(code: str) -> tuple[str, str] | None:
         case "elu", [alpha] if alpha != 1:
             return "", f"layers.ELU({alpha})"
         case ("softmax" | "log_softmax" | "elu", _) | ("softplus", [1]) | (_, []) if name in _ACTIVATIONS:
-            return _ACTIVATIONS[
-                name
-            ], "layers.ReLU()" if name == "relu" else f'layers.Activation("{_ACTIVATIONS[name]}")'
+            known_as = _ACTIVATIONS[name]
+            return known_as, "layers.ReLU()" if name == "relu" else f'layers.Activation("{known_as}")'
     return None
 
 
@@ -287,36 +274,3 @@ _FIXES: dict[str, Callable[[_Case], KerasFix | None]] = {
     **dict.fromkeys(("missing-activation", "extra-activation", "different-activation"), _activation),
     **dict.fromkeys(("activation-slope", "activation-cap", "activation-approximation"), _activation),
 }
-_ADVICE = {
-    "output-logits": "pass torch_logits=True (--torch-logits) to check it so, or leave Keras's last activation out",
-    "missing-shortcut": "remove the addition",
-    "extra-shortcut": "add the shortcut: layers.Add()([x, out])",
-    "extra-layer": "add the layer in Keras",
-    "layer-order": "call the layers in PyTorch's order",
-    "layer-type": "use the counterpart of {torch}",
-    "concatenation-order": "concatenate the parts in PyTorch's order",
-    "value-order": "put the axes in PyTorch's order with layers.Permute, before the Reshape or Flatten",
-    "attention-head-width": "use a key_dim of embed_dim // num_heads",
-    "attention-mask": "use the same mask: use_causal_mask=True, or attention_mask=, where True means attend",
-    "padding": 'pad or crop as PyTorch does, in a layer of its own, and use padding="valid"',
-    "padding-index": "no Keras setting keeps one row from training: waive it, or multiply that row's output by zero",
-    "double-bias": "Keras's layer has one bias: waive it, or freeze the second one in PyTorch",
-    "learning-rate": "use learning_rate={torch}",
-    "optimizer-type": "use keras.optimizers.{torch}",
-    "optimizer-epsilon": "use epsilon={torch}; where the formulas differ, no Keras setting is exact, so waive it",
-    "weight-decay": "use weight_decay={torch} for AdamW's decay, or half of it in keras.regularizers.L2 for any other",
-    "loss-logits": "give the Keras loss what PyTorch's gets: logits with from_logits=True, or else probabilities",
-    "unexplained": "compare the two pieces of code by hand",
-    **dict.fromkeys(
-        ("weight-layout", "weight-swapped", "weight-not-copied", "weight-value"),
-        "copy the weights with parity.copy_weights(torch_model, keras_model)",
-    ),
-}
-# These are about the check itself, or about a PyTorch model that no other could equal.
-_EITHER_WAY = frozenset(
-    """
-    not-compared old-recording parameter-count unused-weight unsaved-buffer dropout-in-evaluation fast-path real-call
-    real-backward end-to-end recurrent-batch-first attention-batch-first repeated-ids
-    """.split()
-)
-_MEASURED = ("loss-", "gradient", "optimizer-update", "output-weight")  # their values are results, not settings

@@ -13,12 +13,13 @@ from parity.program.nodes import Node, leaves
 from parity.program.origins import Made
 from parity.report.data import Side
 from parity.rules.draft import Draft
-from parity.source.edits import flow, layout, names, reading, settings, templates
-from parity.source.edits.keras_fixes import KerasFix, advice, keras_fix
-from parity.source.edits.proposals import Lead, Proposal
-from parity.source.edits.settings import Option, Setting, Users, options, turns
+from parity.source.edits import flow, layout, names, reading, sequences, settings, templates
+from parity.source.edits.keras_advice import advice
+from parity.source.edits.keras_fixes import KerasFix, keras_fix
+from parity.source.edits.proposals import Proposal, Remedy, Way, ways_from
+from parity.source.edits.settings import Readers, Setting
 from parity.source.edits.templates import Verbatim
-from parity.source.edits.text import Files, NoEdit, Patch, Piece, Replacement, Source
+from parity.source.edits.text import Files, NoEdit, Patch, Piece, Source
 
 _WRAPPERS = ("TimeDistributed", "Bidirectional")
 
@@ -30,16 +31,16 @@ class KerasPort:
 
     def __init__(self, made: Mapping[str, Made], files: Files, given: Piece | None) -> None:
         self._made, self._files, self._given = dict(made), files, given
-        self._users = Users(self._every_argument)
+        self._readers = Readers(self._every_argument)
 
-    def lead(self, draft: Draft, plan: Plan) -> Lead:
+    def remedy(self, draft: Draft, plan: Plan) -> Remedy:
         if (fix := keras_fix(draft, plan)) is None:
             cited = self._cited(plan.steps[draft.step]) if draft.step is not None else self._compiled(draft)
-            return Lead(cited, self._in_training(draft, cited), advice(draft))
-        changes = [options(ways.__iter__) for ways in self._changes(fix)]
+            return Remedy(cited, self._in_training(draft, cited), advice(draft))
+        changes = [ways_from(ways.__iter__) for ways in self._changes(fix)]
         is_plain = fix == KerasFix(fix.step, fix.settings) and Verbatim not in map(type, fix.settings.values())
         proposals = [Proposal(changes, is_sure=True)] if all(changes) else []
-        return Lead(self._cited(fix.step), proposals, str(fix), {fix.step.layer: fix.settings} if is_plain else {})
+        return Remedy(self._cited(fix.step), proposals, str(fix), {fix.step.layer: fix.settings} if is_plain else {})
 
     # Where things are written.
 
@@ -47,17 +48,18 @@ class KerasPort:
     def _constructors(self) -> dict[str, Piece]:
         made = self._made | self._read()
         found = {path: self._files.find(each.calls, each.kind) for path, each in made.items()}
-        turn = turns(made)
-        calls = ((path, call) for path, call in found.items() if call and isinstance(call.node, ast.Call))
+        turn = reading.turns(made)
+        calls = ((path, call) for path, call in found.items() if call and call.is_call)
         return {path: replace(call, turn=turn[path]) for path, call in calls}
 
     def _read(self) -> dict[str, Made]:
-        """A layer is known by its `name=`, and otherwise by its place among those of its class."""
+        """Find the layers that nobody saw built: by their `name=`, and otherwise by their order within a class."""
         unseen, found = defaultdict[str, list[str]](list), {}
         for path, made in sorted(self._made.items(), key=lambda item: item[1].order):
-            unseen[made.kind] += [] if made.calls else [path]
-        for kind, paths in unseen.items() if self._given else ():
-            calls = reading.constructors([self._given] if self._given and paths else [], kind, into_classes=True)
+            if not made.calls:
+                unseen[made.kind].append(path)
+        for kind, paths in unseen.items():
+            calls = reading.constructors([self._given] if self._given else [], kind, into_classes=True)
             calls.sort(key=lambda call: [(span.line, span.column) for span in reversed(call.calls)])
             named = {path: call for path in paths for call in calls if _name_in(call) == path.rpartition("/")[2]}
             rest, others = [path for path in paths if path not in named], [call for call in calls if not _name_in(call)]
@@ -72,7 +74,7 @@ class KerasPort:
         return list(dict.fromkeys(filter(None, sources)))
 
     def _code(self, node: Node) -> Piece | None:
-        """A recording has only the end of each file's path."""
+        """Where a node is written. A recording has only the end of each file's path."""
         span = node.span
         source = span and next((each for each in self._sources if PurePath(each.file).match(span.file)), None)
         return source.find(span) if source and span else None
@@ -87,7 +89,7 @@ class KerasPort:
             return self._constructors.get(draft.layer)
         calls = [s.piece(node) for s in self._sources for node in s.parents if isinstance(node, ast.Call)]
         home = "keras.losses." if draft.rule.startswith(("loss-", "output-")) else "keras.optimizers."
-        called = ((call, names.qualified(call.at(call.node.func)) or "") for call in calls)
+        called = ((call, names.qualified(call.callee) or "") for call in calls)
         stock = [call for call, name in called if name.startswith(home) and ".schedules." not in name]
         found = stock or [call for call in calls if getattr(call.node.func, "attr", "") == "compile"]
         return found[0] if len(found) == 1 and draft.measured else None
@@ -103,10 +105,10 @@ class KerasPort:
         if draft.rule != "learning-rate" or call is None or names.last_name(call.node.func) == "compile":
             return []
         setting = Setting("learning_rate", float(str(draft.torch)))
-        ways = options(lambda: settings.in_call(call, [setting.name], setting, self._users, Option(Patch(), call)))
+        ways = ways_from(lambda: settings.in_call(call, [setting.name], setting, self._readers, Way(Patch(), call)))
         return [Proposal([ways], is_sure=True)] if ways else []
 
-    def _changes(self, fix: KerasFix) -> Iterator[Iterator[Option]]:
+    def _changes(self, fix: KerasFix) -> Iterator[Iterator[Way]]:
         path = fix.step.layer
         for name, new in fix.settings.items():
             old = fix.step.settings.get(name, settings.UNKNOWN)
@@ -122,69 +124,61 @@ class KerasPort:
         if fix.functions:
             yield self._other_function(fix.step, *fix.functions)
 
-    def _option(self, path: str) -> Option:
+    def _at_constructor(self, path: str) -> Way:
         """An edit of a constructor changes every layer that it builds."""
         if (call := self._constructors.get(path)) is None:
             raise NoEdit
         alike = (other for other, each in self._constructors.items() if each == call)
-        return Option(Patch(), call, frozenset([path]), frozenset(alike))
+        return Way(Patch(), call, frozenset([path]), frozenset(alike))
 
-    def _set(self, path: str, setting: Setting) -> Iterator[Option]:
-        like, made = self._option(path), self._made[path]
-        call = like.cited
+    def _set(self, path: str, setting: Setting) -> Iterator[Way]:
+        base, made = self._at_constructor(path), self._made[path]
+        call = base.cited
         if made.kind in _WRAPPERS and (inner := layout.argument(call, "layer", ["layer"])):
-            call = flow.trail(inner)[-1]
-        if not isinstance(call.node, ast.Call) or setting.name not in made.parameters:
+            call = flow.origin(inner)
+        if not call.is_call or setting.name not in made.parameters:
             raise NoEdit
-        yield from settings.in_call(call, made.parameters, setting, self._users, like)
+        yield from settings.in_call(call, made.parameters, setting, self._readers, base)
 
-    def _renamed(self, path: str, kind: str) -> Iterator[Option]:
-        like = self._option(path)
-        yield replace(like, patch=templates.rewritten(like.cited.at(like.cited.node.func), f"layers.{kind}"))
+    def _renamed(self, path: str, kind: str) -> Iterator[Way]:
+        base = self._at_constructor(path)
+        yield replace(base, patch=templates.rewritten(base.cited.callee, f"layers.{kind}"))
 
-    def _replaced(self, step: Step, code: str) -> Iterator[Option]:
-        like = self._option(step.layer)
-        call, outer = like.cited, like.cited.at(like.cited.parent)
+    def _replaced(self, step: Step, code: str) -> Iterator[Way]:
+        base = self._at_constructor(step.layer)
+        call = base.cited
         if step.kind != self._made[step.layer].kind:
             raise NoEdit  # the step is only a part of that layer
         if code:
             given = layout.argument(call, "name", ())
             code = f"{code[:-1]}{', ' * (code[-2] != '(')}name=given)" if given else code
-            yield replace(like, patch=templates.rewritten(call, code, {"given": given} if given else {}))
-        elif isinstance(outer.node, ast.List):
-            yield replace(like, patch=Patch([layout.remove_item(call)]))
-        elif layout.is_appended(call):
-            yield replace(like, patch=Patch([layout.remove_statement(call.statement)]))
+            yield replace(base, patch=templates.rewritten(call, code, {"given": given} if given else {}))
+        elif patch := sequences.taken_out(call):
+            yield replace(base, patch=patch)
         elif (applied := self._applied(step, call)) and (given := layout.positional(applied, 0)):
-            yield replace(like, patch=templates.rewritten(applied, "x", {"x": given}))
+            yield replace(base, patch=templates.rewritten(applied, "x", {"x": given}))
 
-    def _added(self, step: Step, code: str, *, after: bool) -> Iterator[Option]:
-        like = self._option(step.layer)
-        call = like.cited
-        text, imports = templates.filled(call, code)
-        if isinstance(call.parent, ast.List):
-            patch = imports | {layout.add_item(call, text, after=after)}
-        elif layout.is_appended(call):
-            statement = f"{ast.unparse(call.parent.func)}({text})"
-            patch = imports | {layout.add_statement(call.statement, statement, after=after)}
+    def _added(self, step: Step, code: str, *, after: bool) -> Iterator[Way]:
+        base = self._at_constructor(step.layer)
+        call = base.cited
+        if beside := sequences.put_beside(call, code, after=after):
+            patch = beside
         elif getattr(call.parent, "func", None) is call.node:
             applied = call.at(call.parent)
             value = applied if after else layout.positional(applied, 0)
             patch = templates.rewritten(value, f"{code}(x)", {"x": value}) if value else Patch()
         else:
-            patch = templates.rewritten(
-                call, f"keras.Sequential([{f'm, {code}' if after else f'{code}, m'}])", {"m": call}
-            )
-        yield replace(like, patch=patch)
+            patch = sequences.in_new_sequence(call, code, "keras.Sequential([{}])", after=after)
+        yield replace(base, patch=patch)
 
     def _applied(self, step: Step, constructor: Piece) -> Piece | None:
         """The call of a layer on its input."""
         if getattr(constructor.parent, "func", None) is constructor.node:
             return constructor.at(constructor.parent)
         call = self._code(step.nodes[0]) if step.nodes else None
-        return call if call and isinstance(call.node, ast.Call) else None
+        return call if call and call.is_call else None
 
-    def _renumbered(self, step: Step, old: float, new: float) -> Iterator[Option]:
+    def _renumbered(self, step: Step, old: float, new: float) -> Iterator[Way]:
         """Change a constant in raw code. It may come from the constructor of the layer that the code is in."""
         owner = self._constructors.get(step.layer)
         nodes = (node for node in step.all_nodes() if old in leaves((node.args, node.kwargs), (int, float)))
@@ -192,17 +186,16 @@ class KerasPort:
             piece = replace(piece, calls=(piece.span, *self._made[step.layer].calls)) if owner else piece
             for child in ast.iter_child_nodes(piece.node):
                 if settings.holds(given := piece.at(child.value if isinstance(child, ast.keyword) else child), old):
-                    like = Option(Patch(), piece, frozenset([step.layer]))
-                    yield from settings.at_argument(given, Setting("", new, old), self._users, like)
+                    base = Way(Patch(), piece, frozenset([step.layer]))
+                    yield from settings.at_argument(given, Setting("", new, old), self._readers, base)
 
-    def _other_function(self, step: Step, old: str, new: str) -> Iterator[Option]:
+    def _other_function(self, step: Step, old: str, new: str) -> Iterator[Way]:
         for call in filter(None, (self._code(node) for node in step.all_nodes() if node.kind == old)):
-            if isinstance(call.node, ast.Call) and isinstance(call.node.func, ast.Attribute):
-                end = call.at(call.node.func).end
-                yield Option(Patch([Replacement(call.source, end - len(call.node.func.attr), end, new)]), call)
+            if call.is_call and isinstance(call.node.func, ast.Attribute):
+                yield Way(Patch([layout.rename_attribute(call.callee, new)]), call)
 
 
 def _name_in(call: Piece) -> str | None:
     given = layout.argument(call, "name", ())
-    name = flow.trail(given)[-1].node if given else None
+    name = flow.origin(given).node if given else None
     return str(name.value) if isinstance(name, ast.Constant) else None

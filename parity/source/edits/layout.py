@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from parity.source.edits.text import NoEdit, Patch, Piece, Replacement
+from parity.source.edits.text import NoEdit, Patch, Piece, Replacement, first_line
 
 _CLOSING = re.compile(r"(\s*\))*")  # the parentheses around an expression are no part of its node
 _REST_OF_LINE = re.compile(r"[ \t]*,?[ \t]*(?P<comment>#[^\r\n]*)?(\r\n?|\n|\Z)")
@@ -26,8 +26,7 @@ def add_statement(beside: Piece, code: str, *, after: bool = False) -> Replaceme
     if not starts_line(beside) or beside.text.startswith("elif"):
         raise NoEdit
     lines = "".join((line and indentation(beside) + line) + source.newline for line in code.split("\n"))
-    first = min(each.lineno for each in (node, *getattr(node, "decorator_list", ())))
-    offset = source.starts[node.end_lineno if after else first - 1]
+    offset = source.starts[node.end_lineno if after else first_line(node) - 1]
     is_unended = after and not source.text[:offset].endswith(("\n", "\r"))
     return Replacement(source, offset, offset, source.newline * is_unended + lines)
 
@@ -49,12 +48,9 @@ def _without_line(piece: Piece) -> Replacement | None:
     return Replacement(source, source.starts[piece.node.lineno - 1], rest.end(), "")
 
 
-def is_appended(piece: Piece) -> bool:
-    """Whether an expression is the argument of a statement such as `layers.append(...)` or `model.add(...)`."""
-    match piece.statement.node:
-        case ast.Expr(ast.Call(ast.Attribute(_, "append" | "add"), [only])):
-            return only is piece.node
-    return False
+def rename_attribute(dotted: Piece, name: str) -> Replacement:
+    """Change only the last name of `a.b.c`, so that another edit can change what comes before it."""
+    return Replacement(dotted.source, dotted.end - len(dotted.node.attr), dotted.end, name)
 
 
 def items(node: Any) -> list[Any]:

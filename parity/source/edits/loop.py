@@ -31,12 +31,7 @@ def mend(checks: Sequence[Check], texts: Texts, first: Sequence[Checked]) -> Men
     """Mend each pair in turn, starting from the results that `texts` gave. No edit may harm another of the pairs."""
     state = _State(texts, texts, first)
     for index in range(len(checks)):
-        failed: set[object] = set()
-        has_changed = False
-        while (better := _improved(checks, state, index, failed)) or (failed and has_changed):
-            if better is None:  # an edit that failed may work now that others are made
-                failed.clear()
-            state, has_changed = better or state, better is not None and bool(failed)
+        state = _mended(checks, state, index)
     files = {file: (state.saved[file], text) for file, text in state.texts.items() if text != state.saved[file]}
     # What is left has no edit that works.
     after = (replace(c.report, findings=tuple(replace(f, edit=None) for f in c.report.findings)) for c in state.checked)
@@ -66,6 +61,18 @@ def confirmed_in_source(checked: Checked, check: Check, texts: Texts) -> Report:
     return confirmed(checked.report, [finding for finding in checked.report.findings if finding.edit], with_edits)
 
 
+def _mended(checks: Sequence[Check], state: _State, index: int) -> _State:
+    """Improve one pair until no trial helps. A trial that has failed gets another turn once other edits are made."""
+    failed, may_retry = set[object](), False
+    while True:
+        if better := _improved(checks, state, index, failed):
+            state, may_retry = better, bool(failed)
+        elif may_retry:
+            failed, may_retry = set(), False
+        else:
+            return state
+
+
 def _improved(checks: Sequence[Check], state: _State, index: int, failed: set[object]) -> _State | None:
     """The first trial after which its findings are gone and no new one has come."""
     before = state.checked[index].report
@@ -80,7 +87,7 @@ def _improved(checks: Sequence[Check], state: _State, index: int, failed: set[ob
             after = _after(checks[index], after, index, further)
         report = after.checked[index].report
         is_better = report.verdict != "error" and not _beyond(report, before, targets)
-        # Without the word of every layer that it changes, an edit has to prove itself by a match.
+        # An edit that also changes layers which have no such finding is kept only if the pair then matches.
         is_proven = all(offer.is_agreed for _, offer in trial) or _is_clean_match(report, before)
         if is_better and is_proven and (whole := _with_neighbours(checks, state, after, index)):
             return whole
@@ -91,9 +98,8 @@ def _improved(checks: Sequence[Check], state: _State, index: int, failed: set[ob
 def _trials(checked: Checked) -> Iterator[tuple[object, Trial]]:
     """All the likeliest edits at once, then each rule's, then fewer, and at last the other edits one by one."""
     together = _first_offers(checked, checked.report.findings)
-    by_rule = [
-        [each for each in together if each[0].rule == rule] for rule in dict.fromkeys(f.rule for f, _ in together)
-    ]
+    rules = dict.fromkeys(finding.rule for finding, _ in together)
+    by_rule = [[(finding, offer) for finding, offer in together if finding.rule == rule] for rule in rules]
     singles = ([(finding, offer)] for finding, offers in checked.offers.items() for offer in offers)
     patches = set()
     for trial in (together, *(part for group in by_rule for part in _halves(group)), *singles):
@@ -144,7 +150,7 @@ def _with_neighbours(checks: Sequence[Check], before: _State, after: _State, ind
 
 
 def _place(finding: Finding, report: Report) -> object:
-    """An edit can change the port's names, and a line can get another finding of the same rule."""
+    """A finding's rule and its layer in the reference. An edit may change the port's own names and lines."""
     return finding.rule, finding.keras_layer if report.reference == "keras" else finding.torch_module
 
 
@@ -154,7 +160,8 @@ def _beyond(after: Report, before: Report, targets: Sequence[Finding]) -> list[F
     found = []
     for finding in after.findings:
         allowed[_place(finding, after)] -= 1
-        found += [finding] * (allowed[_place(finding, after)] < 0)
+        if allowed[_place(finding, after)] < 0:
+            found.append(finding)
     return found
 
 

@@ -2,21 +2,23 @@
 
 import ast
 import sys
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from parity.program.nodes import Span
+from parity.program.origins import Made
 from parity.source.edits import flow, layout, names
 from parity.source.edits.text import Files, NoEdit, Piece
 
-_DEEPEST = 12
+_DEEPEST = 12  # calls within calls that are followed, which also ends a recursion
 
 
 def given_as(files: Files, calls: tuple[Span, ...], parameter: str) -> Piece | None:
     """The expression that the user's call of `parity.check` has for a parameter."""
     call = files.find(calls)
-    if call is None or not isinstance(call.node, ast.Call):
+    if call is None or not call.is_call:
         return None
     try:
         return layout.argument(replace(call, calls=()), parameter, ("keras_model", "torch_model"))
@@ -32,12 +34,12 @@ def constructors(roots: Sequence[Piece], kind: str, *, into_classes: bool = Fals
 
 
 def paired(calls: Sequence[Piece], count: int) -> Sequence[Piece]:
-    """The call that built each of so many objects, or nothing if that is open."""
+    """The call that built each of so many objects, or nothing if that cannot be told."""
     return calls if len(calls) == count else list(calls) * count if len(calls) == 1 else ()
 
 
 def _alias_of(call: Piece) -> str:
-    return (names.qualified(call.at(call.node.func)) or "").rpartition(".")[2]
+    return (names.qualified(call.callee) or "").rpartition(".")[2]
 
 
 def _calls(piece: Piece, seen: set[object], into_classes: bool) -> Iterator[Piece]:
@@ -86,7 +88,7 @@ def given_to(holder: Piece) -> Iterator[Piece]:
 
 def _results(call: Piece, into_classes: bool) -> Iterator[Piece]:
     """What the user's own function returns, or all that the user's own class does."""
-    definition = _definition(call.at(call.node.func))
+    definition = _definition(call.callee)
     if definition is None:
         return
     inner = replace(definition, calls=(call.span, *call.calls))
@@ -107,3 +109,13 @@ def _definition(callee: Piece) -> Piece | None:
         return next((callee.at(each) for each in cls.body if getattr(each, "name", "") == node.attr), None)
     found = names.bindings(callee, node.id) if isinstance(node, ast.Name) else []
     return found[-1] if found else None
+
+
+def turns(made: Mapping[str, Made]) -> dict[str, tuple[int, int]]:
+    """For each layer, which it is of how many that the very same calls built."""
+    counts, seen = Counter((each.kind, each.calls) for each in made.values()), Counter[object]()
+    found = {}
+    for name, each in sorted(made.items(), key=lambda item: item[1].order):
+        found[name] = seen[each.kind, each.calls], counts[each.kind, each.calls]
+        seen[each.kind, each.calls] += 1
+    return found

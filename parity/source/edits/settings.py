@@ -1,29 +1,19 @@
 """Give an argument another value: where its literal is written, or else in the call itself."""
 
 import ast
-from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from parity.program.origins import Made
 from parity.source.edits import flow, layout, names, templates
+from parity.source.edits.proposals import Way, ways_from
 from parity.source.edits.text import NoEdit, Patch, Piece
 
 UNKNOWN = object()  # in place of an argument's present value
 _ARITHMETIC = (ast.Constant, ast.BinOp, ast.UnaryOp, ast.USub, ast.Add, ast.Sub, ast.Mult, ast.Div)  # as in 1 / 255
 _PER_AXIS = ("stride", "strides", "kernel_size", "padding", "dilation", "dilation_rate", "pool_size")
-
-
-@dataclass(frozen=True)
-class Option:
-    """One way to make a change. A user of code is a layer, or one run of an operation."""
-
-    patch: Patch
-    cited: Piece  # the code that a finding should point to
-    wanted_by: frozenset[Hashable] = frozenset()
-    reaches: frozenset[Hashable] = frozenset()  # all the users that it would change
 
 
 @dataclass(frozen=True)
@@ -33,20 +23,8 @@ class Setting:
     old: Any = UNKNOWN
 
 
-def options(*makers: Callable[[], Iterable[Option]]) -> list[Option]:
-    """All that each of these yields before it finds that the code does not suit it."""
-    found = []
-    for make in makers:
-        try:
-            for option in make():
-                found.append(option)
-        except NoEdit:
-            continue
-    return found
-
-
-class Users:
-    """For each piece of code, the users whose arguments take their values from it."""
+class Readers:
+    """For each piece of code, the layers and operations whose arguments take their values from it."""
 
     def __init__(self, arguments: Callable[[], Iterable[tuple[Hashable, Piece]]]) -> None:
         self._arguments = arguments
@@ -54,14 +32,14 @@ class Users:
     @cached_property
     def _by_piece(self) -> dict[Piece, set[Hashable]]:
         found = defaultdict(set)
-        for user, argument in self._arguments():
+        for reader, argument in self._arguments():
             for node in ast.walk(argument.node):
                 for piece in flow.trail(argument.at(node)):
-                    found[piece].add(user)
+                    found[piece].add(reader)
         return found
 
     def of(self, trail: Sequence[Piece]) -> frozenset[Hashable]:
-        """The users of the trail's last piece. A global that other code reads too is not ours to change."""
+        """The readers of the trail's last piece. A global that other code reads too must not be changed."""
         for piece in trail[:-1]:
             variables = names.bindings(piece, piece.node.id) if isinstance(piece.node, ast.Name) else []
             is_global = variables and isinstance(variables[0].scope, ast.Module)
@@ -70,16 +48,16 @@ class Users:
         return frozenset(self._by_piece.get(trail[-1], ()))
 
 
-def in_call(call: Piece, parameters: Sequence[str], setting: Setting, users: Users, like: Option) -> Iterator[Option]:
-    """The ways to set one argument. `like` says who asks for that, and whom a change to the call itself reaches."""
+def in_call(call: Piece, parameters: Sequence[str], setting: Setting, readers: Readers, base: Way) -> Iterator[Way]:
+    """The ways to set one argument. `base` says who asks for that, and whom a change to the call itself reaches."""
     if given := layout.argument(call, setting.name, parameters):
-        yield from at_argument(given, setting, users, like)
+        yield from at_argument(given, setting, readers, base)
     else:
         # A parameter of the function around the call may hold the value, and only not be handed on.
         for name in _parameters_holding(call, setting):
-            yield replace(like, patch=Patch([layout.add_keyword(call, setting.name, name)]))
+            yield replace(base, patch=Patch([layout.add_keyword(call, setting.name, name)]))
         text, imports = templates.filled(call, templates.literal(_shortest(setting, None)))
-        yield replace(like, patch=imports | {layout.add_keyword(call, setting.name, text)})
+        yield replace(base, patch=imports | {layout.add_keyword(call, setting.name, text)})
 
 
 def _parameters_holding(call: Piece, setting: Setting) -> Iterator[str]:
@@ -93,24 +71,25 @@ def _parameters_holding(call: Piece, setting: Setting) -> Iterator[str]:
 
 def holds(given: Piece, value: Any) -> bool:
     """Whether an expression is known to have this value."""
-    return _is_literal(flow.trail(given)[-1].node, value)
+    return _is_literal(flow.origin(given).node, value)
 
 
-def at_argument(given: Piece, setting: Setting, users: Users, like: Option) -> Iterator[Option]:
+def at_argument(given: Piece, setting: Setting, readers: Readers, base: Way) -> Iterator[Way]:
+    """The ways to change an argument that is given: where its literal is written, and then in its own place."""
     if setting.old == setting.new:
-        yield like
+        yield base
         return
-    yield from options(lambda: _at_literal(given, setting, users, like))
-    yield replace(like, patch=assigned(given, setting), cited=given)
+    yield from ways_from(lambda: _at_literal(given, setting, readers, base))
+    yield replace(base, patch=assigned(given, setting), cited=given)
 
 
-def _at_literal(given: Piece, setting: Setting, users: Users, like: Option) -> Iterator[Option]:
+def _at_literal(given: Piece, setting: Setting, readers: Readers, base: Way) -> Iterator[Way]:
     if len(differing := _differing(given, setting)) == 1:
         given, setting = differing[0]
     trail = flow.trail(given)
     is_shared = any(piece.source.file in piece.source.files.shared for piece in trail)
     if len(trail) > 1 and not is_shared and _is_literal(trail[-1].node, setting.old):
-        yield Option(assigned(trail[-1], setting), trail[-1], like.wanted_by, users.of(trail))
+        yield Way(assigned(trail[-1], setting), trail[-1], base.wanted_by, readers.of(trail))
 
 
 def assigned(given: Piece, setting: Setting) -> Patch:
@@ -149,17 +128,6 @@ def _is_literal(node: Any, old: Any) -> bool:
         value = eval(ast.unparse(node), {}) if is_arithmetic else ast.literal_eval(node)
     except (ValueError, TypeError, ArithmeticError):
         return False
-    as_tuple = (
-        tuple(value) if isinstance(value, tuple | list) else (value,) * len(old) if isinstance(old, tuple) else ()
-    )
-    return old is UNKNOWN or old in (value, as_tuple)
-
-
-def turns(made: Mapping[str, Made]) -> dict[str, tuple[int, int]]:
-    """For each layer, which it is of how many that the very same calls built."""
-    counts, seen = Counter((each.kind, each.calls) for each in made.values()), Counter[object]()
-    found = {}
-    for name, each in sorted(made.items(), key=lambda item: item[1].order):
-        found[name] = seen[each.kind, each.calls], counts[each.kind, each.calls]
-        seen[each.kind, each.calls] += 1
-    return found
+    if isinstance(old, tuple):  # one number may stand for every axis
+        return old == (tuple(value) if isinstance(value, tuple | list) else (value,) * len(old))
+    return old is UNKNOWN or old == value

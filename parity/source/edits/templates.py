@@ -23,14 +23,15 @@ from parity.source.edits.text import COMPREHENSIONS, NoEdit, Patch, Piece, Repla
 
 Operands = Mapping[str, Piece | str]  # a piece of the user's code, or the name of a variable
 
+# A dotted name that is neither inside a string nor the keyword of an argument.
 _NAME = re.compile(r'"(?:[^"\\]|\\.)*"|(?<![\w.])(?P<name>(?P<first>[A-Za-z_]\w*)(?:\.\w+)*)(?![\w.]|=(?!=))')
-_HOLE = "\0"  # which no source file has
+_HOLE = "\0"  # marks where the user's own text stays; no source file has this character
 _ENCLOSING = (ast.Call, ast.keyword, ast.List, ast.Tuple, ast.stmt, ast.Expression)
 
 
 @dataclass(frozen=True)
 class Verbatim:
-    """Code of our own in the place of a constant, such as `self.training`."""
+    """Code that is written as it is where a constant would go, such as `self.training`."""
 
     code: str
 
@@ -99,7 +100,7 @@ def rewritten(piece: Piece, code: str, operands: Operands | None = None) -> Patc
         if isinstance(operand, Piece) and uses.count(name) > 1 and not is_name(operand.node):
             operands[name], assignment = hoisted(operand, "y")  # or else it would be computed twice
             before.add(assignment)
-    inside = (operand for operand in operands.values() if isinstance(operand, Piece) and piece.holds(operand))
+    inside = (operand for operand in operands.values() if isinstance(operand, Piece) and piece.contains(operand))
     kept = max(inside, key=lambda operand: len(operand.text), default=None)
     text, imports = filled(piece, code, operands, kept)
     if needs_parentheses(piece, kept.node if kept and text == _HOLE else parsed(code)):

@@ -31,6 +31,11 @@ class NoEdit(Exception):
     """The code is not written in a way that this edit fits."""
 
 
+def first_line(statement: Any) -> int:
+    """A definition starts at its first decorator."""
+    return min(each.lineno for each in (statement, *getattr(statement, "decorator_list", ())))
+
+
 class Source:
     """Positions are offsets into `text`, which keeps its line endings."""
 
@@ -139,6 +144,15 @@ class Piece:
     def parent(self) -> Any:
         return self.source.parents.get(self.node)
 
+    @property
+    def is_call(self) -> bool:
+        return isinstance(self.node, ast.Call)
+
+    @property
+    def callee(self) -> Piece:
+        """The `f` of a call `f(x)`."""
+        return self.at(self.node.func)
+
     def ancestors(self) -> Iterator[Any]:
         node = self.node
         while (node := self.source.parents.get(node)) is not None:
@@ -157,7 +171,7 @@ class Piece:
     def statement(self) -> Piece:
         return self if isinstance(self.node, ast.stmt) else self.at(self.inside(ast.stmt))
 
-    def holds(self, other: Piece) -> bool:
+    def contains(self, other: Piece) -> bool:
         return other.source is self.source and (other == self or self.node in other.ancestors())
 
     def replaced(self, text: str) -> Replacement:
@@ -197,8 +211,8 @@ def merged(replacements: Iterable[Replacement]) -> list[Replacement]:
 
 def edited(replacements: Iterable[Replacement]) -> dict[str, bytes]:
     """What each file that they change then holds."""
-    return {
-        source.file: (source.text[: each.start] + each.text + source.text[each.end :]).encode(source.encoding)
-        for each in merged(replacements)
-        for source in [each.source]
-    }
+    texts = {}
+    for each in merged(replacements):
+        source = each.source
+        texts[source.file] = (source.text[: each.start] + each.text + source.text[each.end :]).encode(source.encoding)
+    return texts

@@ -10,28 +10,19 @@ from typing import Any
 from parity.program.edits import Expression
 from parity.program.nodes import Ref
 from parity.source.edits import flow, layout, names, settings, templates, torch_modules
-from parity.source.edits.changes import (
-    ABSENT,
-    OPERATORS,
-    Argument,
-    Change,
-    Function,
-    NewWeight,
-    Result,
-    of_value,
-    paths,
-)
-from parity.source.edits.settings import UNKNOWN, Option, Setting, options
-from parity.source.edits.text import NoEdit, Patch, Replacement
+from parity.source.edits.changes import ABSENT, OPERATORS, Argument, Change, Function, NewWeight, Result, bypass
+from parity.source.edits.proposals import Way, ways_from
+from parity.source.edits.settings import UNKNOWN, Setting
+from parity.source.edits.text import NoEdit, Patch
 from parity.source.edits.torch_places import Place, Places
 from parity.torch_side import signatures
 
 _GLOBAL_POOLS = {"mean": "AdaptiveAvgPool", "amax": "AdaptiveMaxPool"}
 
 
-def ways(places: Places, change: Change) -> list[Option]:
+def ways_to_make(places: Places, change: Change) -> list[Way]:
     if isinstance(change, Function):
-        return options(partial(_other_function, places, change)) + ways(places, change.whole)
+        return ways_from(partial(_other_function, places, change)) + ways_to_make(places, change.whole)
     if isinstance(change, Result):
         is_wrapped = change.value in change.expression.operands.values()
         return (_wrapped if is_wrapped else _replaced)(places, change.value, change.expression)
@@ -40,77 +31,74 @@ def ways(places: Places, change: Change) -> list[Option]:
         if change.new.code.startswith("torch.full_like(") and (tensor := places.graph.values[value].tensor):
             return _without_effect(places, change, tensor)
         return _operand(places, change, value, change.new)
-    return options(lambda: (torch_modules.set_argument if places.in_module(change.op) else _argument)(places, change))
+    return ways_from(lambda: (torch_modules.set_argument if places.in_module(change.op) else _argument)(places, change))
 
 
-def _without_effect(places: Places, change: Argument, tensor: str) -> list[Option]:
+def _without_effect(places: Places, change: Argument, tensor: str) -> list[Way]:
     """Leave out a bias or a scale. Where a module cannot be built without it, it stays at its first value."""
     op = places.ops[change.op]
     if change.path == ("bias",):
-        found = ways(places, replace(change, new=None))
+        found = ways_to_make(places, replace(change, new=None))
     else:
         is_applied = op.kind in ("add", "mul") and len(data := places.wiring.data(op)) == 1
-        found = ways(places, Result(op.outputs[0], of_value(data[0]))) if is_applied else []
+        found = ways_to_make(places, bypass(op.outputs[0], data[0])) if is_applied else []
     is_norm = places.in_module(change.op) and "norm" in op.kind
-    return found + options(lambda: torch_modules.freeze(places, tensor) if is_norm else ())
+    return found + ways_from(lambda: torch_modules.freeze(places, tensor) if is_norm else ())
 
 
-def _argument(places: Places, change: Argument) -> Iterator[Option]:
+def _argument(places: Places, change: Argument) -> Iterator[Way]:
     """Set a constant in raw code."""
     piece, key, new = places.piece(change.op), change.path[0], change.new
     if piece is None or isinstance(new, NewWeight):
         raise NoEdit
-    like, given = places.at_place(Place(piece, change.op), Patch()), places.argument(change.op, change.path)
+    base, given = places.at_place(Place(piece, change.op), Patch()), places.argument(change.op, change.path)
     if isinstance(new, Expression):
         yield from [_rewritten(places, Place(given, change.op), new)] if given else []
     elif new is ABSENT:
-        yield replace(like, patch=layout.remove_keyword(piece, key))
+        yield replace(base, patch=layout.remove_keyword(piece, key))
     elif given:
         old = UNKNOWN if change.old is ABSENT else change.old
-        yield from settings.at_argument(given, Setting(str(key), new, old), places.users, like)
-    elif isinstance(piece.node, ast.Call) and isinstance(key, str):
-        yield from settings.in_call(piece, (), Setting(key, new), places.users, like)
+        yield from settings.at_argument(given, Setting(str(key), new, old), places.readers, base)
+    elif piece.is_call and isinstance(key, str):
+        yield from settings.in_call(piece, (), Setting(key, new), places.readers, base)
 
 
-def _operand(places: Places, change: Argument, value: int, expression: Expression) -> list[Option]:
+def _operand(places: Places, change: Argument, value: int, expression: Expression) -> list[Way]:
     """Give one operation an expression in the place of an operand."""
     index, is_wrapped = change.op, value in expression.operands.values()
     is_only_user = len(places.wiring.users(value)) == 1
     in_code = [partial(_rewriting, places, place, expression) for place in places.operands(index, change.path)]
     if not is_wrapped:  # a parameter that nothing else reads was given the wrong value by its caller
         in_code.reverse()
-    here = options(
+    here = ways_from(
         *in_code[:1], lambda: torch_modules.add_beside(places, index, value, expression, after=False), *in_code[1:]
     )
     # Where the value is made, the change reaches all that take it.
     takers = frozenset((value, user) for user in places.wiring.users(value))
     at_source = [
-        replace(option, wanted_by=option.wanted_by | {(value, index)}, reaches=option.reaches | takers)
-        for option in (_around_result(places, value, expression) if is_wrapped else [])
+        replace(way, wanted_by=way.wanted_by | {(value, index)}, reaches=way.reaches | takers)
+        for way in (_around_result(places, value, expression) if is_wrapped else [])
     ]
     # Padding belongs to the layer that takes it, and an activation or a factor to the one that it follows.
     return here + at_source if expression.code.startswith("F.pad") or not is_only_user else at_source + here
 
 
-def _wrapped(places: Places, value: int, expression: Expression) -> list[Option]:
-    found = _around_result(places, value, expression)
-    for user in places.wiring.users(value):  # the fix was tried on one step, so it may be right for one user alone
-        taken = (path for path, operand in paths(places.ops[user]) if places.wiring.plain(operand) == value)
-        operands = [place for path in taken for place in places.operands(user, path)]
-        found += options(*(partial(_rewriting, places, place, expression) for place in operands))
-    return found
+def _wrapped(places: Places, value: int, expression: Expression) -> list[Way]:
+    """Put code around a value. The fix was tried on one step, so it may also be right for one user alone."""
+    at_users = (partial(_rewriting, places, place, expression) for place in places.takers(value))
+    return _around_result(places, value, expression) + ways_from(*at_users)
 
 
-def _around_result(places: Places, value: int, expression: Expression) -> list[Option]:
+def _around_result(places: Places, value: int, expression: Expression) -> list[Way]:
     if (index := places.graph.values[value].op) is None:
         return []
     in_code = [partial(_rewriting, places, place, expression, value) for place in places.results(value)]
     in_placeholder = partial(torch_modules.fill_placeholder, places, value, expression)
     beside = partial(torch_modules.add_beside, places, index, value, expression, after=True)
-    return options(in_placeholder, *in_code[:1], beside, *in_code[1:])
+    return ways_from(in_placeholder, *in_code[:1], beside, *in_code[1:])
 
 
-def _replaced(places: Places, value: int, expression: Expression) -> list[Option]:
+def _replaced(places: Places, value: int, expression: Expression) -> list[Way]:
     """Compute a value by other code. An operation that only needs another argument or name keeps the rest."""
     index = places.graph.values[value].op
     assert index is not None
@@ -124,16 +112,16 @@ def _replaced(places: Places, value: int, expression: Expression) -> list[Option
     elif name and name != op.kind and not constants and not places.in_module(index):
         small.append(lambda: _other_alias(places, index, expression.code.partition("(")[0]))
 
-    def in_code() -> Iterator[Option]:
+    def in_code() -> Iterator[Way]:
         piece = places.piece(index)
         if piece and len(op.outputs) == 1 and (not places.in_module(index) or op.calls[0].module in (op.scope, None)):
             yield _rewritten(places, Place(piece, index), expression)
 
-    def by_module() -> Iterator[Option]:
+    def by_module() -> Iterator[Way]:
         return torch_modules.use_instead(places, index, expression)
 
     is_removal = expression.code in expression.operands
-    return options(*small, *([in_code, by_module] if is_removal else [by_module, in_code]))
+    return ways_from(*small, *([in_code, by_module] if is_removal else [by_module, in_code]))
 
 
 def _plain_call(places: Places, index: int, expression: Expression) -> tuple[str, dict[str, Any]]:
@@ -157,16 +145,16 @@ def _plain_call(places: Places, index: int, expression: Expression) -> tuple[str
         return "", {}
 
 
-def _same_function(places: Places, index: int, constants: dict[str, Any]) -> Iterator[Option]:
+def _same_function(places: Places, index: int, constants: dict[str, Any]) -> Iterator[Way]:
     op = places.ops[index]
     present = dict(zip(places.parameters(index), op.args, strict=False)) | op.kwargs
     differing = [(key, new) for key, new in constants.items() if present.get(key, ABSENT) != new]
     if len(differing) == 1:
         key, new = differing[0]
-        yield from ways(places, Argument(index, (key,), present.get(key, ABSENT), new))
+        yield from ways_to_make(places, Argument(index, (key,), present.get(key, ABSENT), new))
 
 
-def _other_function(places: Places, change: Function) -> Iterator[Option]:
+def _other_function(places: Places, change: Function) -> Iterator[Way]:
     """Change only the name or the operator, and keep the arguments as they are written."""
     index, piece = change.op, places.piece(change.op)
     if places.in_module(index):
@@ -175,11 +163,10 @@ def _other_function(places: Places, change: Function) -> Iterator[Option]:
         return
     if piece is None:
         return
-    if isinstance(piece.node, ast.Call):
-        function = piece.at(piece.node.func)
+    if piece.is_call:
+        function = piece.callee
         if places.is_method(piece) and signatures.is_method(change.name):
-            name = Replacement(piece.source, function.end - len(function.node.attr), function.end, change.name)
-            patch = Patch([name])
+            patch = Patch([layout.rename_attribute(function, change.name)])
         elif not places.is_method(piece) and (prefix := signatures.prefix(change.call) or signatures.home(change.name)):
             patch = templates.rewritten(function, f"{prefix}.{change.name}")
         else:
@@ -196,20 +183,21 @@ def _other_function(places: Places, change: Function) -> Iterator[Option]:
     yield places.at_place(Place(piece, index), patch)
 
 
-def _other_alias(places: Places, index: int, name: str) -> Iterator[Option]:
+def _other_alias(places: Places, index: int, name: str) -> Iterator[Way]:
     """Change the function that a variable holds, as in `self.activation = F.relu`."""
     piece = places.piece(index)
-    if piece and isinstance(piece.node, ast.Call) and name.startswith(("F.", "torch.")):
-        trail = flow.trail(piece.at(piece.node.func))
+    if piece and piece.is_call and name.startswith(("F.", "torch.")):
+        trail = flow.trail(piece.callee)
         if len(trail) > 1 and names.qualified(trail[-1]) and len(layout.items(piece.node)) == 1:
-            yield Option(templates.rewritten(trail[-1], name), piece, frozenset([index]), places.users.of(trail))
+            yield Way(templates.rewritten(trail[-1], name), piece, frozenset([index]), places.readers.of(trail))
 
 
-def _rewriting(places: Places, place: Place, expression: Expression, own: int | None = None) -> list[Option]:
+def _rewriting(places: Places, place: Place, expression: Expression, own: int | None = None) -> list[Way]:
+    """`_rewritten` in the form that `ways_from` takes."""
     return [_rewritten(places, place, expression, own)]
 
 
-def _rewritten(places: Places, place: Place, expression: Expression, own: int | None = None) -> Option:
+def _rewritten(places: Places, place: Place, expression: Expression, own: int | None = None) -> Way:
     """Write an expression at a place. `own` is the value that the code at that place has now."""
     piece, operands, naming = place.piece, {}, Patch()
     whole = piece if own is not None else places.piece(place.op, place.depth) or piece

@@ -5,10 +5,10 @@ from collections import defaultdict
 from dataclasses import replace
 from typing import Any
 
+from parity.program.nodes import Span
 from parity.program.origins import Made
 from parity.source.edits import reading
-from parity.source.edits.settings import turns
-from parity.source.edits.text import FUNCTIONS, Files, Piece
+from parity.source.edits.text import FUNCTIONS, Files, Piece, first_line
 from parity.torch_side import origins, signatures
 
 
@@ -27,9 +27,8 @@ def definition(function: Any, files: Files) -> Piece | None:
     if code is None or (source := files.get(code.co_filename)) is None:
         return None
     for node in (node for node in source.parents if isinstance(node, FUNCTIONS)):
-        first = min(each.lineno for each in (node, *getattr(node, "decorator_list", ())))
         parameters = tuple(each.arg for each in (*node.args.posonlyargs, *node.args.args))
-        if first == code.co_firstlineno and parameters == code.co_varnames[: code.co_argcount]:
+        if first_line(node) == code.co_firstlineno and parameters == code.co_varnames[: code.co_argcount]:
             return source.piece(node)
     return None
 
@@ -42,7 +41,7 @@ class Constructors:
         self.modules: dict[str, Any] = dict(model.named_modules())
         self.made: dict[str, Made] = {name: origins.made(module) for name, module in self.modules.items()}
         self._read_the_rest()
-        self.turns = turns(self.made)
+        self.turns = reading.turns(self.made)
         self._calls: dict[str, Piece | None] = {}
 
     def call(self, name: str) -> Piece | None:
@@ -51,7 +50,7 @@ class Constructors:
             if signatures.stock_class(module) is None and not origins.is_stock(module):
                 calls = self._outside_init(calls)
             piece = self.files.find(calls)
-            self._calls[name] = replace(piece, turn=self.turns[name]) if piece and _is_call(piece) else None
+            self._calls[name] = replace(piece, turn=self.turns[name]) if piece and piece.is_call else None
         return self._calls[name]
 
     def builder(self, name: str) -> str:
@@ -67,8 +66,9 @@ class Constructors:
         call, kind = self.call(name), self.made[name].kind
         return [other for other, made in self.made.items() if made.kind == kind and self.call(other) == call]
 
-    def _outside_init(self, calls: tuple[Any, ...]) -> tuple[Any, ...]:
-        while (piece := self.files.find(calls)) and _is_call(piece) and piece.text.partition("(")[0] == "super":
+    def _outside_init(self, calls: tuple[Span, ...]) -> tuple[Span, ...]:
+        """The calls without those of `super().__init__`, which are not where the user's class was built."""
+        while (piece := self.files.find(calls)) and piece.is_call and piece.text.partition("(")[0] == "super":
             calls = calls[1:]
         return calls
 
@@ -110,7 +110,3 @@ class Constructors:
             return [self._given] if self._given else []
         mentions = self._mentions(owner, attribute)
         return [value for mention in mentions for value in reading.given_to(mention)] or self._inits(owner)
-
-
-def _is_call(piece: Piece) -> bool:
-    return isinstance(piece.node, ast.Call)

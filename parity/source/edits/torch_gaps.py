@@ -1,18 +1,16 @@
 """The place in a PyTorch port where a layer of Keras's is lacking, which has no operation to point to."""
 
 import ast
-from collections.abc import Iterator
 
-from parity.layers import family_of_operation
 from parity.layers.kernel import Kernel
 from parity.layers.moves import MOVES
 from parity.layers.norms import Norm
 from parity.measure.plan import Plan
+from parity.rules.operations import is_of
 from parity.source.edits import flow
-from parity.source.edits.changes import paths
 from parity.source.edits.text import Piece
 from parity.source.edits.torch_constructors import definition
-from parity.source.edits.torch_places import Place, Places
+from parity.source.edits.torch_places import Places
 
 
 def gap(places: Places, plan: Plan, step: int) -> Piece | None:
@@ -24,11 +22,11 @@ def gap(places: Places, plan: Plan, step: int) -> Piece | None:
     if after := after_unread(places, plan, step):
         return after
     for value in values:
-        taken = sorted(takers(places, value, alone=False), key=lambda place: (place.op not in behind, -place.depth))
+        taken = sorted(places.takers(value, alone=False), key=lambda place: (place.op not in behind, -place.depth))
         if copy := next(filter(None, (copied(place.piece) for place in taken)), None):
             return copy
         made, results = places.graph.producer(value), list(places.results(value))
-        is_after_kernel = made and issubclass(family_of_operation(made.kind), Kernel)
+        is_after_kernel = made and is_of(made, Kernel)
         if isinstance(plan.steps[step], Norm) and is_after_kernel and results:  # it is written around that layer
             return results[0].piece
         if taken:
@@ -55,7 +53,7 @@ def after_unread(places: Places, plan: Plan, step: int) -> Piece | None:
 
 def handed_on(places: Places, value: int) -> Piece | None:
     """The outermost place at which a value is an operand."""
-    found = list(takers(places, value, alone=False))
+    found = list(places.takers(value, alone=False))
     return max(found, key=lambda place: place.depth).piece if found else None
 
 
@@ -69,7 +67,7 @@ def returned(places: Places) -> Piece | None:
 def inputs(places: Places, plan: Plan, step: int) -> list[int]:
     """The values that hold the step's input in some arrangement, the latest first."""
     tensors = plan.steps[step].inputs[:1]
-    for tensor in tensors:  # both lists grow
+    for tensor in tensors:  # this list and the next grow while they are read
         if (before := plan.flow.producer.get(tensor)) is not None and plan.steps[before].only_moves:
             tensors += plan.steps[before].inputs[:1]
     values = [places.wiring.plain(value) for value, anchor in plan.anchors.items() if anchor.tensor in tensors]
@@ -77,13 +75,6 @@ def inputs(places: Places, plan: Plan, step: int) -> list[int]:
         users = (places.ops[user] for user in places.wiring.users(value))
         values += [op.outputs[0] for op in users if op.kind in MOVES and op.kind != "tap" and len(op.inputs) == 1]
     return sorted(set(values), reverse=True)
-
-
-def takers(places: Places, value: int, *, alone: bool = True) -> Iterator[Place]:
-    """Each place where a value is written as an operand."""
-    for user in places.wiring.users(value):
-        for path, given in paths(places.ops[user]):
-            yield from places.operands(user, path, alone=alone) if places.wiring.plain(given) == value else ()
 
 
 def copied(variable: Piece) -> Piece | None:

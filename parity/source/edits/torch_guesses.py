@@ -7,20 +7,20 @@ import ast
 from collections.abc import Iterator
 
 from parity.source.edits import layout
-from parity.source.edits.settings import Option
+from parity.source.edits.proposals import Way
 from parity.source.edits.text import Patch, Piece
 
 _MOST_GUESSES = 4  # each costs a check
 
 
-def without_an_option(call: Piece, op: int) -> Iterator[Option]:
+def without_an_option(call: Piece, op: int) -> Iterator[Way]:
     """Leave one keyword argument to its default, the last first."""
     keywords = [each.arg for each in getattr(call.node, "keywords", ()) if each.arg]
     for name in keywords[::-1][:_MOST_GUESSES]:
         yield _unproven(layout.remove_keyword(call, name), call, op)
 
 
-def with_a_neighbour(call: Piece, op: int) -> Iterator[Option]:
+def with_a_neighbour(call: Piece, op: int) -> Iterator[Way]:
     """Pass one of the call's variables in the place of another, as in `attention(x, y, y)`."""
     given = [call.at(each) for each in getattr(call.node, "args", ()) if isinstance(each, ast.Name)]
     patches = (Patch([old.replaced(new.text)]) for old in given for new in given if new.text != old.text)
@@ -28,6 +28,6 @@ def with_a_neighbour(call: Piece, op: int) -> Iterator[Option]:
         yield _unproven(patch, call, op)
 
 
-def _unproven(patch: Patch, call: Piece, op: int) -> Option:
+def _unproven(patch: Patch, call: Piece, op: int) -> Way:
     """It reaches what no finding has asked for, so it stays only if the pair then matches."""
-    return Option(patch, call, reaches=frozenset([op]))
+    return Way(patch, call, reaches=frozenset([op]))

@@ -10,44 +10,45 @@ from functools import partial
 from parity.layers.step import Step
 from parity.measure.plan import Plan
 from parity.program.calls import StockCall
+from parity.rules.operations import runs_in
 from parity.source.edits import templates, torch_gaps
-from parity.source.edits.settings import Option, options
+from parity.source.edits.proposals import Way, ways_from
 from parity.source.edits.text import Patch, Piece
-from parity.source.edits.torch_constructors import below, parent_of
+from parity.source.edits.torch_constructors import parent_of
 from parity.source.edits.torch_places import Place, Places
 from parity.torch_side import signatures
 
 _MOST_GUESSES = 6  # each costs a check
 
 
-def calls(places: Places, plan: Plan, index: int) -> list[Option]:
+def calls(places: Places, plan: Plan, index: int) -> list[Way]:
     """Each way to call a module with as many weights as the step has, on the value that Keras gives to the step."""
     step, found = plan.steps[index], []
     size = sum(math.prod(plan.outline.weights[weight].shape) for weight in step.weights.values())
     for value in torch_gaps.inputs(places, plan, index):
-        taken = list(torch_gaps.takers(places, value))
+        taken = list(places.takers(value))
         copies = [replace(place, piece=copy) for place in taken if (copy := torch_gaps.copied(place.piece))]
         for place in (*copies, *places.results(value), *taken):
-            found += options(*(partial(_called, places, place, name) for name in _idle(places, place, step, size)))
-    return list({option.patch: option for option in found}.values())[:_MOST_GUESSES]
+            found += ways_from(*(partial(_called, places, place, name) for name in _idle(places, place, step, size)))
+    return list({way.patch: way for way in found}.values())[:_MOST_GUESSES]
 
 
-def in_placeholder(places: Places, plan: Plan, index: int) -> Iterator[Option]:
+def in_placeholder(places: Places, plan: Plan, index: int) -> Iterator[Way]:
     """Build the step's layer in the place of an `nn.Identity`, if one stock module is all that it takes."""
-    from parity.translation.suggesting import code_for  # a match never needs it
+    from parity.translation.suggesting import code_for  # imported late, since a match never needs it
 
     call, program = next(iter(plan.steps[index].nodes), None), plan.run.program
     code = code_for(call, program, plan.outline.weights) if isinstance(call, StockCall) and program else None
     if code and re.fullmatch(r"nn\.\w+\((?:(?!, then ).)*\)", code):
         placeholders = filter(None, map(places.placeholder, torch_gaps.inputs(places, plan, index)))
-        yield from (Option(templates.rewritten(each, code.replace("'", '"')), each) for each in placeholders)
+        yield from (Way(templates.rewritten(each, code.replace("'", '"')), each) for each in placeholders)
 
 
-def in_place_of_shared(places: Places, index: int) -> list[Option]:
+def in_place_of_shared(places: Places, index: int) -> list[Way]:
     """Call an idle module in the place of one that runs twice. Modules tend to run in the order of their building."""
     name, modules = places.ops[index].scope, places.constructors.modules
     runs = ((n, depth) for n, op in enumerate(places.ops) for depth, call in enumerate(op.calls) if call.module == name)
-    calls, found = list(dict.fromkeys(filter(None, (places.piece(*run) for run in runs)))), list[Option]()
+    calls, found = list(dict.fromkeys(filter(None, (places.piece(*run) for run in runs)))), list[Way]()
     for other, module in modules.items():
         if type(module) is type(modules[name]) and parent_of(other) == parent_of(name) and _is_idle(places, other):
             is_earlier = list(modules).index(other) < list(modules).index(name)
@@ -56,13 +57,13 @@ def in_place_of_shared(places: Places, index: int) -> list[Option]:
     return found[:_MOST_GUESSES]
 
 
-def _renamed(call: Piece, old: str, new: str) -> Iterator[Option]:
-    if isinstance(call.node, ast.Call) and ast.unparse(call.node.func) == f"self.{old}":
-        yield Option(Patch([call.at(call.node.func).replaced(f"self.{new}")]), call)
+def _renamed(call: Piece, old: str, new: str) -> Iterator[Way]:
+    if call.is_call and ast.unparse(call.node.func) == f"self.{old}":
+        yield Way(Patch([call.callee.replaced(f"self.{new}")]), call)
 
 
 def _is_idle(places: Places, name: str) -> bool:
-    return all(below(scope, name) is None for scope in {op.scope for op in places.ops})
+    return not any(runs_in(op, name) for op in places.ops)
 
 
 def _idle(places: Places, place: Place, step: Step, size: int) -> Iterator[str]:
@@ -74,8 +75,9 @@ def _idle(places: Places, place: Place, step: Step, size: int) -> Iterator[str]:
         fits = is_layer and ("Dropout" in kind) == bool(step.drop_rate and not size) and attribute.isidentifier()
         if fits and parent_of(name) == owner and _is_idle(places, name):
             tensors = (tensor for tensor in module.state_dict().values() if tensor.is_floating_point())
-            yield from [attribute] * (sum(tensor.numel() for tensor in tensors) == size)
+            if sum(tensor.numel() for tensor in tensors) == size:
+                yield attribute
 
 
-def _called(places: Places, place: Place, attribute: str) -> list[Option]:
+def _called(places: Places, place: Place, attribute: str) -> list[Way]:
     return [places.at_place(place, templates.rewritten(place.piece, f"self.{attribute}(x)", {"x": place.piece}))]

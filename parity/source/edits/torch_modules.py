@@ -7,14 +7,17 @@ from typing import Any
 
 from parity.program.edits import Expression
 from parity.program.nodes import Ref
-from parity.source.edits import flow, layout, names, settings, templates
+from parity.rules.operations import runs_in
+from parity.source.edits import flow, layout, names, sequences, settings, templates
 from parity.source.edits.changes import ABSENT, Argument, NewWeight, renamed
-from parity.source.edits.settings import UNKNOWN, Option, Setting
+from parity.source.edits.proposals import Way, ways_from
+from parity.source.edits.settings import UNKNOWN, Setting
 from parity.source.edits.text import NoEdit, Patch, Piece
-from parity.source.edits.torch_constructors import below, parent_of
+from parity.source.edits.torch_constructors import parent_of
 from parity.source.edits.torch_places import Places
 from parity.torch_side import signatures
 
+_BUILDERS = ("Sequential", "__init__")  # these take a sequence's modules as arguments, the latter in a subclass
 # The constructors' names for an operation's arguments, where they have others.
 _SYNONYMS = {
     "eps": ("layer_norm_eps",),
@@ -27,14 +30,14 @@ _SYNONYMS = {
 }
 
 
-def set_argument(places: Places, change: Argument) -> Iterator[Option]:
+def set_argument(places: Places, change: Argument) -> Iterator[Way]:
     op, constructors = places.ops[change.op], places.constructors
     name = constructors.builder(op.scope)
-    like, made = places.at_constructor(name, change.op), constructors.made[name]
+    base, made = places.at_constructor(name, change.op), constructors.made[name]
     key, old, new = change.path[0], change.old, change.new
     if made.kind == "UpsamplingBilinear2d" and key == "align_corners":  # it always aligns them
-        function = templates.rewritten(like.cited.at(like.cited.node.func), "nn.Upsample")
-        yield replace(like, patch=function | {layout.add_keyword(like.cited, "mode", '"bilinear"')})
+        function = templates.rewritten(base.cited.callee, "nn.Upsample")
+        yield replace(base, patch=function | {layout.add_keyword(base.cited, "mode", '"bilinear"')})
         return
     if isinstance(key, int):  # a module passes its settings in the order in which it takes them
         key = next(iter(made.parameters[key - 1 : key]), "") if name == op.scope else ""
@@ -47,63 +50,60 @@ def set_argument(places: Places, change: Argument) -> Iterator[Option]:
         parameter = affine if new and not getattr(constructors.modules[name], affine, True) else parameter
     if parameter is None:
         raise NoEdit
-    if new is ABSENT or (new is None and layout.argument(like.cited, parameter, ())):
-        yield replace(like, patch=layout.remove_keyword(like.cited, parameter))
+    if new is ABSENT or (new is None and layout.argument(base.cited, parameter, ())):
+        yield replace(base, patch=layout.remove_keyword(base.cited, parameter))
         return
     if isinstance(new, list):
         new = tuple(new)
-    for option in settings.in_call(like.cited, made.parameters, Setting(parameter, new, old), places.users, like):
+    for way in settings.in_call(base.cited, made.parameters, Setting(parameter, new, old), places.readers, base):
         # A literal reaches modules, and each of those may run more than once.
-        runs = (
-            run
-            for run in range(len(places.ops))
-            if run in like.reaches and constructors.builder(places.ops[run].scope) in option.reaches
-        )
-        yield replace(option, reaches=option.reaches.union(runs))
+        runs = (run for run in base.reaches if isinstance(run, int))
+        reached = (run for run in runs if constructors.builder(places.ops[run].scope) in way.reaches)
+        yield replace(way, reaches=way.reaches.union(reached))
 
 
-def use_class(places: Places, index: int, name: str, added: Mapping[str, Any] | None = None) -> Iterator[Option]:
+def use_class(places: Places, index: int, name: str, added: Mapping[str, Any] | None = None) -> Iterator[Way]:
     """Build another class with the same arguments."""
-    like = places.at_constructor(places.ops[index].scope, index)
-    function = flow.trail(like.cited.at(like.cited.node.func))[-1]
-    keywords = (layout.add_keyword(like.cited, key, templates.literal(new)) for key, new in (added or {}).items())
-    yield replace(like, patch=templates.rewritten(function, f"nn.{name}").union(keywords))
+    base = places.at_constructor(places.ops[index].scope, index)
+    function = flow.origin(base.cited.callee)
+    keywords = (layout.add_keyword(base.cited, key, templates.literal(new)) for key, new in (added or {}).items())
+    yield replace(base, patch=templates.rewritten(function, f"nn.{name}").union(keywords))
 
 
-def use_instead(places: Places, index: int, expression: Expression) -> Iterator[Option]:
+def use_instead(places: Places, index: int, expression: Expression) -> Iterator[Way]:
     """Build a module that computes this from the operation's input, in the place of the one that ran it."""
     op, constructors = places.ops[index], places.constructors
     if not _is_all_of_its_module(places, index) or list(expression.operands.values()) != places.wiring.data(op):
         raise NoEdit
-    like = places.at_constructor(op.scope, index)
-    call, parent = like.cited, constructors.modules[parent_of(op.scope)]
+    base = places.at_constructor(op.scope, index)
+    call, parent = base.cited, constructors.modules[parent_of(op.scope)]
     if expression.code in expression.operands:
         if op.scope and signatures.is_sequence(parent):
-            yield from settings.options(lambda: [replace(like, patch=Patch([_taken_out(call)]))])
-        yield replace(like, patch=templates.rewritten(call, "nn.Identity()"))
+            yield from ways_from(lambda: _taken_out(base))
+        yield replace(base, patch=templates.rewritten(call, "nn.Identity()"))
         return
     code, definition = _as_module(expression, call, len(places.graph.values[op.outputs[0]].shape))
-    if (given := flow.trail(call.at(call.node.func))[-1]).node is not call.node.func and code.endswith("()"):
+    if (given := flow.origin(call.callee)).node is not call.node.func and code.endswith("()"):
         # The class came as an argument, as in `Block(activation=nn.ReLU)`.
         patch = templates.rewritten(given, code.removesuffix("()")) | definition
-        yield Option(patch, call, like.wanted_by, _built_from(places, given))
+        yield Way(patch, call, base.wanted_by, _built_from(places, given))
     new, given_now = templates.parsed(code), layout.items(call.node)
     if len(new.args) == len(given_now) == 1 and not (new.keywords or definition):  # the argument may be right already
         is_right = isinstance(new.args[0], ast.Constant) and settings.holds(call.at(given_now[0]), new.args[0].value)
         yield from use_class(places, index, new.func.attr) if is_right else ()
-    yield replace(like, patch=templates.rewritten(call, code) | definition)
+    yield replace(base, patch=templates.rewritten(call, code) | definition)
 
 
-def fill_placeholder(places: Places, value: int, expression: Expression) -> Iterator[Option]:
+def fill_placeholder(places: Places, value: int, expression: Expression) -> Iterator[Way]:
     """Build a module that computes this in the place of an `nn.Identity` that the value goes through."""
     if set(expression.operands.values()) == {value} and (call := places.placeholder(value)):
         code, definition = _as_module(expression, call, len(places.graph.values[value].shape))
         name = places.graph.placeholders[value]
         alike = frozenset(places.constructors.alike(name))
-        yield Option(templates.rewritten(call, code) | definition, call, frozenset([name]), alike)
+        yield Way(templates.rewritten(call, code) | definition, call, frozenset([name]), alike)
 
 
-def add_beside(places: Places, index: int, value: int, expression: Expression, *, after: bool) -> Iterator[Option]:
+def add_beside(places: Places, index: int, value: int, expression: Expression, *, after: bool) -> Iterator[Way]:
     """Put a module before or after the one that runs an operation, or one around that, in a sequence."""
     constructors, name, graph = places.constructors, places.ops[index].scope, places.graph
     if set(expression.operands.values()) != {value} or not graph.values[value].varies:
@@ -111,23 +111,20 @@ def add_beside(places: Places, index: int, value: int, expression: Expression, *
     # The module must be one that the value leaves, or one that it enters for this operation alone.
     users = [places.ops[user] for user in places.wiring.users(value) if user != index]
     others = [*users, None if after else graph.producer(value)]
-    scopes = [op.scope for op in others if op and op.kind != "tap"]
-    while not any(below(scope, name) is not None for scope in scopes):
+    while not any(op and op.kind != "tap" and runs_in(op, name) for op in others):
         is_listed = name and signatures.is_sequence(constructors.modules[parent_of(name)])
         if (call := constructors.call(name)) and (is_listed or not name):
             code, definition = _as_module(expression, call, len(graph.values[value].shape))
-            patch = _put_beside(call, code, after=after) if name else None
+            patch = sequences.put_beside(call, code, after=after, builders=_BUILDERS) if name else None
             if patch is None and (name or signatures.stock_class(constructors.modules[name])):
-                patch = templates.rewritten(
-                    call, f"nn.Sequential({f'm, {code}' if after else f'{code}, m'})", {"m": call}
-                )
+                patch = sequences.in_new_sequence(call, code, "nn.Sequential({})", after=after)
             yield from [places.at_constructor(name, index, patch | definition)] if patch else []
         if not name:
             return
         name = parent_of(name)
 
 
-def freeze(places: Places, tensor: str) -> Iterator[Option]:
+def freeze(places: Places, tensor: str) -> Iterator[Way]:
     """Stop training a parameter, just after its module is built. A name that ends in a dot means all of them."""
     name, _, own = tensor.rpartition(".")
     call = places.constructors.call(name)
@@ -135,7 +132,7 @@ def freeze(places: Places, tensor: str) -> Iterator[Option]:
         raise NoEdit
     code = ".".join(filter(None, [ast.unparse(call.parent.targets[0]), own, "requires_grad_(False)"]))
     patch = Patch([layout.add_statement(call.statement, code, after=True)])
-    yield Option(patch, call, frozenset([name]), frozenset(places.constructors.alike(name)))
+    yield Way(patch, call, frozenset([name]), frozenset(places.constructors.alike(name)))
 
 
 def _is_all_of_its_module(places: Places, index: int) -> bool:
@@ -146,28 +143,12 @@ def _is_all_of_its_module(places: Places, index: int) -> bool:
 
 def _built_from(places: Places, cls: Piece) -> frozenset[str]:
     calls = ((name, places.constructors.call(name)) for name in places.constructors.modules)
-    return frozenset(name for name, call in calls if call and flow.trail(call.at(call.node.func))[-1] == cls)
+    return frozenset(name for name, call in calls if call and flow.origin(call.callee) == cls)
 
 
-def _is_item(call: Piece) -> bool:
-    outer = call.parent
-    is_sequence = isinstance(outer, ast.Call) and names.last_name(outer.func) in ("Sequential", "__init__")
-    return is_sequence or isinstance(outer, ast.List)
-
-
-def _taken_out(call: Piece) -> Any:
-    if not (_is_item(call) or layout.is_appended(call)):
-        raise NoEdit
-    return layout.remove_item(call) if _is_item(call) else layout.remove_statement(call.statement)
-
-
-def _put_beside(call: Piece, code: str, *, after: bool) -> Patch | None:
-    text, imports = templates.filled(call, code)
-    if _is_item(call):
-        return imports | {layout.add_item(call, text, after=after)}
-    if layout.is_appended(call):
-        return imports | {layout.add_statement(call.statement, f"{ast.unparse(call.parent.func)}({text})", after=after)}
-    return None
+def _taken_out(base: Way) -> Iterator[Way]:
+    if patch := sequences.taken_out(base.cited, _BUILDERS):
+        yield replace(base, patch=patch)
 
 
 def _as_module(expression: Expression, near: Piece, rank: int) -> tuple[str, Patch]:
@@ -185,6 +166,7 @@ def _as_module(expression: Expression, near: Piece, rank: int) -> tuple[str, Pat
 
 
 def _stock_module(call: Any, rank: int) -> str | None:
+    """The constructor of the stock module that equals a call of one function on `x`, if PyTorch has one."""
     match call:
         case ast.Call(ast.Attribute(ast.Name("x"), name), rest, keywords):
             pass

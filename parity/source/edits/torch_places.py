@@ -14,13 +14,15 @@ from typing import Any
 from parity.program.graph import Op
 from parity.program.nodes import Ref
 from parity.source.edits import flow, layout, names, templates
-from parity.source.edits.changes import Path, Wiring, arguments, paths
-from parity.source.edits.settings import Option, Users, holds
+from parity.source.edits.proposals import Way
+from parity.source.edits.settings import Readers, holds
 from parity.source.edits.text import NoEdit, Patch, Piece
 from parity.source.edits.torch_constructors import Constructors, below
+from parity.source.edits.wiring import Path, Wiring, arguments, paths
 from parity.torch_side import signatures
 
-_SEVERAL_RESULTS = ("MultiheadAttention", "LSTM", "GRU", "RNN")
+RECURRENT_MODULES = ("LSTM", "GRU", "RNN")
+_SEVERAL_RESULTS = ("MultiheadAttention", *RECURRENT_MODULES)
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,7 @@ class Place:
 class Places:
     def __init__(self, wiring: Wiring, constructors: Constructors) -> None:
         self.wiring, self.constructors, self.graph, self.ops = wiring, constructors, wiring.graph, wiring.graph.ops
-        self.users = Users(self._every_argument)
+        self.readers = Readers(self._every_argument)
 
     def piece(self, index: int, depth: int = 0) -> Piece | None:
         op, constructors = self.ops[index], self.constructors
@@ -59,7 +61,7 @@ class Places:
             raise NoEdit
         found = self._of_module(index, piece, path) if self.in_module(index) else self._of_raw(index, piece, key)
         for position in within if found else ():
-            listed = flow.trail(found)[-1] if found else piece
+            listed = flow.origin(found) if found else piece
             elements = getattr(listed.node, "elts", ())
             if len(elements) != len(arguments(self.ops[index])[key]):
                 raise NoEdit
@@ -67,6 +69,7 @@ class Places:
         return found
 
     def parameters(self, index: int) -> tuple[str, ...]:
+        """The names of an operation's parameters. The pairing has turned each dropout into a mask or a tap."""
         op = self.ops[index]
         return signatures.parameters(signatures.function("dropout") if op.kind in ("masked", "tap") else op.call)
 
@@ -80,7 +83,7 @@ class Places:
         given = dict(paths(op)).get(path)
         source = None if given is None else self.graph.values[self.wiring.plain(given)].op
         is_first = given is not None and self.graph.values[given].varies and not self._shares_call(index, 0, source)
-        if not (is_first and isinstance(call.node, ast.Call)) or (len(call.node.args) > 1 and op.kind == "linear"):
+        if not (is_first and call.is_call) or (len(call.node.args) > 1 and op.kind == "linear"):
             raise NoEdit
         return layout.positional(call, 0)
 
@@ -110,7 +113,7 @@ class Places:
         return []
 
     def _is_reflected(self, index: int, left: Piece, right: Piece) -> bool:
-        """`2 * x` and `x * 2` are the same operation."""
+        """Whether the tensor is written on the right. A trace has the same operation for `2 * x` and `x * 2`."""
         op = self.ops[index]
         if op.kind in ("rsub", "rdiv", "rpow") or len(op.args) < 2 or isinstance(op.args[1], Ref):
             return op.kind.startswith("r") and op.kind != "remainder"
@@ -136,20 +139,20 @@ class Places:
             if is_whole_call and any(self._shares_call(index, depth, user) for user in users):
                 return
             piece = self.piece(index, depth)
-            if (
-                piece
-                and depth == 0
-                and (len(op.outputs) > 1 or self.constructors.made[op.scope].kind in _SEVERAL_RESULTS)
-            ):
-                piece = _part_of(piece, op.outputs.index(value)) if is_whole_call or len(op.outputs) > 1 else piece
+            returns_several = is_whole_call and self.constructors.made[op.scope].kind in _SEVERAL_RESULTS
+            if piece and depth == 0 and (len(op.outputs) > 1 or returns_several):
+                piece = _part_of(piece, op.outputs.index(value))
             if piece is None:
                 return
             yield Place(piece, index, depth)
-            if not _is_returned(piece):
+            if not flow.is_returned(piece):
                 return
 
     def operands(self, index: int, path: Path, *, alone: bool = True) -> Iterator[Place]:
-        """Where an operand is written, and then the argument of each call that hands it down, to it `alone` or not."""
+        """Where an operand is written, and then the argument of each call that hands it down.
+
+        With `alone`, this stops at a call in which another operation takes the value too.
+        """
         value, depth = self.wiring.plain(dict(paths(self.ops[index]))[path]), 0
         try:
             piece = self.argument(index, path)
@@ -159,31 +162,32 @@ class Places:
             yield Place(piece, index, depth)
             depth += 1
             bound = names.bindings(piece, piece.node.id) if isinstance(piece.node, ast.Name) else []
-            is_given = bound and isinstance(bound[0].node, ast.arg) and not _is_rebound(piece, 0, piece.start)
+            is_given = bound and isinstance(bound[0].node, ast.arg) and not flow.is_rebound(piece, 0, piece.start)
             if not is_given or depth == len(self.ops[index].calls):
                 return
             others = [self.graph.values[value].op, *(self.wiring.users(value) if alone else ())]
             is_shared = any(other != index and self._shares_call(index, depth, other) for other in others)
             piece = None if is_shared else flow.passed(bound[0])
 
+    def takers(self, value: int, *, alone: bool = True) -> Iterator[Place]:
+        """Each place where a value is written as an operand."""
+        for user, path in self.wiring.uses(value):
+            yield from self.operands(user, path, alone=alone)
+
     def written(self, value: int, at: Piece, whole: Piece) -> tuple[Piece | str, Patch]:
         """How to refer to a value at a part of an expression, and the edit that names it if it has no name there."""
         made = [place.piece for place in self.results(value)]
-        taken = [
-            place.piece
-            for user in self.wiring.users(value)
-            for path, operand in paths(self.ops[user])
-            if self.wiring.plain(operand) == value
-            for place in self.operands(user, path, alone=False)
-        ]
+        taken = [place.piece for place in self.takers(value, alone=False)]
         near = [each for each in (*made, *taken) if each.source is at.source and each.scope is at.scope]
-        beside = (each for each in near if whole.holds(each) and not each.holds(at))
-        if inner := next((each for each in near if at.holds(each)), None) or next(beside, None):
+        beside = (each for each in near if whole.contains(each) and not each.contains(at))
+        if inner := next((each for each in near if at.contains(each)), None) or next(beside, None):
             return inner, Patch()
-        named = [each for each in (*map(_target_of, near), *near) if each and templates.is_name(each.node)]
+        named = [each for each in (*map(flow.target_of, near), *near) if each and templates.is_name(each.node)]
         for each in named:
             time = each.statement.end if templates.is_target(each) else each.start
-            if not (_is_rebound(each, *sorted([time, at.start])) or (templates.is_target(each) and time > at.start)):
+            if not (
+                flow.is_rebound(each, *sorted([time, at.start])) or (templates.is_target(each) and time > at.start)
+            ):
                 return each.text, Patch()
         name = names.unused(at, "shortcut")
         for each in (each for each in (*named, *near) if each.end <= at.start):
@@ -200,7 +204,7 @@ class Places:
 
     # Who else an edit would change.
 
-    def at_place(self, place: Place, patch: Patch) -> Option:
+    def at_place(self, place: Place, patch: Patch) -> Way:
         """An edit of code changes every run of that code."""
 
         def role(op: Op) -> object:
@@ -209,9 +213,9 @@ class Places:
 
         op = self.ops[place.op]
         alike = (index for index in self._by_kind[op.kind] if role(self.ops[index]) == role(op))
-        return Option(patch, place.piece, frozenset([place.op]), frozenset(alike))
+        return Way(patch, place.piece, frozenset([place.op]), frozenset(alike))
 
-    def at_constructor(self, name: str, index: int, patch: Patch = Patch()) -> Option:  # noqa: B008
+    def at_constructor(self, name: str, index: int, patch: Patch = Patch()) -> Way:  # noqa: B008
         """An edit of a constructor changes what every module that it builds does in the same role."""
         op, call, modules = self.ops[index], self.constructors.call(name), self.constructors.alike(name)
         if call is None:
@@ -223,7 +227,7 @@ class Places:
             return bool(rests) if is_layer else below(op.scope, name) in rests and other.span == op.span
 
         alike = frozenset(each for each in self._by_kind[op.kind] if is_alike(self.ops[each]))
-        return Option(patch, call, frozenset([index, name]), alike)
+        return Way(patch, call, frozenset([index, name]), alike)
 
     @cached_property
     def _by_kind(self) -> dict[str, list[int]]:
@@ -240,8 +244,8 @@ class Places:
         for index, op in enumerate(self.ops):
             if self.in_module(index) or (call := self.piece(index)) is None:
                 continue
-            if isinstance(call.node, ast.Call) and not self.is_method(call):
-                yield index, call.at(call.node.func)
+            if call.is_call and not self.is_method(call):
+                yield index, call.callee
             for key, given in arguments(op).items():
                 try:
                     piece = None if isinstance(given, Ref) else self.argument(index, (key,))
@@ -251,8 +255,8 @@ class Places:
 
 
 def _looks_like_tensor(piece: Piece) -> int:
-    """A number is made of constants, attributes and sizes. A variable that is none of these may be either."""
-    match flow.trail(piece)[-1].node if not isinstance(piece.node, ast.Name) else piece.node:
+    """0 for what is made of constants, attributes and sizes, 2 for the result of another call, and 1 if unsure."""
+    match flow.origin(piece).node if not isinstance(piece.node, ast.Name) else piece.node:
         case ast.BinOp(left, _, right):
             return max(_looks_like_tensor(piece.at(left)), _looks_like_tensor(piece.at(right)))
         case ast.UnaryOp(_, only):
@@ -263,7 +267,7 @@ def _looks_like_tensor(piece: Piece) -> int:
         case ast.Subscript(owner):
             return 0 if names.last_name(owner) == "shape" else 1
         case ast.Name():
-            source = flow.trail(piece)[-1]
+            source = flow.origin(piece)
             return 1 if isinstance(source.node, ast.Name) else _looks_like_tensor(source)
     return 0
 
@@ -276,27 +280,3 @@ def _part_of(piece: Piece, position: int) -> Piece | None:
         case ast.Assign([ast.Tuple(targets)]) if position < len(targets):
             return piece.at(targets[position])
     return None
-
-
-def _target_of(piece: Piece) -> Piece | None:
-    """The variable that an expression's value is given to."""
-    if isinstance(piece.node, ast.AugAssign):
-        return piece.at(piece.node.target)
-    is_assigned = isinstance(piece.parent, ast.Assign) and piece.parent.value is piece.node
-    return piece.at(piece.parent.targets[0]) if is_assigned else None
-
-
-def _is_returned(piece: Piece) -> bool:
-    if isinstance(piece.parent, ast.Return | ast.Lambda):
-        return True
-    target, body = _target_of(piece), piece.scope.body
-    last = body[-1] if isinstance(body, list) else None
-    if not (target and isinstance(last, ast.Return) and last.value and ast.unparse(last.value) == target.text):
-        return False
-    return not _is_rebound(target, target.statement.end, piece.at(last).start)
-
-
-def _is_rebound(variable: Piece, start: int, end: int) -> bool:
-    """Whether a variable gets another value between two positions. An assignment acts where its statement ends."""
-    bound = names.bindings(variable, variable.text)
-    return any(start < each.statement.end <= end for each in bound if isinstance(each.node, ast.Name))

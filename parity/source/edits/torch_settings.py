@@ -3,17 +3,18 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from parity.layers import family_of_operation
 from parity.layers.kernel import Kernel
 from parity.layers.recurrent import Recurrent
 from parity.layers.step import Step
 from parity.layers.window import Windowed
 from parity.rules.draft import Draft
+from parity.rules.operations import is_of
 from parity.source.edits import layout, torch_modules
-from parity.source.edits.changes import Argument, NewWeight, Result, of_value
-from parity.source.edits.settings import UNKNOWN, Option, options
+from parity.source.edits.changes import Argument, NewWeight, bypass
+from parity.source.edits.proposals import Way, ways_from
+from parity.source.edits.settings import UNKNOWN
 from parity.source.edits.templates import Verbatim
-from parity.source.edits.torch_code import ways
+from parity.source.edits.torch_code import ways_to_make
 from parity.source.edits.torch_places import Places
 
 _FOLLOW_MODE = {"training": Verbatim("self.training")}
@@ -41,7 +42,7 @@ _WIDTHS_OUT = ("out_features", "out_channels", "hidden_size", "embedding_dim")
 _WIDTHS_IN = ("in_features", "in_channels", "input_size", "num_features", "num_channels", "normalized_shape")
 
 
-def certain(places: Places, draft: Draft, step: Step | None, index: int) -> list[list[Option]]:
+def certain(places: Places, draft: Draft, step: Step | None, index: int) -> list[list[Way]]:
     """For each change that a finding calls for, the ways to make it."""
     op = places.ops[index]
     arguments = _ARGUMENTS[draft.rule](draft, step) if draft.rule in _ARGUMENTS else {}
@@ -52,41 +53,40 @@ def certain(places: Places, draft: Draft, step: Step | None, index: int) -> list
             arguments = _FOLLOW_MODE
     if draft.rule == "pooling-window" and isinstance(step, Windowed) and not _has_stride(places, index):
         # A stride that is left out follows the window.
-        arguments = {"kernel_size": draft.keras} | (
-            {} if step.window.stride == draft.keras else {"stride": step.window.stride}
-        )
+        stride = {} if step.window.stride == draft.keras else {"stride": step.window.stride}
+        arguments = {"kernel_size": draft.keras, **stride}
     if draft.rule == "dropout-rate" and not draft.keras:
         # A rate that is handed down to the layer is a setting of the code around it, and is turned off there.
-        rates = ways(places, Argument(index, ("p",), UNKNOWN, 0.0)) if places.in_module(index) else []
+        rates = ways_to_make(places, Argument(index, ("p",), UNKNOWN, 0.0)) if places.in_module(index) else []
         return [rates[:-1] + _removals(places, index)]
     if draft.rule == "dropout-shape" and places.in_module(index):
         rank = len(places.graph.values[op.outputs[0]].shape)
         name = "Dropout" if draft.torch != "dropout" else f"Dropout{rank - 2}d"
-        return [options(lambda: torch_modules.use_class(places, index, name))]
-    return [ways(places, Argument(index, (name,), UNKNOWN, new)) for name, new in arguments.items()]
+        return [ways_from(lambda: torch_modules.use_class(places, index, name))]
+    return [ways_to_make(places, Argument(index, (name,), UNKNOWN, new)) for name, new in arguments.items()]
 
 
-def likely(places: Places, draft: Draft, step: Step | None, index: int) -> list[list[Option]]:
+def likely(places: Places, draft: Draft, step: Step | None, index: int) -> list[list[Way]]:
     """The same for changes that only a second check can bear out."""
     op = places.ops[index]
     if draft.rule in ("extra-layer", "precision") and len(places.wiring.data(op)) == 1:
         return [_removals(places, index)]
     if draft.rule == "attention-scale" and op.kind == "scaled_dot_product_attention":
-        return [ways(places, Argument(index, ("scale",), UNKNOWN, None))]
+        return [ways_to_make(places, Argument(index, ("scale",), UNKNOWN, None))]
     if draft.rule == "frozen" and draft.keras == "frozen" and places.in_module(index):
-        return [options(lambda: torch_modules.freeze(places, f"{op.scope}."))]
+        return [ways_from(lambda: torch_modules.freeze(places, f"{op.scope}."))]
     builder = places.constructors.modules[places.constructors.builder(op.scope)]
     if draft.rule == "layer-order" and hasattr(builder, "norm_first"):
-        return [ways(places, Argument(index, ("norm_first",), builder.norm_first, not builder.norm_first))]
+        return [ways_to_make(places, Argument(index, ("norm_first",), builder.norm_first, not builder.norm_first))]
     if draft.rule == "layer-type" and step and step.kind in _CLASSES and places.in_module(index):
         name = _CLASSES[step.kind].format(max(len(places.graph.values[op.outputs[0]].shape) - 2, 1))
-        return [options(lambda: torch_modules.use_class(places, index, name))]
+        return [ways_from(lambda: torch_modules.use_class(places, index, name))]
     if draft.rule == "layer-width" and step and step.table_rows and isinstance(draft.keras, tuple):
-        rows = ways(places, Argument(index, ("num_embeddings",), UNKNOWN, draft.keras[0]))
-        return [rows, *(ways(places, change) for change in _resized(places, index, draft.keras[1]))]
+        rows = ways_to_make(places, Argument(index, ("num_embeddings",), UNKNOWN, draft.keras[0]))
+        return [rows, *(ways_to_make(places, change) for change in _resized(places, index, draft.keras[1]))]
     if draft.rule == "layer-width" and isinstance(step, Kernel | Recurrent) and places.in_module(index):
         width = step.settings.get("units") or step.settings.get("filters")
-        return [ways(places, change) for change in _resized(places, index, width)] if width else []
+        return [ways_to_make(places, change) for change in _resized(places, index, width)] if width else []
     return []
 
 
@@ -97,9 +97,9 @@ def _has_stride(places: Places, index: int) -> bool:
     return bool(call and layout.argument(call, "stride", ("kernel_size", "stride")))
 
 
-def _removals(places: Places, index: int) -> list[Option]:
+def _removals(places: Places, index: int) -> list[Way]:
     op = places.ops[index]
-    return [way for data in places.wiring.data(op)[:1] for way in ways(places, Result(op.outputs[0], of_value(data)))]
+    return [way for data in places.wiring.data(op)[:1] for way in ways_to_make(places, bypass(op.outputs[0], data))]
 
 
 def _resized(places: Places, index: int, width: int) -> Iterator[Argument]:
@@ -120,4 +120,4 @@ def _resized(places: Places, index: int, width: int) -> Iterator[Argument]:
                 seen.add(user)
                 name, taken = size(user, _WIDTHS_IN)
                 yield from [Argument(user, (name,), taken, width)] if taken in (old, (old,)) else []
-                pending += [] if issubclass(family_of_operation(places.ops[user].kind), Kernel | Recurrent) else [user]
+                pending += [] if is_of(places.ops[user], Kernel | Recurrent) else [user]

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from parity.source.edits import flow, layout, names, settings, templates
-from parity.source.edits.settings import Option, Setting
-from parity.source.edits.text import FUNCTIONS, Files, NoEdit, Patch, Piece, Replacement
+from parity.source.edits.proposals import Way
+from parity.source.edits.settings import Setting
+from parity.source.edits.text import FUNCTIONS, Files, NoEdit, Patch, Piece
 from parity.source.edits.torch_constructors import definition
 from parity.torch_side import origins, signatures
 from parity.torch_side.model import is_module
@@ -16,31 +17,34 @@ _TORCH_NAMES = {"epsilon": "eps", "rho": "alpha"}
 
 
 def written(given: Any, passed: Piece | None, files: Files) -> Piece | None:
-    """The function that is the user's loss or optimizer, or the call that built it. `passed` is our argument."""
+    """The function that is the user's loss or optimizer, or the call that built it.
+
+    `passed` is the expression that the user's call of `parity.check` has for it.
+    """
     built = files.find(origins.made(given).calls) if is_module(given) else definition(given, files)
-    found = built or (passed and flow.trail(passed)[-1])
+    found = built or (passed and flow.origin(passed))
     return found if found and isinstance(found.node, (ast.Call, *FUNCTIONS)) else None
 
 
-def use_loss(loss: Piece, code: str) -> tuple[Option, bool]:
+def use_loss(loss: Piece, code: str) -> tuple[Way, bool]:
     """The edit that computes the loss by this code, and whether it leaves out no other term."""
-    if isinstance(loss.node, ast.Call):
-        return Option(templates.rewritten(loss, f"lambda output, target: {code}"), loss), True
+    if loss.is_call:
+        return Way(templates.rewritten(loss, f"lambda output, target: {code}"), loss), True
     returned = [loss.node.body] if isinstance(loss.node, ast.Lambda) else _returned(loss)
     parameters = [each.arg for each in loss.node.args.args]
     if len(returned) != 1 or len(parameters) != 2:
         raise NoEdit
     value = loss.at(returned[0])
     patch = templates.rewritten(value, code, dict(zip(("output", "target"), parameters, strict=True)))
-    return Option(patch, value), isinstance(value.node, ast.Call)
+    return Way(patch, value), value.is_call
 
 
-def set_loss_arguments(loss: Piece, module: Any, arguments: dict[str, Any]) -> Option:
+def set_loss_arguments(loss: Piece, module: Any, arguments: dict[str, Any]) -> Way:
     """Change the constructor of a stock loss."""
     parameters = signatures.parameters(module.__class__)
-    if not (isinstance(loss.node, ast.Call) and arguments.keys() <= set(parameters)):
+    if not (loss.is_call and arguments.keys() <= set(parameters)):
         raise NoEdit
-    return Option(_with_arguments(loss, parameters, arguments), loss)
+    return Way(_with_arguments(loss, parameters, arguments), loss)
 
 
 def optimizer_calls(factory: Piece) -> list[Piece]:
@@ -53,17 +57,16 @@ def _only_optimizer(factory: Piece) -> Piece:
     return calls[0]
 
 
-def same_optimizer(factory: Piece, fix: UseOptimizer) -> Iterator[Option]:
+def same_optimizer(factory: Piece, fix: UseOptimizer) -> Iterator[Way]:
     """Keep the user's class, and give it Keras's numbers. That is enough wherever the two formulas are the same."""
     call = _only_optimizer(factory)
     if not isinstance(fix.arguments["lr"], float):
         return
     if _callee(call).startswith("parity.optim."):  # its groups of parameters stay as they are
-        if (old := names.last_name(call.node.func)) != fix.name and isinstance(call.node.func, ast.Attribute):
-            end = call.at(call.node.func).end
-            yield Option(Patch([Replacement(call.source, end - len(old), end, fix.name)]), call)
+        if isinstance(call.node.func, ast.Attribute) and call.node.func.attr != fix.name:
+            yield Way(Patch([layout.rename_attribute(call.callee, fix.name)]), call)
         for wanted in ({"lr": fix.arguments["lr"]}, dict(fix.arguments)):
-            yield Option(_with_arguments(call, ("params", "lr"), wanted), call)
+            yield Way(_with_arguments(call, ("params", "lr"), wanted), call)
         return
     cls = signatures.optimizer(names.last_name(call.node.func))
     if cls is not None and cls.__name__.lower() == fix.name.lower():
@@ -71,10 +74,10 @@ def same_optimizer(factory: Piece, fix: UseOptimizer) -> Iterator[Option]:
         renamed = {key if key in parameters else _TORCH_NAMES.get(key): value for key, value in fix.arguments.items()}
         arguments = {str(key): value for key, value in renamed.items() if key in parameters}
         for wanted in ({"lr": arguments["lr"]}, arguments):
-            yield Option(_with_arguments(call, parameters, wanted), call)
+            yield Way(_with_arguments(call, parameters, wanted), call)
 
 
-def use_optimizer(factory: Piece, fix: UseOptimizer) -> tuple[Option, bool]:
+def use_optimizer(factory: Piece, fix: UseOptimizer) -> tuple[Way, bool]:
     """The edit that makes the optimizer of `parity.optim`, and whether the factory does nothing besides."""
     call = _only_optimizer(factory)
     if fix.groups or not fix.is_complete or (first := layout.argument(call, "params", ("params",))) is None:
@@ -87,7 +90,7 @@ def use_optimizer(factory: Piece, fix: UseOptimizer) -> tuple[Option, bool]:
             raise NoEdit
         patch |= templates.rewritten(scheduler, "x", {"x": inner})
     calls = sum(isinstance(node, ast.Call) for node in ast.walk(factory.node))
-    return Option(patch, call), isinstance(first.node, ast.Name) and calls == 1 + len(schedulers)
+    return Way(patch, call), isinstance(first.node, ast.Name) and calls == 1 + len(schedulers)
 
 
 def _returned(function: Piece) -> list[Any]:
@@ -95,7 +98,7 @@ def _returned(function: Piece) -> list[Any]:
 
 
 def _callee(call: Piece) -> str:
-    return names.qualified(call.at(call.node.func)) or ""
+    return names.qualified(call.callee) or ""
 
 
 def _stock_calls(factory: Piece) -> list[Piece]:
@@ -108,6 +111,6 @@ def _with_arguments(call: Piece, parameters: tuple[str, ...], arguments: dict[st
     for name, value in arguments.items():
         if (given := layout.argument(call, name, parameters)) is None:
             patch |= {layout.add_keyword(call, name, templates.literal(value))}
-        elif ast.unparse(flow.trail(given)[-1].node) != repr(value):
+        elif ast.unparse(flow.origin(given).node) != repr(value):
             patch |= settings.assigned(given, Setting(name, value))
     return patch
