@@ -98,21 +98,6 @@ def test_an_installed_package_is_not_edited(folder, recording, monkeypatch):
     assert list(mend(folder, recording).files) == [str(folder / "port.py")]
 
 
-def test_a_constant_that_the_reference_shares_is_not_edited(folder):
-    (folder / "blocks.py").write_text("SLOPE = 0.1\n" + BLOCKS.decode().replace("LayerNorm(4)", "LeakyReLU(SLOPE)"))
-    (folder / "model.py").write_text(
-        "import keras\nimport blocks\n\n"
-        "model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(4, 'relu'), keras.layers.Dense(4), "
-        "keras.layers.LeakyReLU(2 * blocks.SLOPE)])\n"
-    )
-    (folder / "port.py").write_text(PORT.replace("norm())", "nn.Linear(4, 4), norm())"))
-    with Runner() as runner:
-        mended = runner.mend([Pair("port", folder, "model.py:model", "port.py:build")])
-
-    assert mended.after[0].ok
-    assert [text.startswith(b"SLOPE = 0.1\n") for _, text in mended.files.values()] == [True]
-
-
 @pytest.mark.parametrize("obstacle", ["has changed", "write-protected"])
 def test_nothing_is_written_if_one_file_cannot_be(folder, recording, obstacle):
     files = mend(folder, recording).files

@@ -1,4 +1,4 @@
-"""With PyTorch as the reference, the loop edits the Keras source, and records it again."""
+"""Edits that need the Keras source to be run. With PyTorch as the reference, that is edited and recorded again."""
 
 import pytest
 
@@ -103,3 +103,23 @@ def test_a_check_tries_each_fix_by_recording_again(runner, tmp_path):
     ]
     assert {finding.file for finding in report.findings} == {str(tmp_path / "port.py")}
     assert (tmp_path / "port.py").read_text() == SUBCLASSED
+
+
+def test_a_constant_that_the_reference_shares_is_not_edited(runner, tmp_path):
+    (tmp_path / "blocks.py").write_text(
+        "from torch import nn\nSLOPE = 0.1\ndef act():\n    return nn.LeakyReLU(SLOPE)\n"
+    )
+    (tmp_path / "port.py").write_text(
+        "from torch import nn\nimport blocks\nbuild = nn.Sequential(nn.Linear(4, 4), blocks.act())\n"
+    )
+    (tmp_path / "model.py").write_text(
+        "import keras\nimport blocks\n"
+        "model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(4), "
+        "keras.layers.LeakyReLU(2 * blocks.SLOPE)])\n"
+    )
+    mended = runner.mend([Pair("port", tmp_path, "model.py:model", "port.py:build")])
+
+    assert mended.after[0].ok, str(mended.after[0])
+    assert [text.splitlines()[1:] for _, text in mended.files.values()] == [
+        [b"SLOPE = 0.1", b"def act():", b"    return nn.LeakyReLU(0.2)"]
+    ]
