@@ -16,7 +16,7 @@ from parity.program.graph import Op
 from parity.recording.data import Array
 from parity.rules.difference import MOST_STARTS, StepDifference, tried_in_turn
 from parity.rules.draft import Draft
-from parity.rules.operations import is_of
+from parity.rules.operations import is_clamp, is_of
 from parity.torch_side.activations import IDENTITY, Function, identify
 
 _VALUES_TO_IDENTIFY = 32  # samples that are enough to tell one function from another
@@ -32,12 +32,12 @@ def activation(difference: StepDifference) -> Iterator[Draft]:
         (step, keras), (value, torch) = _in_keras(difference, start), _in_torch(difference, start)
         if keras is None or torch is None or keras.code == torch.code:
             continue
-        if keras is IDENTITY and torch.family == "clip":  # the values may not show whether it has both bounds
-            continue
+        op = difference.graph.producer(value)
+        if keras is IDENTITY and (torch.family == "clip" or (op and is_clamp(op))):
+            continue  # a clamp is no activation, and the search says whether it is extra or has the wrong bounds
         is_logits = _returns_logits(difference, keras, torch)
         wording = _LOGITS_WORDING if is_logits else _wording(keras, torch)
         fix = difference.replacing(value, Expression(keras.code, {"x": start}), wording)
-        op = difference.graph.producer(value)
         op = op.as_tap(value) if op and torch is IDENTITY else op  # it belongs where that layer is called
         for draft in difference.trying(_draft(difference, keras, torch, fix, step, op)):
             # If that does not work, Keras's activation may just be elsewhere in the segment, or hidden in raw code.

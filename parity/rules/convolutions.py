@@ -2,9 +2,12 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from parity.layers.convolution import Convolution, TransposedConvolution
 from parity.layers.window import per_axis
 from parity.program.edits import Expression, InTurn, Redefine, SetArguments
+from parity.program.graph import Op
 from parity.rules.difference import StepDifference
 from parity.rules.draft import Draft
 from parity.rules.windows import WindowPair
@@ -28,10 +31,32 @@ def convolution(difference: StepDifference) -> Iterator[Draft]:
         ]
         if isinstance(step, TransposedConvolution):
             drafts = drafts or _other_crop(pair, step)
+        elif not drafts and difference.distance and (crop := _crop_after(pair)):
+            yield from difference.first_that_mends(_other_end(pair, crop))
+            drafts = _other_fill(pair)
         else:
             drafts = (drafts or pair.other_padding()) + _other_fill(pair)
         output = difference.plan.pairing.bindings[index].output
         yield from pair.trying(drafts, op.outputs[0] if output is None else output)
+
+
+def _crop_after(pair: WindowPair) -> Op | None:
+    """The slice that cuts the result down to Keras's size. Causal ports often pad both ends, and then drop one."""
+    difference, values = pair.difference, pair.difference.graph.values
+    size, made = difference.tensors[pair.step.outputs[0]].size, pair.op.outputs[0]
+    crops = (op for _, op in difference.ops_named("getitem") if values[op.outputs[0]].size == size < values[made].size)
+    return next(
+        (op for op in crops if pair.position in difference.graph.between(op.inputs, difference.starts)[0]), None
+    )
+
+
+def _other_end(pair: WindowPair, crop: Op) -> Iterator[Draft]:
+    """Cut off just what PyTorch pads beyond Keras."""
+    extra = np.subtract(pair.torch_pads, pair.keras_pads) // np.array(pair.window.stride)[:, None]
+    kept = ", ".join(f"{before or ''}:{-after or ''}" for before, after in extra.tolist())
+    message = f"Keras pads {pair.keras_pads}, and PyTorch pads {pair.torch_pads} and then cuts off other positions"
+    fix = Redefine(crop.outputs[0], Expression(f"x[:, :, {kept}]", {"x": crop.inputs[0]}))
+    yield pair.difference.draft("padding", message, fix, step=pair.index, op=crop)
 
 
 def _other_fill(pair: WindowPair) -> list[Draft]:

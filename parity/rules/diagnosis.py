@@ -19,6 +19,7 @@ from parity.rules import (
     norm_formulas,
     norms,
     order,
+    paddings,
     pooling,
     recurrent,
     resizing,
@@ -31,15 +32,19 @@ from parity.rules.parting import naming, search
 
 Rule = Callable[[StepDifference], Iterable[Draft]]
 
+# These come first, since their faults look like a wrong setting of the layer that follows.
+FIRST_TRIALS: tuple[Rule, ...] = (paddings.moved_padding, paddings.mirrored_padding)
 # These read settings, so all that they find is true at once.
 GEOMETRY: tuple[Rule, ...] = (convolutions.convolution, pooling.window, conventions.stft_frames)
 SETTINGS: tuple[Rule, ...] = (norms.stock, axes.wrong_axis, *GEOMETRY, conventions.response_norm)
 # These try out an explanation of the numbers, the likeliest first.
 TRIALS: tuple[Rule, ...] = (
+    paddings.other_amounts,
     resizing.conventions,
     conventions.pixel_shuffle,
     norm_formulas.hand_written,
     pooling.over_all_positions,
+    masks.other_test,
     recurrent.recurrent,
     recurrent.stacked_state,
     conventions.float_mask,
@@ -60,7 +65,7 @@ _TRUSTED = ("lookup", "recurrent-output", "wrong-axis")
 
 def diagnose(difference: StepDifference) -> list[Draft]:
     """Ask the rules. Unless one has a small fix that works, search the code too, and then ask the last rules."""
-    by_rule = _first_certain(difference, [SETTINGS, *((rule,) for rule in TRIALS)])
+    by_rule = _first_certain(difference, [FIRST_TRIALS, SETTINGS, *((rule,) for rule in TRIALS)])
     if any(draft.is_tried for draft in by_rule) and not _replaces_much(difference, by_rule):
         return by_rule
     if by_search := attempted(search.mend, difference):

@@ -16,6 +16,7 @@ from parity.measure.thresholds import Lead
 from parity.recording.data import Outline
 from parity.rules import dropouts, statistics
 from parity.rules.draft import Draft
+from parity.rules.operations import used_tensors
 from parity.rules.places import step_before
 
 
@@ -83,7 +84,7 @@ def counts(connection: Connection, probe: SteppedPass) -> Iterator[Draft]:
             yield Draft("constant-weight", message, layer=weight.layer)
             continue
         yield Draft("unused-weight", _unused(weight.path, weight.shape, "Keras"), layer=weight.layer)
-    reached = {graph.values[value].tensor for value in graph.between(graph.outputs)[1]}
+    reached = used_tensors(graph)
     for name, tensor in connection.model.tensors.items():
         if tensor.is_parameter and name not in reached and not pairing.map.has_tensor(name):
             yield Draft("unused-weight", _unused(name, tensor.shape, "PyTorch"))

@@ -1,12 +1,13 @@
-"""Small questions about one PyTorch operation, which many rules ask."""
+"""Small questions about PyTorch's operations, which many rules ask."""
 
 from types import UnionType
 
 from parity.layers import family_of_operation
 from parity.layers.step import Step
-from parity.program.graph import Op
+from parity.program.graph import Graph, Op
 
 SYMBOLS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "pow": "**"}
+TESTS = {"eq": "==", "ne": "!=", "gt": ">", "ge": ">=", "lt": "<", "le": "<="}
 _ALIASES = {"and": "logical_and", "or": "logical_or", "multiply": "mul", "subtract": "sub", "divide": "div"}
 
 
@@ -17,6 +18,10 @@ def plain_name(op: Op) -> str:
     return name[1:] if name[:1] in "ir" and name[1:] in SYMBOLS else name
 
 
+def is_clamp(op: Op) -> bool:
+    return op.kind.startswith(("clamp", "clip"))
+
+
 def is_of(op: Op, family: type[Step] | UnionType) -> bool:
     return issubclass(family_of_operation(op.kind), family)
 
@@ -24,6 +29,11 @@ def is_of(op: Op, family: type[Step] | UnionType) -> bool:
 def runs_in(op: Op, module: str) -> bool:
     """Whether it runs in this module, or in one inside it. The model itself has the empty name."""
     return not module or f"{op.scope}.".startswith(f"{module}.")
+
+
+def used_tensors(graph: Graph) -> set[str]:
+    """The parameters and buffers that reach an output."""
+    return {name for start in graph.between(graph.outputs)[1] if (name := graph.values[start].tensor)}
 
 
 def at_call(op: Op, value: int) -> Op:

@@ -17,7 +17,7 @@ from parity.matching.edits import SkipDropout
 from parity.program.edits import Expression, Fix, Rewire, SetArguments
 from parity.program.graph import Graph, Op
 from parity.recording.data import Outline
-from parity.rules import sizes
+from parity.rules import lacking_weights, sizes
 from parity.rules.counterparts import with_code
 from parity.rules.difference import StepDifference
 from parity.rules.draft import Draft
@@ -47,6 +47,7 @@ class Sides:
 def describe(difference: StructureDifference, sides: Sides) -> Draft:
     draft, site, step = _wording(difference, sides), difference.site, difference.step
     if site is None:
+        step = step if draft.step is None else draft.step
         return replace(draft, step=step, op=draft.op or op_before(sides.pairing, sides.run, step or 0))
     step = step_before(sides.pairing, sides.run, site.output) if step is None else step
     return replace(draft, step=step if draft.step is None else draft.step, op=sides.op(difference))
@@ -92,6 +93,8 @@ def _missing_layer(difference: kinds.MissingLayer, sides: Sides) -> Draft:
     if pairing.graph.escapes:
         message = "a value leaves PyTorch through NumPy or a list, so no gradient reaches this layer"
         return Draft("gradient-stopped", message, "keep the value a tensor", "flows", "stopped")
+    if draft := lacking_weights.in_custom_layer(difference.step or 0, pairing, sides.run, sides.outline, sides.model):
+        return draft
     message = f"Keras has a {step.title} layer here that is missing in PyTorch, or never called"
     advice = with_code(f"add the {step.title} layer", step, sides.run, sides.outline)
     return Draft("missing-layer", message, advice, step.title, "nothing")
@@ -164,7 +167,9 @@ def _one_direction(difference: kinds.OneDirection, sides: Sides) -> Draft:
 
 @_wording.register
 def _missing_operand(difference: kinds.MissingOperand, sides: Sides) -> Draft:
-    what, name = difference.what, sides.outline.weights[difference.weight].name
+    lacking = difference.step or 0, difference.weight, difference.what
+    _, weight, what = lacking_weights.really_lacking(*lacking, sides.pairing, sides.run)
+    name = sides.outline.weights[weight].name
     advice = "pass bias=True" if sides.op(difference).in_module else f"add the {what}"
     message = f"Keras has a {what} ({name}), and PyTorch has none"
     return Draft(f"missing-{what}", message, difference.supply or advice, what, "none")

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +14,17 @@ from parity.program.graph import Graph, Op, TracedValue
 from parity.program.nodes import Ref
 from parity.rules.difference import StepDifference, fixes_of
 from parity.rules.draft import Draft, tried
+from parity.rules.operations import is_of
 from parity.torch_side.evaluate import CannotRun, Segment
+
+
+def for_pad(pads: Sequence[tuple[Any, Any]]) -> tuple[Any, ...]:
+    """The amounts before and after each axis in the order that `F.pad` takes, which starts with the last axis.
+
+    >>> for_pad([(0, 1), (2, 3)])
+    (2, 3, 0, 1)
+    """
+    return tuple(amount for pair in pads[::-1] for amount in pair)
 
 
 @dataclass(frozen=True)
@@ -30,7 +41,7 @@ class Pad(Fix):
 
     @property
     def _code(self) -> str:
-        amounts = ", ".join(str(amount) for pair in (self.formulas or self.pads)[::-1] for amount in pair)
+        amounts = ", ".join(map(str, for_pad(self.formulas or self.pads)))
         return f"F.pad(x, ({amounts}){self.fill})"
 
     @property
@@ -117,6 +128,30 @@ class WindowPair:
         before = np.reshape([*amounts, *[0] * 2 * rank][: 2 * rank], (rank, 2))[::-1].tolist()
         return _plus(self.window.torch_pads(self.op), before)
 
+    @property
+    def _pads_earlier_in_keras(self) -> bool:
+        """Whether a padding layer comes before the step, with other steps but no window between them."""
+        plan, tensor = self.difference.plan, (self.zero_padding or self.step).inputs[0]
+        while (index := plan.flow.producer.get(tensor)) in self.difference.region:
+            step = plan.steps[index]
+            if isinstance(step, ZeroPadding | Windowed) or not step.inputs:
+                return isinstance(step, ZeroPadding)
+            if any(node.kind == "pad" for node in step.nodes):
+                return self._pads_earlier_in_torch  # raw code does not show where it pads, so it rules nothing out
+            tensor = step.inputs[0]
+        return False
+
+    @property
+    def _pads_earlier_in_torch(self) -> bool:
+        graph, value = self.difference.graph, self.source
+        while (index := graph.values[value].op) in self.difference.ops:
+            op = graph.ops[index]
+            data = [each for each in op.inputs if graph.values[each].varies]
+            if op.kind == "pad" or is_of(op, Windowed) or not data:
+                return op.kind == "pad"
+            value = data[0]
+        return False
+
     def draft(self, rule: str, message: str, fix: object, keras: object, torch: object) -> Draft:
         return self.difference.draft(rule, message, fix, keras, torch, step=self.index, op=self.op)
 
@@ -127,6 +162,8 @@ class WindowPair:
 
     def other_padding(self, fill: str = "", *, by_itself: bool = True) -> list[Draft]:
         """A draft for the amount of padding, if that differs."""
+        if self.difference.distance and self._pads_earlier_in_keras != self._pads_earlier_in_torch:
+            return []  # the layer's own amounts say nothing then, and to change them would pad twice or not at all
         keras, torch = self.keras_pads, self.torch_pads
         message = (
             f'Keras pads {keras} (padding="{self.step.padding}"; before and after each axis), and PyTorch pads {torch}'
@@ -143,7 +180,7 @@ class WindowPair:
         """Where the port has an `F.pad` of its own, one amount is wrong: either that one's or the operation's."""
         if self.pad is None or ((pad := self.difference.ops[self.pad]).scope == self.op.scope and pad.in_module):
             return None
-        amounts = tuple(amount for pair in self.keras_pads[::-1] for amount in pair)
+        amounts = for_pad(self.keras_pads)
         if tuple(pad.kwargs["pad"]) == amounts:
             return SetArguments(self.position, {"padding": 0})
         is_filled = not fill or pad.kwargs["value"] == -np.inf

@@ -148,6 +148,10 @@ class KerasCode:
         code = spell(node, lambda ref: f"v{ref.value}") or ""
         return [to_array(run_code(code, **{f"v{value}": to_tensor(array) for value, array in arrays.items()}))]
 
+    def constant(self, value: int) -> Array | None:
+        """A value's array, if the code has it as a constant."""
+        return self._program.constants.get(value)
+
     def numbers(self, nodes: list[Node]) -> list[float]:
         """The constants in these nodes, and in the settings of the stock layers among them."""
         held = [(node.args, node.kwargs, node.config if isinstance(node, Call) else ()) for node in nodes]

@@ -9,14 +9,13 @@ import numpy as np
 from parity.layers.moves import MOVES
 from parity.program.edits import EachTime, Fix, Remove, SetArguments
 from parity.program.graph import Op
-from parity.program.nodes import leaves
 from parity.program.thresholds import COMPARISONS
 from parity.recording.data import Array
 from parity.rules.difference import StepDifference
 from parity.rules.draft import Draft
-from parity.rules.masks import is_mask
+from parity.rules.masks import is_mask, tests_for_padding
 from parity.rules.norms import LARGEST_EPSILON, epsilons_in_words
-from parity.rules.operations import at_call, plain_name
+from parity.rules.operations import TESTS, at_call, is_clamp, plain_name
 from parity.rules.parting.alignment import Alignment
 from parity.rules.parting.candidates import Candidate, takes_fractions
 from parity.rules.parting.listing import side_by_side
@@ -39,6 +38,8 @@ def draft(alignment: Alignment, candidate: Candidate) -> Draft:
     if candidate.kind in ("missing", "code") and _reads_mask(alignment, candidate):
         is_attention = any("softmax" in node.kind for node in alignment.parted_nodes)
         rule, message = "attention-mask" if is_attention else "mask", f"{message}; Keras applies a mask with that"
+    if candidate.kind in ("constant", "function") and tests_for_padding(difference, op):
+        rule, message = "mask", f"the masks are made by different tests: {message}"
     if candidate.kind in ("missing", "operand", "layout"):
         op = at_call(op, op.outputs[0])
     message += side_by_side(alignment, None if candidate.kind == "missing" else candidate.op)
@@ -81,6 +82,9 @@ def _constant(alignment: Alignment, candidate: Candidate, op: Op) -> Words:
 def _function(alignment: Alignment, candidate: Candidate, op: Op) -> Words:
     if len(op.inputs) == 2 and plain_name(op) in ("add", "sub", "mul", "div", "maximum", "minimum"):
         return "merge-operation", f"PyTorch merges two values with {candidate.torch}, and Keras with {candidate.keras}"
+    if op.kind in TESTS and candidate.keras in TESTS:
+        keras = TESTS[str(candidate.keras)]
+        return "different-operation", f"Keras compares with {keras} here, and PyTorch with {TESTS[op.kind]}"
     is_activation = plain_name(op) in _ACTIVATIONS and getattr(alignment.first_node, "kind", "") in _ACTIVATIONS
     rule, message = _code(alignment, candidate, op)
     return "different-activation" if is_activation else rule, message
@@ -111,7 +115,7 @@ def _missing(alignment: Alignment, candidate: Candidate, op: Op) -> Words:
         return "missing-operation", message
     if node.kind in _ACTIVATIONS:
         return "missing-activation", message
-    is_factor = node.kind in ("multiply", "divide") and len(node.inputs) == 1
+    is_factor = node.kind in ("multiply", "divide") and len(replace(candidate, fix=_first(candidate.fix)).reads) == 1
     return "constant-factor" if is_factor else "missing-operation", message
 
 
@@ -153,9 +157,10 @@ def _extra(alignment: Alignment, candidate: Candidate, op: Op) -> tuple[Candidat
         if name in ("mul", "div", "neg") and (factor := _factor(given, result)):
             message = f"PyTorch multiplies by a constant factor of {factor} here, and Keras does not"
             return called("the factor", 1, factor), ("constant-factor", message)
-        bounds = list(leaves((op.args, op.kwargs), (int, float))) if name.startswith(("clamp", "clip")) else []
         function = identify(given, result, difference.numbers)
-        if function and function is not IDENTITY and not (len(bounds) == 1 and bounds[0]):  # one bound is a cap
+        if function and function is not IDENTITY and is_clamp(op):
+            candidate = replace(candidate, torch=function)  # which says what a Keras port has to add
+        elif function and function is not IDENTITY:
             message = f"PyTorch applies {function} here, and Keras applies nothing"
             return called(function.code, "linear", function), ("extra-activation", message)
     message = f"PyTorch applies {op.kind} here, and Keras does not"

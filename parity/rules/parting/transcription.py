@@ -18,7 +18,7 @@ from parity.matching.align import distance
 from parity.matching.arrangement import channels_at
 from parity.program.edits import Expression, Redefine, Rewire
 from parity.program.nodes import Node, Ref
-from parity.program.spelling import spell
+from parity.program.spelling import shortest, spell
 from parity.recording.data import Array
 from parity.rules.parting.alignment import Alignment
 from parity.rules.parting.candidates import Candidate, Kind
@@ -26,6 +26,7 @@ from parity.rules.places import escaped, name_of_value
 
 _NAMES = "xyzuvw"
 _MOST_NODES = 12  # longer code is no fix that anyone would paste
+_MOST_CHANNELS = 16  # nor is a longer list of numbers
 _MOST_PLACES = 6  # parted values in whose place one piece of code is tried
 _MOST_AXES = 5  # every order of the axes is tried, which is 120 orders for five
 
@@ -109,8 +110,20 @@ def _written(
     code.nodes.append(node)
     if len(code.nodes) > _MOST_NODES:
         return None
+    tables = {value: table for value in node.inputs if (table := alignment.keras.constant(value)) is not None}
     names = {value: operand(Ref(value)) for value in node.inputs}  # first, since they settle the axes
+    names |= {value: _vector(table, code) for value, table in tables.items() if not names[value]}
     return spell(node, lambda ref: names[ref.value], code.axis)
+
+
+def _vector(numbers: Array, code: _Code) -> str | None:
+    """A constant with one number for each channel, on the device of the first operand."""
+    is_vector = numbers.shape[-1:] == (numbers.size,) and numbers.dtype.kind == "f" and np.isfinite(numbers).all()
+    if not (is_vector and numbers.size <= _MOST_CHANNELS and code.axes):
+        return None
+    later_axes = len(code.axes) - 1 - code.axes.index(len(code.axes) - 1)
+    listed = f"{_NAMES[0]}.new_tensor({[shortest(number) for number in numbers.ravel().tolist()]})"
+    return listed + f".view(-1{', 1' * later_axes})" * bool(later_axes)
 
 
 def tidied(code: str) -> str:

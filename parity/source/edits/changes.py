@@ -13,6 +13,7 @@ from parity.layers.moves import MOVES
 from parity.program.edits import Expression, Fix, edited
 from parity.program.graph import Graph, Op
 from parity.program.nodes import Ref, leaves
+from parity.rules.operations import TESTS, used_tensors
 from parity.source.edits import templates
 from parity.source.edits.text import NoEdit
 from parity.source.edits.wiring import Path, Wiring, arguments
@@ -22,6 +23,7 @@ ABSENT = object()  # an argument that is not given
 OPERATORS = {
     **{"add": "{} + {}", "sub": "{} - {}", "mul": "{} * {}", "div": "{} / {}", "pow": "{} ** {}", "matmul": "{} @ {}"},
     **{"rsub": "{1} - {0}", "rdiv": "{1} / {0}", "rpow": "{1} ** {0}", "neg": "-{}", "tap": "{}"},
+    **{name: f"{{}} {symbol} {{}}" for name, symbol in TESTS.items()},
 }
 
 
@@ -67,10 +69,7 @@ def bypass(value: int, source: int) -> Result:
 
 def drops_weights(fix: Fix, graph: Graph) -> bool:
     """Whether a fix leaves a weight unused. Its step may then agree, and the models still differ."""
-    before, after = (
-        {each.values[start].tensor for start in each.between(each.outputs)[1]} for each in (graph, edited(graph, [fix]))
-    )
-    return bool(before - after - {None})
+    return bool(used_tensors(graph) - used_tensors(edited(graph, [fix])))
 
 
 def changes(fix: Fix, wiring: Wiring) -> list[Change]:

@@ -192,7 +192,7 @@ def _activation(case: _Case) -> KerasFix | None:
     if code is None or (found := _in_keras(code)) is None:
         return None
     (name, layer), step = found, case.step
-    if case.draft.rule == "extra-activation":
+    if case.draft.rule.startswith("extra"):
         if (before := case.before_torch()) is None:
             return None
         is_free = before.settings.get("activation") == "linear" and before.kind != "Activation"
@@ -270,6 +270,7 @@ _FIXES: dict[str, Callable[[_Case], KerasFix | None]] = {
     "constant-factor": _factor,
     "different-constant": _constant,
     "different-operation": _function,
+    "extra-operation": lambda case: _activation(case) if hasattr(case.torch, "code") else None,  # a clamp
     **dict.fromkeys(("missing-bias", "extra-bias", "missing-scale", "extra-scale"), _bias_or_scale),
     **dict.fromkeys(("missing-activation", "extra-activation", "different-activation"), _activation),
     **dict.fromkeys(("activation-slope", "activation-cap", "activation-approximation"), _activation),

@@ -26,7 +26,7 @@ Operands = Mapping[str, Piece | str]  # a piece of the user's code, or the name 
 # A dotted name that is neither inside a string nor the keyword of an argument.
 _NAME = re.compile(r'"(?:[^"\\]|\\.)*"|(?<![\w.])(?P<name>(?P<first>[A-Za-z_]\w*)(?:\.\w+)*)(?![\w.]|=(?!=))')
 _HOLE = "\0"  # marks where the user's own text stays; no source file has this character
-_ENCLOSING = (ast.Call, ast.keyword, ast.List, ast.Tuple, ast.stmt, ast.Expression)
+_ENCLOSING = (ast.Call, ast.keyword, ast.List, ast.Tuple, ast.NamedExpr, ast.stmt, ast.Expression)
 
 
 @dataclass(frozen=True)
@@ -136,9 +136,15 @@ def _binds_looser(node: Any, parent: Any, old: Any) -> bool:
     if not isinstance(parent, ast.expr) or isinstance(node, ast.Name | ast.Attribute | ast.Call | ast.Subscript):
         return False
     # Python's own printer knows the precedences.
-    changed = {name: node if value is old else value for name, value in ast.iter_fields(parent)}
-    is_listed = not any(value is node for value in changed.values())
-    return is_listed or f"({ast.unparse(node)})" in ast.unparse(type(parent)(**changed))
+    changed = {name: _exchanged(value, old, node) for name, value in ast.iter_fields(parent)}
+    return f"({ast.unparse(node)})" in ast.unparse(type(parent)(**changed))
+
+
+def _exchanged(field: Any, old: Any, new: Any) -> Any:
+    """A field of a syntax tree's node, which is one node or a list of them, with one node in the place of another."""
+    if isinstance(field, list):
+        return [new if item is old else item for item in field]
+    return new if field is old else field
 
 
 def _is_loose(operand: Piece, code: str, column: int) -> bool:

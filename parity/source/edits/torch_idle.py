@@ -1,16 +1,16 @@
-"""Put an idle module to use where Keras has a layer that the port lacks: one that is never called, or a placeholder."""
+"""Where Keras has a layer that the port lacks, use what is idle: a module, a parameter or a placeholder."""
 
 import ast
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 
 from parity.layers.step import Step
 from parity.measure.plan import Plan
 from parity.program.calls import StockCall
-from parity.rules.operations import runs_in
+from parity.rules.operations import runs_in, used_tensors
 from parity.source.edits import templates, torch_gaps
 from parity.source.edits.proposals import Way, ways_from
 from parity.source.edits.text import Patch, Piece
@@ -23,13 +23,41 @@ _MOST_GUESSES = 6  # each costs a check
 
 def calls(places: Places, plan: Plan, index: int) -> list[Way]:
     """Each way to call a module with as many weights as the step has, on the value that Keras gives to the step."""
-    step, found = plan.steps[index], []
-    size = sum(math.prod(plan.outline.weights[weight].shape) for weight in step.weights.values())
+    step, size = plan.steps[index], _size(plan, index)
+    return _at_input(
+        places, plan, index, lambda place: (f"self.{name}(x)" for name in _idle(places, place, step, size))
+    )
+
+
+def parameters(places: Places, plan: Plan, index: int, symbol: str) -> list[Way]:
+    """The same for a parameter that nothing uses, and the operator that the step applies its weight with."""
+    used, size = used_tensors(places.graph), _size(plan, index)
+    every = places.constructors.modules[""].named_parameters()
+    unused = [name.rpartition(".") for name, tensor in every if name not in used and tensor.numel() == size]
+
+    def codes(place: Place) -> list[str]:
+        return [f"x {symbol} self.{name}" for owner, _, name in unused if owner == _owner(places, place)]
+
+    return _at_input(places, plan, index, codes)
+
+
+def _size(plan: Plan, index: int) -> int:
+    return sum(math.prod(plan.outline.weights[weight].shape) for weight in plan.steps[index].weights.values())
+
+
+def _owner(places: Places, place: Place) -> str:
+    """The module that is `self` at a place."""
+    return places.ops[place.op].calls[place.depth].owner
+
+
+def _at_input(places: Places, plan: Plan, index: int, codes: Callable[[Place], Iterable[str]]) -> list[Way]:
+    """Each way to put code around the value that Keras gives to a step. `codes` has those that fit a place."""
+    found = []
     for value in torch_gaps.inputs(places, plan, index):
         taken = list(places.takers(value))
         copies = [replace(place, piece=copy) for place in taken if (copy := torch_gaps.copied(place.piece))]
         for place in (*copies, *places.results(value), *taken):
-            found += ways_from(*(partial(_called, places, place, name) for name in _idle(places, place, step, size)))
+            found += ways_from(*(partial(_around, places, place, code) for code in codes(place)))
     return list({way.patch: way for way in found}.values())[:_MOST_GUESSES]
 
 
@@ -68,7 +96,7 @@ def _is_idle(places: Places, name: str) -> bool:
 
 def _idle(places: Places, place: Place, step: Step, size: int) -> Iterator[str]:
     """The attributes of the module at this place that hold a layer of this size which never runs."""
-    owner = places.ops[place.op].calls[place.depth].owner
+    owner = _owner(places, place)
     for name, module in places.constructors.modules.items():
         attribute, kind = name.rpartition(".")[2], type(module).__name__
         is_layer = (size or signatures.stock_class(module)) and kind != "Identity"
@@ -79,5 +107,5 @@ def _idle(places: Places, place: Place, step: Step, size: int) -> Iterator[str]:
                 yield attribute
 
 
-def _called(places: Places, place: Place, attribute: str) -> list[Way]:
-    return [places.at_place(place, templates.rewritten(place.piece, f"self.{attribute}(x)", {"x": place.piece}))]
+def _around(places: Places, place: Place, code: str) -> list[Way]:
+    return [places.at_place(place, templates.rewritten(place.piece, code, {"x": place.piece}))]

@@ -185,9 +185,8 @@ class Places:
         named = [each for each in (*map(flow.target_of, near), *near) if each and templates.is_name(each.node)]
         for each in named:
             time = each.statement.end if templates.is_target(each) else each.start
-            if not (
-                flow.is_rebound(each, *sorted([time, at.start])) or (templates.is_target(each) and time > at.start)
-            ):
+            is_too_late = templates.is_target(each) and time > at.start
+            if not (is_too_late or flow.is_rebound(each, *sorted([time, at.start]))):
                 return each.text, Patch()
         name = names.unused(at, "shortcut")
         for each in (each for each in (*named, *near) if each.end <= at.start):

@@ -34,6 +34,7 @@ from parity.torch_side.optimizer_fixes import Freeze, UseOptimizer
 
 # The check would pass with the softmax, and then training with a loss that expects logits would go wrong.
 _LEFT_TO_THE_USER = ("output-logits",)
+_APPLIED_WITH = {"missing-scale": "*", "missing-bias": "+"}
 
 
 class TorchPort:
@@ -75,6 +76,8 @@ class TorchPort:
 
     def _proposals(self, places: Places, draft: Draft, plan: Plan, index: int | None) -> Iterator[Proposal]:
         fix, step = draft.bare_fix, None if draft.step is None else plan.steps[draft.step]
+        if draft.torch == "nothing" and _is_lacking(draft):
+            index = None  # its operation only comes before the gap, and is not at fault
         if index is not None and (needed := torch_settings.certain(places, draft, step, index)):
             yield Proposal(needed, is_sure=True)
         elif isinstance(fix, SetArguments) and _in_loss(places.graph, fix.op) and places.ops[fix.op].in_module:
@@ -126,6 +129,8 @@ def _in_code(places: Places, draft: Draft, plan: Plan, index: int | None) -> Pie
 def _guesses(places: Places, draft: Draft, plan: Plan, index: int | None) -> Iterator[Way]:
     if draft.step is not None and (_is_lacking(draft) or draft.rule == "missing-activation"):
         yield from torch_idle.calls(places, plan, draft.step)
+        if draft.rule in _APPLIED_WITH:
+            yield from torch_idle.parameters(places, plan, draft.step, _APPLIED_WITH[draft.rule])
         yield from torch_idle.in_placeholder(places, plan, draft.step) if _is_lacking(draft) else ()
     elif index is not None and draft.rule == "tied-weights":
         yield from torch_idle.in_place_of_shared(places, index)
@@ -139,7 +144,8 @@ def _guesses(places: Places, draft: Draft, plan: Plan, index: int | None) -> Ite
 def _is_lacking(draft: Draft) -> bool:
     """Whether the finding is about a layer that only Keras has, and has no fix that would show where it goes."""
     is_draw = draft.rule in ("dropout-rate", "randomness") and draft.torch in (0, "nothing")
-    return not draft.is_tried and (is_draw or draft.rule == "missing-layer")
+    is_weight = draft.rule in _APPLIED_WITH and draft.torch == "nothing"
+    return not draft.is_tried and (is_draw or is_weight or draft.rule == "missing-layer")
 
 
 def _position(graph: Graph, op: Op | None) -> int | None:
