@@ -16,6 +16,7 @@ from parity.measure.thresholds import Lead
 from parity.recording.data import Outline
 from parity.rules import dropouts, statistics
 from parity.rules.draft import Draft
+from parity.rules.operations import used_tensors
 from parity.rules.places import step_before
 
 
@@ -83,7 +84,7 @@ def counts(connection: Connection, probe: SteppedPass) -> Iterator[Draft]:
             yield Draft("constant-weight", message, layer=weight.layer)
             continue
         yield Draft("unused-weight", _unused(weight.path, weight.shape, "Keras"), layer=weight.layer)
-    reached = {graph.values[value].tensor for value in graph.between(graph.outputs)[1]}
+    reached = used_tensors(graph)
     for name, tensor in connection.model.tensors.items():
         if tensor.is_parameter and name not in reached and not pairing.map.has_tensor(name):
             yield Draft("unused-weight", _unused(name, tensor.shape, "PyTorch"))
@@ -101,11 +102,7 @@ def design(plan: Plan, run: SteppedPass) -> Iterator[Draft]:
             yield Draft("dead-layer", message, step=index)
         if isinstance(step, Embedding):
             yield from _padding(plan, run, index, step)
-        if (
-            isinstance(step, Vectorization)
-            and step.cleans("A!")
-            and not any(map(step.cleans, run.tensors[step.inputs[0]].flat))
-        ):
+        if isinstance(step, Vectorization) and _has_nothing_to_clean(run, step):
             message = "not compared: how capitals and punctuation are cleaned, as none of your texts has any"
             yield Draft("not-compared", message, "add such a text to the inputs", step=index)
         if isinstance(step, Dense) and isinstance(before := _feeding(plan, step), Dense):
@@ -114,6 +111,11 @@ def design(plan: Plan, run: SteppedPass) -> Iterator[Draft]:
                 " layer"
             )
             yield Draft("stacked-linear", message, step=index)
+
+
+def _has_nothing_to_clean(run: SteppedPass, step: Vectorization) -> bool:
+    """Whether the layer would change capitals or punctuation, and no text of the user's has any."""
+    return step.cleans("A!") and not any(map(step.cleans, run.tensors[step.inputs[0]].flat))
 
 
 def _padding(plan: Plan, run: SteppedPass, index: int, step: Embedding) -> Iterator[Draft]:
