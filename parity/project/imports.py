@@ -1,4 +1,4 @@
-"""Import a framework in less time than a plain `import` takes."""
+"""Change how modules are imported: the frameworks faster and quietly, and the user's code always afresh."""
 
 from __future__ import annotations
 
@@ -7,6 +7,33 @@ import os
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from importlib.machinery import SourceFileLoader
+from pathlib import PurePath
+from typing import Any
+
+from parity.blame import is_users
+
+
+def is_installed(path: str | PurePath) -> bool:
+    return not {"site-packages", "dist-packages"}.isdisjoint(PurePath(path).parts)
+
+
+@contextmanager
+def from_source() -> Iterator[None]:
+    """Compile the user's modules anew. Cached bytecode misses an edit that keeps the file's size and second."""
+    loader: Any = SourceFileLoader
+    path_stats = loader.path_stats
+
+    def stats_for_bytecode(self: Any, source: str) -> Any:
+        if not is_installed(source) and is_users(source):
+            raise OSError  # which tells the loader neither to read bytecode nor to write it
+        return path_stats(self, source)
+
+    loader.path_stats = stats_for_bytecode
+    try:
+        yield
+    finally:
+        loader.path_stats = path_stats
 
 
 @contextmanager

@@ -58,7 +58,7 @@ class Schedule:
         self._jobs[job] = KerasJob(pair, data)
 
     def keep_journal(self, path: Path) -> None:
-        from parity.project.journal import keep_journal
+        from parity.project.journal_writer import keep_journal
 
         keep_journal(path)
 

@@ -9,6 +9,7 @@ import sys
 import sysconfig
 import warnings
 from collections.abc import Iterable
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from importlib.machinery import EXTENSION_SUFFIXES, PathFinder
 from pathlib import Path
@@ -16,6 +17,7 @@ from types import ModuleType
 from typing import Any
 
 from parity.frameworks import TITLES
+from parity.project.imports import from_source, is_installed
 
 _SHARED = ("__main__", "parity", *TITLES)  # wherever they were imported from
 _STANDARD = getattr(sys, "stdlib_module_names", None) or {  # Python lists them only from 3.10
@@ -51,6 +53,7 @@ class Surroundings:
         self._folders = [root]
         self._inside = _State(root, [str(root), *sys.path])
         self._modules: dict[str, ModuleType] = {}
+        self._hooks = ExitStack()
 
     def __enter__(self) -> None:
         self._outside, self._loaded = _State(), set(sys.modules)
@@ -59,13 +62,15 @@ class Surroundings:
         for folder in self._folders:
             self._hide_namesakes(folder)
         sys.modules.update(self._modules)
+        self._hooks.enter_context(from_source())
 
     def __exit__(self, *exception: object) -> None:
+        self._hooks.close()
         # The code may have worked in a temporary folder that is now gone.
         self._inside = _State(Path.cwd() if _current_folder_exists() else self._folders[0])
         for entry in self._inside.path:
             if entry not in self._outside.path and (folder := self._inside.folder / entry) not in self._folders:
-                if _is_installed(folder):  # a library added it as it was imported, and will not do so again
+                if is_installed(folder):  # a library added it as it was imported, and will not do so again
                     self._outside.path.append(entry)
                 else:
                     self._folders.append(folder)
@@ -85,7 +90,7 @@ class Surroundings:
         for package, names in _by_package(self._loaded).items():
             if package not in _SHARED and PathFinder.find_spec(package, [str(folder)]):
                 files = _sources(names)
-                if not any(map(_is_installed, files)) and not all(folder in file.parents for file in files):
+                if not any(map(is_installed, files)) and not all(folder in file.parents for file in files):
                     self._hidden.update({name: sys.modules.pop(name) for name in names})
                     self._loaded -= set(names)
 
@@ -100,7 +105,7 @@ class Surroundings:
 
     def _is_own(self, file: Path) -> bool:
         below = (file.relative_to(folder) for folder in self._folders if folder in file.parents)
-        return not all(map(_is_installed, below))
+        return not all(map(is_installed, below))
 
 
 def _by_package(modules: Iterable[str]) -> dict[str, list[str]]:
@@ -116,10 +121,6 @@ def _sources(modules: list[str]) -> list[Path]:
     """The files of these modules, or none if one is compiled, since that cannot be imported twice."""
     files = [file for name in modules if (file := getattr(sys.modules[name], "__dict__", {}).get("__file__"))]
     return [] if any(file.endswith(tuple(EXTENSION_SUFFIXES)) for file in files) else list(map(Path, files))
-
-
-def _is_installed(path: Path) -> bool:
-    return "site-packages" in path.parts or "dist-packages" in path.parts
 
 
 def _current_folder_exists() -> bool:

@@ -10,6 +10,8 @@ from importlib.machinery import SourceFileLoader
 from importlib.util import decode_source
 from typing import Any
 
+from parity.project.imports import is_installed
+
 
 @contextmanager
 def in_place_of_files(unsaved: Iterable[tuple[str, bytes]]) -> Iterator[set[str]]:
@@ -20,7 +22,7 @@ def in_place_of_files(unsaved: Iterable[tuple[str, bytes]]) -> Iterator[set[str]
     files: set[str] = set()
 
     def is_unsaved(path: str) -> bool:
-        if path.endswith(".py") and "-packages" not in path and path not in loaded:
+        if path.endswith(".py") and path not in loaded and not is_installed(path):
             loaded[path] = os.path.realpath(path)
             files.add(loaded[path])
         return loaded.get(path) in texts

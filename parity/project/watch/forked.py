@@ -14,7 +14,8 @@ from typing import Any, BinaryIO, NoReturn, cast
 
 from parity.errors import CannotCheck
 from parity.project.imports import collector_paused
-from parity.project.journal import Journal, keep_journal
+from parity.project.journal import Journal
+from parity.project.journal_writer import keep_journal
 from parity.project.messages import pickled
 from parity.project.pair import Pair
 from parity.project.runner import Runner, unchecked

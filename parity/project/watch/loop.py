@@ -43,6 +43,7 @@ class Watcher:
         """`select` lists the pairs as they are now, and `outputs` are the files that the command itself writes."""
         self._select, self._progress = select, progress
         self._outputs = {os.path.realpath(path) for path in outputs}
+        self._folder = Path.cwd()
         self.pairs = select()
         self._scratch = Path(tempfile.mkdtemp(prefix=".parity-"))
         self._keras = KeptKeras(self._scratch / "keras")
@@ -60,7 +61,7 @@ class Watcher:
             if reports := self._check():
                 publish(reports)
                 print("\nWatching for changes. Ctrl-C ends it.", file=sys.stderr)
-                self._keras.start_spares(self.pairs)
+                self._keras.start_spares(self.pairs if self._folder.is_dir() else [])
                 import_ahead(self._modules)
             time.sleep(_LOG_SECONDS)
             self._pass_over_echoes()
@@ -74,8 +75,9 @@ class Watcher:
     def _check(self) -> list[Report]:
         """The reports, or none if a save has overtaken them."""
         self._files, self._torch = Snapshot(self._outputs), Journal(self._torch.path)
-        self._files.cover(*_places(self.pairs))  # before the settings are read, so that no save is missed
+        self._files.cover(*_places(self._folder, self.pairs))  # before the settings are read, so that no save is missed
         try:
+            self._enter_folder()
             pairs = self._select()
         except CannotCheck as error:
             self._keras.is_spent = True
@@ -84,13 +86,22 @@ class Watcher:
             self.pairs, self._keras_files, self._port_sources = pairs, Snapshot(self._outputs), set()
             self._keras.forget()
             for snapshot in (self._files, self._keras_files):
-                snapshot.cover(*_places(pairs))
+                snapshot.cover(*_places(self._folder, pairs))
         reports = self._run_check()
         saves = self._saves()
         by_keras = self._keras.journal.take_written()
         self._files.accept(by_keras | self._torch.take_written())
         self._keras_files.accept(by_keras)
         return [] if saves else reports
+
+    def _enter_folder(self) -> None:
+        """Go to the folder that now has the first one's name. A process stays in one that is moved or deleted."""
+        try:
+            if not os.path.samefile(self._folder, os.curdir):
+                os.chdir(self._folder)
+                self._keras.close()  # the workers are in the old one
+        except OSError as error:
+            raise CannotCheck(f"{self._folder} cannot be entered: {error.strerror}.") from error
 
     def _run_check(self) -> list[Report]:
         """A save ends the check early, so that a model which never returns can be mended too."""
@@ -125,8 +136,11 @@ class Watcher:
 
     def _keras_holds(self) -> bool:
         """Only an edit to source that PyTorch's side runs, and Keras's never opened, is known to leave Keras alone."""
-        self._keras_files.absorb(self._keras.journal)
-        harmless = self._port_sources - self._keras.journal.read.keys()
+        journal = self._keras.journal
+        self._keras_files.absorb(journal)
+        harmless = self._port_sources - journal.read.keys() - journal.looked_up.keys()
+        if journal.has_started_a_process:  # which may have read any of them
+            harmless = set()
         return all(path in harmless and os.path.isfile(path) for path in self._keras_files.changes())
 
     def _pass_over_echoes(self) -> None:
@@ -156,11 +170,11 @@ class Watcher:
         return changes
 
 
-def _places(pairs: Sequence[Pair]) -> tuple[set[Path], list[Path]]:
-    """The folders of these pairs and of their code, and the files that they name."""
+def _places(start: Path, pairs: Sequence[Pair]) -> tuple[set[Path], list[Path]]:
+    """The folders to watch, which are `start` and those of the pairs and their code, and the files that they name."""
     named = [file for pair in pairs for file in (*pair.files(), pair.recording) if file]
     code = [file for file in named if file.suffix == ".py" and is_users(str(file))]
-    return {Path.cwd(), *(pair.root for pair in pairs), *(file.parent.resolve() for file in code)}, named
+    return {start, *(pair.root for pair in pairs), *(file.parent.resolve() for file in code)}, named
 
 
 @contextmanager

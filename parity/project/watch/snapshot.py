@@ -11,6 +11,7 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from parity.errors import shown
+from parity.project.imports import is_installed
 from parity.project.journal import Journal
 from parity.project.projects import SETTINGS_FILE, is_searched
 from parity.project.stamps import Stamp, has_changed, is_scratch, stamp
@@ -24,7 +25,8 @@ class Snapshot:
         self._outputs = outputs
         self._roots: set[str] = set()
         self._stamps: dict[str, Stamp] = {}
-        self._used: set[str] = set()
+        self._used: set[str] = set()  # named by a pair, or read by its code
+        self._updated: set[str] = set()  # the code may write these itself, unseen
         self.folders: set[str] = set()  # those whose files all count
 
     def cover(self, roots: Iterable[Path], named: Iterable[Path]) -> None:
@@ -36,27 +38,32 @@ class Snapshot:
         self.accept({*self._listing(added), *self._used} - self._stamps.keys())
 
     def absorb(self, journal: Journal) -> None:
+        """Add the files that a process has used, as it found them."""
         journal.catch_up()
         self._used.update(journal.read)
-        for path, then in journal.read.items():
-            if path not in self.folders and path not in self._outputs:
-                self._stamps.setdefault(path, then)
+        self._updated.update(journal.updated)
+        for path, then in (*journal.looked_up.items(), *journal.read.items()):
+            if path in self.folders or path in self._outputs:
+                continue
+            # The first stamp stays, unless this one only adds a digest, as when a folder is looked up and then listed.
+            if path not in self._stamps or self._stamps[path] == Stamp(then.status):
+                self._stamps[path] = then
 
     def accept(self, paths: Iterable[str]) -> None:
         """Take these files as they are now to be unchanged."""
-        self._stamps.update({path: stamp(path) for path in paths})
+        self._stamps.update({path: stamp(path, lists_folder=path in self._used) for path in paths})
 
     def changes(self) -> set[str]:
         added = self._listing(self._roots) - self._stamps.keys()
         return added | {path for path, then in self._stamps.items() if has_changed(path, then)}
 
     def is_used(self, path: str) -> bool:
-        """Whether the file is known to matter, and does not merely lie in the project."""
-        return path in self._used or path.endswith((".py", SETTINGS_FILE))
+        """Whether the file is known to be an input, so that a change to it cannot be a check's own output."""
+        return (path in self._used and path not in self._updated) or path.endswith((".py", SETTINGS_FILE))
 
     def places(self) -> set[str]:
         """The folders in which a save is to be expected."""
-        beside = {os.path.dirname(os.path.realpath(path)) for path in self._used if "-packages" not in path}
+        beside = {os.path.dirname(os.path.realpath(path)) for path in self._used if not is_installed(path)}
         return set(filter(os.path.isdir, self.folders | beside))
 
     def _listing(self, roots: Iterable[str]) -> set[str]:
