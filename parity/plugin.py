@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from parity.errors import CannotCheck
-from parity.project.projects import SETTINGS_FILE, TWIN_FOLDERS, downwards, homes_of_pairs, may_list_pairs
+from parity.project.projects import SETTINGS_FILE, TWIN_FOLDERS, may_list_pairs, pair_locations, projects_below
 
 if TYPE_CHECKING:
     from parity.project.pair import Pair
@@ -35,10 +35,10 @@ def pytest_configure(config: pytest.Config) -> None:
     if not hasattr(pytest, "version_tuple"):  # it came with pytest 7, as did the collection hook below
         from parity.project.discover import pairs_in
 
-        if any(map(pairs_in, downwards(config.rootpath))):
+        if any(map(pairs_in, projects_below(config.rootpath))):
             raise pytest.UsageError("Checking parity's pairs needs pytest 7. Upgrade it, or pass `-p no:parity`.")
         return
-    config.pluginmanager.register(Checks(config))
+    config.pluginmanager.register(ParityRun(config))
     # `testpaths` lists where the tests are. Without this, a project that sets it would pass with no pair checked.
     in_root = config.invocation_params.dir == config.rootpath
     if in_root and config.getini("testpaths") and not config.getoption("file_or_dir"):
@@ -48,14 +48,14 @@ def pytest_configure(config: pytest.Config) -> None:
 def _outside_testpaths(config: pytest.Config) -> Iterator[str]:
     covered = [Path(os.path.abspath(path)) for path in (*config.args, *(config.getoption("ignore") or ()))]
     globs = [os.path.abspath(glob) for glob in config.getoption("ignore_glob") or ()]
-    for root in downwards(config.rootpath, config.getini("norecursedirs")):
-        for home in homes_of_pairs(root):
-            ignored = any(fnmatch(str(path), glob) for path in (home, *home.parents) for glob in globs)
-            if not (ignored or any(map(home.is_relative_to, covered))):
-                yield str(home.relative_to(config.rootpath))
+    for root in projects_below(config.rootpath, config.getini("norecursedirs")):
+        for location in pair_locations(root):
+            ignored = any(fnmatch(str(path), glob) for path in (location, *location.parents) for glob in globs)
+            if not (ignored or any(map(location.is_relative_to, covered))):
+                yield str(location.relative_to(config.rootpath))
 
 
-class Checks:
+class ParityRun:
     """The hooks that collect and report pairs, and what the pairs of one run share."""
 
     def __init__(self, config: pytest.Config) -> None:
@@ -74,9 +74,9 @@ class Checks:
 
     def pytest_collect_file(self, file_path: Path, parent: pytest.Collector) -> PairFile | None:
         if file_path.suffix == ".py" and file_path.parent.name in TWIN_FOLDERS:
-            return PairFile.from_parent(parent, path=file_path, root=file_path.parents[1], checks=self)
+            return PairFile.from_parent(parent, path=file_path, root=file_path.parents[1], run=self)
         if may_list_pairs(file_path):
-            return PairFile.from_parent(parent, path=file_path, root=file_path.parent, checks=self)
+            return PairFile.from_parent(parent, path=file_path, root=file_path.parent, run=self)
         return None
 
     @pytest.hookimpl(tryfirst=True)
@@ -107,14 +107,14 @@ class Checks:
 
 
 class PairFile(pytest.File):
-    def __init__(self, *, root: Path, checks: Checks, **node: Any) -> None:
+    def __init__(self, *, root: Path, run: ParityRun, **node: Any) -> None:
         super().__init__(**node)
-        self.root, self.checks = root, checks
+        self.root, self.run = root, run
 
     def collect(self) -> Iterator[PairItem]:
         from parity.project.discover import pairs_in
 
-        found = self.checks.pairs
+        found = self.run.pairs
         if self.root not in found:
             found[self.root] = []  # a wrong setting is reported once, not for every twin
             try:
@@ -122,21 +122,21 @@ class PairFile(pytest.File):
             except CannotCheck as error:
                 raise self.CollectError(str(error)) from error
         for pair in found[self.root]:
-            if _home(pair) == self.path:
-                yield PairItem.from_parent(self, name=pair.own_name, pair=pair, checks=self.checks)
+            if _test_file(pair) == self.path:
+                yield PairItem.from_parent(self, name=pair.own_name, pair=pair, run=self.run)
 
 
 class PairItem(pytest.Item):
-    def __init__(self, *, pair: Pair, checks: Checks, **node: Any) -> None:
+    def __init__(self, *, pair: Pair, run: ParityRun, **node: Any) -> None:
         super().__init__(**node)
-        self.pair, self.checks = pair, checks
+        self.pair, self.run = pair, run
         self.written: str | None = None
 
     def runtest(self) -> None:
         from parity.report import text
 
         report = self._check()
-        self.checks.results[self.nodeid] = {"parity_report": report.to_dict(), "parity_written": self.written}
+        self.run.results[self.nodeid] = {"parity_report": report.to_dict(), "parity_written": self.written}
         if report.verdict == "error":
             pytest.fail(text.details(report), pytrace=False)
         if not report.ok:
@@ -150,7 +150,7 @@ class PairItem(pytest.Item):
         from parity.project.runner import unchecked
         from parity.report.wording import relative
 
-        pair, runner = self.pair, self.checks.runner
+        pair, runner = self.pair, self.run.runner
         if self.config.getoption("parity_update") and pair.recording and pair.keras:
             try:
                 pair.recording.parent.mkdir(parents=True, exist_ok=True)
@@ -161,7 +161,7 @@ class PairItem(pytest.Item):
         return runner.check(pair)
 
 
-def _home(pair: Pair) -> Path:
+def _test_file(pair: Pair) -> Path:
     """The one file that a pair's test belongs to."""
     twin_files = (pair.root / folder / f"{pair.own_name}.py" for folder in TWIN_FOLDERS if pair.twin)
     return next((file for file in twin_files if file.is_file()), pair.root / SETTINGS_FILE)

@@ -6,24 +6,19 @@ from argparse import Namespace
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
-from importlib import import_module
 from pathlib import Path
 from typing import NoReturn, TextIO
 
-from parity.atomic import atomic_path
 from parity.command.explain import explain
 from parity.command.progress import progress
+from parity.command.reports import publish, report_files, require_outputs, takes_stdout, text_stream
 from parity.command.selection import select
 from parity.errors import CannotCheck, shown
-from parity.project.outputs import converted_from, require_expendable, require_writable
+from parity.project.outputs import converted_from
 from parity.project.pair import Pair
 from parity.project.porting import port_request
-from parity.project.projects import SETTINGS_FILE
 from parity.project.runner import Runner
 from parity.report.report import Report
-
-FORMATS = ("json", "junit", "html")
-STATUS = {"match": 0, "mismatch": 1, "error": 2}
 
 
 def perform(arguments: Namespace, out: TextIO) -> int:
@@ -36,14 +31,14 @@ def perform(arguments: Namespace, out: TextIO) -> int:
 
 def _check(arguments: Namespace, out: TextIO) -> int:
     pairs = select(arguments)
-    _require_outputs(arguments, pairs)
+    require_outputs(arguments, pairs)
     if "diff" in arguments or "fix" in arguments:
         return _mend(pairs, arguments, out)
     if "watch" in arguments:
         _watch(arguments, out)
     with progress() as show, Runner(show) as runner:
         reports = runner.check_all(pairs)
-    return _publish(reports, arguments, out)
+    return publish(reports, arguments, out)
 
 
 def _watch(arguments: Namespace, out: TextIO) -> NoReturn:
@@ -51,24 +46,23 @@ def _watch(arguments: Namespace, out: TextIO) -> NoReturn:
         raise CannotCheck("--watch forks a process for each check, which this system cannot do. Run it under WSL.")
     from parity.project.watch.loop import Watcher
 
-    def publish(reports: Sequence[Report]) -> None:
+    def publish_again(reports: Sequence[Report]) -> None:
         try:
-            _require_outputs(arguments, watcher.pairs)
-            _publish(reports, arguments, out)
+            require_outputs(arguments, watcher.pairs)
+            publish(reports, arguments, out)
         except CannotCheck as error:
             print(f"parity: {error}", file=sys.stderr)
         out.flush()
 
-    outputs = [path for path in _destinations(arguments).values() if isinstance(path, Path)]
     streams = [Path(f"/dev/fd/{stream.fileno()}") for stream in (out, sys.stderr)]  # either may lead to a file
-    with closing(Watcher(lambda: select(arguments), [*outputs, *streams], progress)) as watcher:
-        watcher.run(publish)
+    with closing(Watcher(lambda: select(arguments), [*report_files(arguments), *streams], progress)) as watcher:
+        watcher.run(publish_again)
 
 
 def _mend(pairs: Sequence[Pair], arguments: Namespace, out: TextIO) -> int:
     if "bundled" in arguments:
         raise CannotCheck("The bundled twins are part of the package, and are never edited.")
-    if "diff" in arguments and "-" in _destinations(arguments).values():
+    if "diff" in arguments and takes_stdout(arguments):
         raise CannotCheck("The diff goes to standard output, so give the report a file.")
     with progress() as show, Runner(show) as runner:
         mended = runner.mend(pairs)
@@ -76,24 +70,24 @@ def _mend(pairs: Sequence[Pair], arguments: Namespace, out: TextIO) -> int:
 
     if "fix" in arguments:
         saving.save(mended.files)
-    status = _publish(mended.after if "fix" in arguments else mended.before, arguments, out)
+    status = publish(mended.after if "fix" in arguments else mended.before, arguments, out)
     if "diff" in arguments:
         out.buffer.writelines(line for file, texts in mended.files.items() for line in diffs.unified(file, *texts))
         out.flush()
     if summary := diffs.summary(mended, is_saved="fix" in arguments):
-        print(f"\n{summary}", file=_for_people(arguments, out))
+        print(f"\n{summary}", file=text_stream(arguments, out))
     return status
 
 
 def _port(arguments: Namespace, out: TextIO) -> int:
     (pair,) = select(arguments)
     request = port_request(pair, vars(arguments).get("output"), force="force" in arguments)
-    _require_outputs(arguments, [replace(pair, torch=None, torch_weights=None)])
+    require_outputs(arguments, [replace(pair, torch=None, torch_weights=None)])
     with progress() as show, Runner(show) as runner:
         ported = runner.port(pair, request)
-    status = _publish([ported.report], arguments, out)
+    status = publish([ported.report], arguments, out)
     names = ", ".join(map(shown, ported.files))
-    print(f"\nWrote {names}. To check again:\n  {ported.command}", file=_for_people(arguments, out))
+    print(f"\nWrote {names}. To check again:\n  {ported.command}", file=text_stream(arguments, out))
     return status
 
 
@@ -107,12 +101,12 @@ def _convert(arguments: Namespace, out: TextIO) -> int:
             f"{output.name} would get Keras's weights, not those of {arguments.torch_weights}. To convert that "
             "checkpoint, write a .keras or .weights.h5 file. To replace its weights, add --weights keras."
         )
-    _require_outputs(arguments, [pair])
+    require_outputs(arguments, [pair])
     with progress() as show, Runner(show) as runner:
         report = runner.convert(pair, output, force="force" in arguments)
-    status = _publish([report], arguments, out)
+    status = publish([report], arguments, out)
     if report.ok:
-        print(f"\nWrote {shown(output)}.", file=_for_people(arguments, out))
+        print(f"\nWrote {shown(output)}.", file=text_stream(arguments, out))
     else:
         print(f"\n{shown(output)} was not written.", file=sys.stderr)
     return status
@@ -134,41 +128,3 @@ def _record(arguments: Namespace, out: TextIO) -> int:
     result = f"Wrote {named}" if is_written else f"{named} is up to date"
     print(f"{result}. It holds the model's weights and the inputs given.", file=out)
     return 0
-
-
-def _destinations(arguments: Namespace) -> dict[str, Path | str]:
-    return {name: getattr(arguments, name) for name in FORMATS if name in arguments}
-
-
-def _for_people(arguments: Namespace, out: TextIO) -> TextIO:
-    return sys.stderr if "diff" in arguments or "-" in _destinations(arguments).values() else out
-
-
-def _require_outputs(arguments: Namespace, pairs: Sequence[Pair]) -> None:
-    destinations = list(_destinations(arguments).values())
-    if destinations.count("-") > 1:
-        raise CannotCheck("Only one report can go to standard output.")
-    outputs = [path for path in destinations if isinstance(path, Path)]
-    inputs = [path for pair in pairs for path in (*pair.files(), pair.recording, pair.root / SETTINGS_FILE) if path]
-    require_writable([*outputs, arguments.output] if "output" in arguments else outputs, inputs)
-    for report in outputs:
-        require_expendable(report)
-
-
-def _publish(reports: Sequence[Report], arguments: Namespace, out: TextIO) -> int:
-    from parity.report import github, text
-    from parity.report.wording import printable_lines
-
-    if len(reports) == 1 and reports[0].reason:  # a table of blanks would only hide the cause
-        print(f"parity: could not check: {printable_lines(reports[0].reason)}", file=sys.stderr)
-    else:
-        print(text.render(reports), file=_for_people(arguments, out), flush=True)
-    for name, destination in _destinations(arguments).items():
-        content = import_module(f"parity.report.{name}").render(reports).encode()
-        if destination == "-":
-            out.buffer.write(content)
-        else:
-            with atomic_path(destination) as temporary:
-                temporary.write_bytes(content)
-    github.publish(reports)
-    return max(STATUS[report.verdict] for report in reports)

@@ -100,7 +100,9 @@ def _add_judging(command: argparse.ArgumentParser) -> None:
         choices=("keras", "torch", "own"),
         help="whose weights go to the other side (default: keras; own with --torch-weights)",
     )
-    add("--mapping", type=_pinned, action="append", metavar="LAYER=MODULE", help="pin a pairing; may be repeated")
+    add(
+        "--mapping", type=_mapping_entry, action="append", metavar="LAYER=MODULE", help="pin a pairing; may be repeated"
+    )
     add("--ignore", type=_text, action="append", metavar="RULE[:LAYER]", help="waive a rule; may be repeated")
 
 
@@ -139,7 +141,7 @@ def _seed(text: str) -> int:
     return int(text)
 
 
-def _pinned(text: str) -> tuple[str, str]:
+def _mapping_entry(text: str) -> tuple[str, str]:
     layer, equals, module = text.rpartition("=")
     if not (layer and equals):
         raise argparse.ArgumentTypeError(f"{text!r} is not of the form KERAS_LAYER=TORCH_MODULE")

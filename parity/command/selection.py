@@ -8,11 +8,11 @@ from typing import Any
 
 from parity.errors import CannotCheck
 from parity.project.discover import bundled, discover
-from parity.project.pair import Pair
+from parity.project.pair import KERAS_SETTINGS, TORCH_SETTINGS, Pair
 from parity.project.specs import file_of, resolve
 
 _FROM_KERAS = ("port", "record")  # the commands that need no PyTorch model
-_SPECS = ("inputs", "targets", "keras_weights", "torch_weights", "torch_loss", "torch_optimizer", "torch_inputs")
+_PATH_SETTINGS = (*KERAS_SETTINGS, *TORCH_SETTINGS, "keras_python")
 
 
 def select(arguments: Namespace) -> list[Pair]:
@@ -35,10 +35,10 @@ def select(arguments: Namespace) -> list[Pair]:
 
 def _with_flags(pair: Pair, given: dict[str, Any]) -> Pair:
     """Flags replace a pair's settings, but add to its waivers and its mapping."""
-    if pair.recording and given.keys() & {"inputs", "targets", "keras_weights"}:
+    if pair.recording and given.keys() & set(KERAS_SETTINGS):
         pair = replace(pair, recording=None)  # the recording was made without them, so only the model can answer
     if pair.root != Path.cwd():
-        given = given | {key: _from_here(given[key]) for key in (*_SPECS, "keras_python") if key in given}
+        given = given | {key: _absolute_spec(given[key]) for key in _PATH_SETTINGS if key in given}
     added: dict[str, Any] = {key: (*getattr(pair, key), *given.get(key, ())) for key in ("ignore", "mapping")}
     return replace(pair, **given | added)
 
@@ -47,7 +47,7 @@ def _name(spec: str) -> str:
     return resolve(spec, Path.cwd()).stem
 
 
-def _from_here(spec: str) -> str:
+def _absolute_spec(spec: str) -> str:
     """A flag's SPEC, written so that it means the same in any folder."""
     here = Path.cwd()
     found, file = resolve(spec, here), file_of(spec, here)

@@ -31,10 +31,10 @@ def read_arrays(path: Path, member: str | None = None) -> Array | list[Array] | 
                 "Save arrays of numbers, or text as np.array(texts, dtype=str), with np.savez if there are several."
             ) from error
         raise CannotCheck(f"{path.name} is truncated or damaged: {summary(error)}") from error
-    return arranged(found, path, member)
+    return arrange_arrays(found, path, member)
 
 
-def arranged(found: Mapping[str, Any], path: Path, member: str | None) -> Array | list[Array] | dict[str, Array]:
+def arrange_arrays(found: Mapping[str, Any], path: Path, member: str | None) -> Array | list[Array] | dict[str, Array]:
     """One array, a list from `np.savez(file, a, b)`, or a dict from `np.savez(file, image=a, text=b)`."""
     if member is not None:
         if member not in found:

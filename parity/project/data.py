@@ -32,8 +32,8 @@ def _read(path: Path, member: str | None) -> Any:
         return table if member is None else table.chosen(member)
     if kind in (Kind.TORCH, Kind.PICKLE, Kind.SAFETENSORS):
         frameworks.require("torch")
-        from parity.project.arrays import arranged
+        from parity.project.arrays import arrange_arrays
         from parity.torch_side.reading import read_tensors
 
-        return arranged(read_tensors(path, member), path, member)
+        return arrange_arrays(read_tensors(path, member), path, member)
     return None

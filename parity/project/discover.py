@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from parity.errors import CannotCheck, shown
-from parity.project import projects
 from parity.project.pair import KERAS_SETTINGS, Pair
+from parity.project.projects import SETTINGS_FILE, projects_above, projects_below
 from parity.project.settings import read_settings
 from parity.project.specs import suggestion
 
@@ -20,7 +20,7 @@ def discover(start: Path, names: Sequence[str] = ()) -> list[Pair]:
     top = _project(start.absolute())
     pairs = pairs_in(top) if top else []
     if top and not (names and set(names) <= {pair.name for pair in pairs}):
-        pairs = [pair for root in projects.downwards(top) for pair in pairs_in(root, top)]
+        pairs = [pair for root in projects_below(top) for pair in pairs_in(root, top)]
     if not pairs:
         raise CannotCheck(
             f"There are no twins and no [tool.parity] pairs in {start} or above it. Run this in your project, "
@@ -68,8 +68,8 @@ def _project(start: Path) -> Path | None:
 
     Any other folder is not searched downwards: in a home folder that would run strangers' code.
     """
-    is_top = any((start / mark).exists() for mark in (".git", projects.SETTINGS_FILE))
-    return next(filter(pairs_in, projects.upwards(start)), start if is_top else None)
+    is_top = any((start / mark).exists() for mark in (".git", SETTINGS_FILE))
+    return next(filter(pairs_in, projects_above(start)), start if is_top else None)
 
 
 def _named(pairs: list[Pair], names: Sequence[str]) -> list[Pair]:

@@ -1,4 +1,4 @@
-"""Start the worker in our own interpreter, or in the one that a pair names with `keras_python`.
+"""Start the worker in this process's interpreter, or in the one that a pair names with `keras_python`.
 
 Another interpreter is lent this package's source and nothing else, and is left exactly as it was.
 """
@@ -29,25 +29,25 @@ if sys.version_info < {OLDEST_PYTHON}:
     sys.exit()
 """
 _GREETING = re.compile(rb"parity worker on Python (\d+)\.(\d+)\s*")
-_IN_OURS = """
+_IN_SAME_INTERPRETER = """
 sys.path[:] = sys.argv[1:]
 from parity.project.serve import main
-main(is_ours=True)
+main(is_same_interpreter=True)
 """
 # The package is loaded by its file, since the folder that holds it is our site-packages.
-_IN_ANOTHER = """
+_IN_OTHER_INTERPRETER = """
 sys.path[:] = filter(None, sys.path)
 from importlib.util import module_from_spec, spec_from_file_location
 spec = spec_from_file_location("parity", sys.argv[1])
 sys.modules["parity"] = module_from_spec(spec)
 spec.loader.exec_module(sys.modules["parity"])
 from parity.project.serve import main
-main(is_ours=False)
+main(is_same_interpreter=False)
 """
 
 
 def interpreter_of(pair: Pair) -> Path | None:
-    """None is our own. A link is not followed: that would lead out of a virtual environment."""
+    """None stands for this process's. A link is not followed: that would lead out of a virtual environment."""
     if pair.keras_python is None:
         return None
     path = path_of(pair.keras_python, pair.root).absolute()
@@ -67,8 +67,8 @@ def require_interpreter(pair: Pair) -> None:
 
 def command(python: Path | None) -> list[str]:
     if python is None:
-        return [sys.executable, "-c", _GREET + _IN_OURS, *sys.path]
-    return [str(python), "-c", _GREET + _IN_ANOTHER, str(_PACKAGE / "__init__.py")]
+        return [sys.executable, "-c", _GREET + _IN_SAME_INTERPRETER, *sys.path]
+    return [str(python), "-c", _GREET + _IN_OTHER_INTERPRETER, str(_PACKAGE / "__init__.py")]
 
 
 def variables(python: Path | None) -> dict[str, str]:
@@ -76,9 +76,10 @@ def variables(python: Path | None) -> dict[str, str]:
     if python is None:
         return dict(os.environ)
     libraries = [*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib")]
-    ours = {Path(folder).resolve() for folder in libraries}
+    own_libraries = {Path(folder).resolve() for folder in libraries}
     entries = [Path(entry).resolve() for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry]
-    kept = [str(entry) for entry in entries if entry != _PACKAGE.parent and ours.isdisjoint([entry, *entry.parents])]
+    outside = (entry for entry in entries if own_libraries.isdisjoint([entry, *entry.parents]))
+    kept = [str(entry) for entry in outside if entry != _PACKAGE.parent]
     inherited = {name: value for name, value in os.environ.items() if name != "PYTHONHOME"}
     return {**inherited, "PYTHONPATH": os.pathsep.join(kept), "PYTHONDONTWRITEBYTECODE": "1"}
 

@@ -17,11 +17,11 @@ from parity import frameworks
 from parity.errors import CannotCheck
 from parity.project.imports import collector_paused, silenced
 from parity.project.pair import Pair
-from parity.project.remote import Opening, is_small
+from parity.project.remote import LoadedModel, is_small
 from parity.project.specs import Code, file_and_member, locate, locate_file
 from parity.project.unsaved import in_place_of_files
 from parity.project.user_code import UserCode
-from parity.project.worker import Spoiled
+from parity.project.worker import SettingsChanged
 
 if TYPE_CHECKING:
     from parity.keras_side.live import LiveRecording
@@ -36,7 +36,7 @@ class KerasJob:
         self._pair, self._data = pair, data
         self._code: UserCode | None = None
         self._settings: list[Any] | None = None
-        self.in_step = False  # in step with the main process: while this is set, the worker does no work ahead
+        self.takes_turns = False  # while this is set, the worker makes only the results that have been asked for
 
     @contextmanager
     def turn(self) -> Iterator[None]:
@@ -45,7 +45,7 @@ class KerasJob:
         from parity.keras_side.settings import settings
 
         if settings() != (self._settings or defaults):
-            raise Spoiled("Another pair has changed the global settings of Keras or TensorFlow.")
+            raise SettingsChanged("Another pair has changed the global settings of Keras or TensorFlow.")
         if self._code is None:
             self._code = UserCode(self._pair.root)
         try:
@@ -54,22 +54,22 @@ class KerasJob:
         finally:
             self._settings = settings()
 
-    def opening(self) -> Iterator[Opening]:
-        self.in_step = True  # so that no work is done ahead for a model that fails to load
+    def load(self) -> Iterator[LoadedModel]:
+        self.takes_turns = True  # so that no work is done ahead for a model that fails to load
         assert self._code is not None
         from parity.keras_side import origins
 
         is_port = self._pair.reference_side == "torch"
         noting: Any = origins.noting_origins() if is_port else nullcontext()
         with in_place_of_files(self._pair.unsaved) as files, noting as seen:
-            self._live, parameters = _load(self._pair, self._code, pickle.loads(self._data))
+            self._live, parameters = _load_model(self._pair, self._code, pickle.loads(self._data))
         outline = self._live.outline
         small = is_small(outline)
         # A large model's passes take turns with their replay, so that the two peaks of memory never meet.
         # Passes on PyTorch's weights cannot be made ahead, as those weights are not known yet.
-        self.in_step = not small or self._pair.whose_weights == "torch"
+        self.takes_turns = not small or self._pair.whose_weights == "torch"
         weights = [self._live.weight(i) for i in range(len(outline.weights))] if small else None
-        yield Opening(outline, parameters, weights, files, origins.made(self._live.model, seen) if is_port else {})
+        yield LoadedModel(outline, parameters, weights, files, origins.made(self._live.model, seen) if is_port else {})
 
     def weight(self, index: int) -> Iterator[Array]:
         yield self._live.weight(index)
@@ -100,7 +100,7 @@ class KerasJob:
         if self._code is not None:
             self._code.close()
         vars(self).pop("_live", None)
-        if self.in_step:
+        if self.takes_turns:
             gc.collect()  # a model is full of cycles, and the next one may need its memory
 
 
@@ -119,8 +119,8 @@ def import_keras() -> list[Any]:
     return settings()
 
 
-def _load(pair: Pair, code: UserCode, sent: dict[str, Any]) -> tuple[LiveRecording, int | None]:
-    """The pair's model on its data, and a twin's pinned parameter count."""
+def _load_model(pair: Pair, code: UserCode, sent: dict[str, Any]) -> tuple[LiveRecording, int | None]:
+    """The pair's model on its data, and the `PARAMETERS` of a twin. `sent` has the data that was read for it."""
     from parity.keras_side import as_port, building, files
     from parity.keras_side.inputs import declared
     from parity.keras_side.live import LiveRecording

@@ -40,7 +40,7 @@ def require_writable(outputs: Sequence[Path], inputs: Iterable[Path]) -> None:
             raise CannotCheck(f"{shown(output)} is named for two outputs. Give each its own file.")
 
 
-def require_expendable(report: Path) -> None:
+def require_replaceable_by_report(report: Path) -> None:
     """A slip such as `--json model.keras` must not cost a model, data or code, whichever pair it belongs to."""
     if report.exists() and kind_of(report, MODEL_LIMIT) not in (Kind.EMPTY, Kind.JSON, Kind.MARKUP):
         raise CannotCheck(f"{shown(report)} exists and is not a report. Choose another name, or delete it first.")

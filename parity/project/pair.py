@@ -12,6 +12,7 @@ from parity.project.specs import file_of, path_of
 from parity.report.data import Side, Weights, reference_side
 
 KERAS_SETTINGS = ("keras", "keras_weights", "inputs", "targets")
+TORCH_SETTINGS = ("torch", "torch_weights", "torch_loss", "torch_optimizer", "torch_inputs")
 
 
 @dataclass(frozen=True)
@@ -73,11 +74,11 @@ class Pair:
 
     @property
     def torch_specs(self) -> list[str]:
-        return [
-            spec
-            for spec in (self.torch, self.torch_weights, self.torch_loss, self.torch_optimizer, self.torch_inputs)
-            if spec
-        ]
+        return [spec for setting in TORCH_SETTINGS if (spec := getattr(self, setting))]
+
+    def preferring_model(self) -> Pair:
+        """The pair without its recording, if the Keras model itself is still there."""
+        return replace(self, recording=None) if self.has_keras_model else self
 
     def files(self) -> list[Path]:
         """The files that it names, whether or not they exist, with their shards."""

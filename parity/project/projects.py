@@ -24,36 +24,34 @@ def may_list_pairs(path: Path) -> bool:
     return not os.access(path, os.R_OK) or bool(re.search(rb"(?<![\w-])parity", path.read_bytes()))
 
 
-def homes_of_pairs(folder: Path) -> list[Path]:
+def pair_locations(folder: Path) -> list[Path]:
     """The twin folders and the settings file that this folder has."""
-    homes = [folder / name for name in TWIN_FOLDERS if os.path.isdir(folder / name)]
-    return [*homes, folder / SETTINGS_FILE] if may_list_pairs(folder / SETTINGS_FILE) else homes
+    locations = [folder / name for name in TWIN_FOLDERS if os.path.isdir(folder / name)]
+    return [*locations, folder / SETTINGS_FILE] if may_list_pairs(folder / SETTINGS_FILE) else locations
 
 
-def upwards(start: Path) -> Iterator[Path]:
+def projects_above(start: Path) -> Iterator[Path]:
     """The folders at or above `start` that may hold pairs, nearest first, as far as the top of its repository."""
     for folder in (start, *start.parents):
-        if homes_of_pairs(folder):
+        if pair_locations(folder):
             yield folder
         if os.path.exists(folder / ".git"):
             return
 
 
-def downwards(top: Path, skipped: Sequence[str] = ()) -> Iterator[Path]:
+def projects_below(top: Path, skipped: Sequence[str] = ()) -> Iterator[Path]:
     """The folders at or below `top` that may hold pairs. `skipped` has patterns for the names or paths to leave out."""
     for folder, children, files in os.walk(top):
-        if folder != str(top) and any(mark in files or mark in children for mark in _ENVIRONMENT_MARKS):
-            children.clear()
-            continue
-        if (SETTINGS_FILE in files or any(name in children for name in TWIN_FOLDERS)) and homes_of_pairs(Path(folder)):
+        if (SETTINGS_FILE in files or any(name in children for name in TWIN_FOLDERS)) and pair_locations(Path(folder)):
             yield Path(folder)
-        children[:] = sorted(name for name in children if not _matches(folder, name, (*_SKIPPED, *skipped)))
+        children[:] = sorted(name for name in children if is_searched(os.path.join(folder, name), skipped))
 
 
-def is_searched(folder: str) -> bool:
-    """Whether `downwards` would look into this folder."""
-    is_environment = any(os.path.lexists(os.path.join(folder, mark)) for mark in _ENVIRONMENT_MARKS)
-    return not (is_environment or _matches(*os.path.split(folder), _SKIPPED))
+def is_searched(folder: str, skipped: Sequence[str] = ()) -> bool:
+    """Whether a folder may hold the user's own files."""
+    if _matches(*os.path.split(folder), (*_SKIPPED, *skipped)):
+        return False
+    return not any(os.path.lexists(os.path.join(folder, mark)) for mark in _ENVIRONMENT_MARKS)
 
 
 def _matches(folder: str, name: str, patterns: Sequence[str]) -> bool:

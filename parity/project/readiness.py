@@ -9,15 +9,19 @@ from parity.project.specs import locate, locate_code
 
 
 def require_ready(pair: Pair) -> None:
-    if pair.recorded:
-        require_recording(pair)
-    else:
-        require_keras(pair)
+    require_keras_side(pair)
     if pair.torch is None:
         raise CannotCheck(_side_missing(pair, "torch"))
     locate_code(pair.torch, pair.root)
     for spec in pair.torch_specs:
         locate(spec, pair.root)
+
+
+def require_keras_side(pair: Pair) -> None:
+    if pair.recorded:
+        _require_recording(pair)
+    else:
+        require_keras(pair)
 
 
 def require_keras(pair: Pair) -> None:
@@ -34,7 +38,7 @@ def recording_commands(pair: Pair) -> str:
     return f"`parity record {quote(pair.name)}` or `pytest --parity-update`"
 
 
-def require_recording(pair: Pair) -> None:
+def _require_recording(pair: Pair) -> None:
     if pair.recording is None:
         locate(pair.keras or "", pair.root)
         if len(pair.keras_specs) > 1:

@@ -19,6 +19,7 @@ if TYPE_CHECKING:  # NumPy is not imported until the worker is on its way
     from parity.recording.data import Array, Leads, Outline, Pass, Training
 
 SMALL_MODEL = 16_000_000  # parameters
+_ALWAYS_READ = ("load", "probes", "runs", "training")
 
 
 def is_small(outline: Outline) -> bool:
@@ -27,11 +28,11 @@ def is_small(outline: Outline) -> bool:
 
 
 @dataclass
-class Opening:
-    """The first thing that the worker says about a model."""
+class LoadedModel:
+    """What the worker says about a model once it has loaded it."""
 
     outline: Outline
-    parameters: int | None  # a twin's pinned count
+    parameters: int | None  # the count that a twin states in `PARAMETERS`
     weights: list[Array] | None  # None for a large model, whose weights are sent one at a time
     files: set[str]  # the user's source files that the model needs, by real path
     made: dict[str, Made]  # how each layer was built, if Keras is the port
@@ -42,20 +43,20 @@ class RemoteRecording:
         """Asks at once for all that a check will read, so that the worker can get on with it."""
         self._worker = worker
         self._job = worker.open(pair, data)
-        self._foreseen = {name: worker.start(self._job, name) for name in ("opening", "probes", "runs", "training")}
+        self._started_ahead = {name: worker.start(self._job, name) for name in _ALWAYS_READ}
 
     @cached_property
-    def opening(self) -> Opening:
-        (opening,) = self.call("opening")
-        return opening
+    def loaded(self) -> LoadedModel:
+        (loaded,) = self.call("load")
+        return loaded
 
     @property
     def outline(self) -> Outline:
-        return self.opening.outline
+        return self.loaded.outline
 
     def weight(self, index: int) -> Array:
-        if self.opening.weights is not None:
-            return self.opening.weights[index]
+        if self.loaded.weights is not None:
+            return self.loaded.weights[index]
         (weight,) = self.call("weight", index)
         return weight
 
@@ -87,12 +88,12 @@ class RemoteRecording:
         (_,) = self.call("save", list(weights), path)
 
     def close(self) -> None:
-        for stream in self._foreseen.values():
+        for stream in self._started_ahead.values():
             self._worker.drop(stream)
         self._worker.close(self._job)
 
     def call(self, method: str, *arguments: Any) -> Iterator[Any]:
         """The results of one method of `KerasJob`."""
-        if method in self._foreseen and not arguments:
-            return self._worker.read(self._foreseen.pop(method))
+        if method in self._started_ahead and not arguments:
+            return self._worker.read(self._started_ahead.pop(method))
         return self._worker.read(self._worker.start(self._job, method, *arguments))

@@ -6,26 +6,25 @@ This module is light to import, so the worker is loading TensorFlow before PyTor
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 from parity import frameworks
 from parity.atomic import atomic_path
 from parity.blame import ending
 from parity.errors import CannotCheck, shown
-from parity.project.data import read_for_worker
 from parity.project.imports import collector_paused
-from parity.project.interpreter import interpreter_of
 from parity.project.journal import Journal
 from parity.project.outputs import converted_from, require_writable
 from parity.project.pair import Pair, as_saved
-from parity.project.readiness import require_keras, require_ready, require_recording
+from parity.project.readiness import require_keras, require_keras_side, require_ready
 from parity.project.remote import RemoteRecording
 from parity.project.specs import Code, resolve
 from parity.project.worker import Worker
+from parity.project.worker_pool import WorkerPool
 from parity.report.report import Report
 from parity.report.wording import WHOSE, relative
 from parity.source.edits.checked import Checked, Mended
@@ -36,24 +35,21 @@ if TYPE_CHECKING:
     from parity.recomputing.files import Recomputed
     from parity.source.port.request import Ported, Request
 
-T = TypeVar("T")
-
 
 class Runner:
-    """Owns the worker, which starts when a Keras model is first needed and ends with the `with` block."""
+    """Its workers start when a Keras model is first needed, and end with the `with` block."""
 
     def __init__(
         self, progress: Callable[[str], None] = lambda text: None, new_worker: Callable[[Path | None], Worker] = Worker
     ) -> None:
-        self._progress, self._new_worker = progress, new_worker
-        self._workers: dict[Path | None, Worker] = {}  # by interpreter
-        self._queued: dict[Pair, RemoteRecording] = {}
+        self._progress = progress
+        self._workers = WorkerPool(new_worker)
 
     def __enter__(self) -> Runner:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._stop_worker()
+        self._workers.stop()
 
     def check(self, pair: Pair) -> Report:
         """The pair's report. Whatever goes wrong is its verdict "error"."""
@@ -74,17 +70,17 @@ class Runner:
 
     def _results(self, pairs: Sequence[Pair]) -> Iterator[Checked]:
         for position, pair in enumerate(pairs):
-            if not self._queued:
-                self._queue(pairs[position:])
+            self._workers.queue(pairs[position:])
             yield self._result(pair)
 
     def _result(self, pair: Pair) -> Checked:
         try:
-            return self._retried(self._judge, pair)
+            return self._workers.retried(self._judge, pair)
         except CannotCheck as error:
             return Checked(unchecked(pair, error))
 
     def _confirmed(self, pair: Pair, checked: Checked) -> Report:
+        """The report, with a Keras port's fixes tried. Those for a PyTorch port were tried during the check."""
         if pair.reference_side == "keras" or not checked.report.findings:
             return checked.report
         from parity.project import mending
@@ -97,11 +93,11 @@ class Runner:
         Weights that may be untrained replace an existing file only with `force`.
         """
         path = path.absolute()
-        pair = replace(pair, weights=converted_from(path), recording=None if pair.has_keras_model else pair.recording)
+        pair = replace(pair.preferring_model(), weights=converted_from(path))
         try:
             require_ready(pair)
             why_untrained = self._why_untrained(pair) if path.exists() and not force else None
-            report = self._confirmed(pair, self._retried(self._judge, pair, None if why_untrained else path))
+            report = self._confirmed(pair, self._workers.retried(self._judge, pair, None if why_untrained else path))
             if why_untrained and report.ok:
                 raise CannotCheck(f"{shown(path)} exists, and {why_untrained}, or add --force to replace the file.")
             return report
@@ -113,36 +109,24 @@ class Runner:
         require_keras(pair)
         require_writable([path], pair.files())
         pair = replace(pair, weights="keras", reference=pair.reference_side)
-        return self._retried(self._record, pair, path.absolute())
+        return self._workers.retried(self._record, pair, path.absolute())
 
     def port(self, pair: Pair, request: Request) -> Ported:
         """Write the pair's PyTorch side and check it, or raise `CannotCheck`."""
-        pair = replace(
-            pair, weights="own", reference="keras", recording=None if pair.has_keras_model else pair.recording
-        )
-        require_recording(pair) if pair.recorded else require_keras(pair)
+        pair = replace(pair.preferring_model(), weights="own", reference="keras")
+        require_keras_side(pair)
         with ending("Porting"), ExitStack() as scope:
-            recording = _read(pair) if pair.recorded else scope.enter_context(self._remote(pair))
+            recording = _read_recording(pair) if pair.recorded else scope.enter_context(self._workers.recording(pair))
             with collector_paused():
                 frameworks.require("torch")
                 from parity.source.port.porting import port
             return port(recording, request, lambda text: self._progress(f"{pair.name}: {text}"))
 
-    def _retried(self, work: Callable[..., T], pair: Pair, *arguments: object) -> T:
-        """Do the work again in a worker of its own, if another pair may have killed or spoiled the shared one."""
-        worker = self._workers.get(interpreter_of(pair))
-        try:
-            return work(pair, *arguments)
-        except CannotCheck:
-            if not (worker and worker.died and worker.jobs > 1):
-                raise
-        return work(pair, *arguments)
-
     def _record(self, pair: Pair, path: Path) -> bool:
         with ending("Recording"), TemporaryDirectory() as folder:
             journal = Journal(Path(folder, "journal"))
-            self._worker(pair).keep_journal(journal.path)
-            with self._remote(pair) as recording:
+            self._workers.worker(pair).keep_journal(journal.path)
+            with self._workers.recording(pair) as recording:
                 self._progress(f"{pair.name}: recording")
                 from parity.project.sources import sources_of
                 from parity.recomputing.files import write
@@ -152,14 +136,15 @@ class Runner:
                 return write(recording, path, sources_of(pair, journal.read.keys() - journal.written))
 
     def _judge(self, pair: Pair, output: Path | None = None) -> Checked:
+        """Check the pair, and after a match write the converted weights to `output`."""
         require_ready(pair)
         with ending("The check"), ExitStack() as scope:
-            remote = None if pair.recorded else scope.enter_context(self._remote(pair))
+            remote = None if pair.recorded else scope.enter_context(self._workers.recording(pair))
             job, outcome = self._compare(pair, remote, scope)
             if output and outcome.report.ok:
                 self._progress(f"{pair.name}: writing {output.name}")
                 _write_weights(outcome, remote, output)
-            checked = job.finished(outcome, remote.opening if remote else None)
+            checked = job.finished(outcome, remote.loaded if remote else None)
         file = relative(str(pair.recorded)) if pair.recorded else None
         return replace(checked, report=replace(checked.report, recording=file))
 
@@ -167,20 +152,20 @@ class Runner:
         def progress(text: str) -> None:
             self._progress(f"{pair.name}: {text}")
 
-        recording = remote or _read(pair)
+        recording = remote or _read_recording(pair)
         progress("loading the PyTorch model")
         job = _torch_job(pair, scope)
         if remote is None:
             return job, job.compare(recording, None, progress)
         progress("loading the Keras model")
-        return job, job.compare(remote, remote.opening.parameters, progress)
+        return job, job.compare(remote, remote.loaded.parameters, progress)
 
     def _why_untrained(self, pair: Pair) -> str | None:
         """Why the weights to convert may be untrained, and what to do about it. None if they look trained."""
         if pair.recorded:
             from parity.project.sources import has_weights_from_code
 
-            if has_weights_from_code(_read(pair).sources):
+            if has_weights_from_code(_read_recording(pair).sources):
                 return (
                     f"{pair.recorded.name} was recorded from code with no weights file, so its weights may be "
                     "untrained. Record it with --keras-weights"
@@ -201,44 +186,13 @@ class Runner:
         if from_file:
             return False
         self._progress(f"{pair.name}: building with two seeds")
-        return len({self._retried(self._weights_digest, replace(pair, seed=seed)) for seed in (0, 1)}) > 1
+        return len({self._workers.retried(self._weights_digest, replace(pair, seed=seed)) for seed in (0, 1)}) > 1
 
     def _weights_digest(self, pair: Pair) -> bytes:
         with ending("The check"), ExitStack() as scope:
-            side = _torch_job(pair, scope) if pair.weights == "torch" else scope.enter_context(self._remote(pair))
-            return side.weights_digest()
-
-    def _queue(self, pairs: Sequence[Pair]) -> None:
-        for pair in pairs:
-            with suppress(CannotCheck):  # reported when its turn comes
-                require_ready(pair)
-                if not pair.recorded and pair not in self._queued:
-                    self._queued[pair] = self._open(pair)
-
-    def _open(self, pair: Pair) -> RemoteRecording:
-        return RemoteRecording(self._worker(pair), pair, read_for_worker(pair))
-
-    def _worker(self, pair: Pair) -> Worker:
-        if (python := interpreter_of(pair)) not in self._workers:
-            self._workers[python] = self._new_worker(python)
-        return self._workers[python]
-
-    @contextmanager
-    def _remote(self, pair: Pair) -> Iterator[RemoteRecording]:
-        try:
-            with closing(self._queued.pop(pair) if pair in self._queued else self._open(pair)) as recording:
-                yield recording
-        except KeyboardInterrupt:  # a message may be half read
-            self._stop_worker()
-            raise
-        finally:
-            if any(worker.died for worker in self._workers.values()):
-                self._stop_worker()
-
-    def _stop_worker(self) -> None:
-        workers, self._workers, self._queued = self._workers, {}, {}
-        for worker in workers.values():
-            worker.stop()
+            if pair.weights == "torch":
+                return _torch_job(pair, scope).weights_digest()
+            return scope.enter_context(self._workers.recording(pair)).weights_digest()
 
 
 def unchecked(pair: Pair, error: Exception) -> Report:
@@ -252,7 +206,7 @@ def _torch_job(pair: Pair, scope: ExitStack) -> TorchJob:
     return TorchJob(pair, scope)
 
 
-def _read(pair: Pair) -> Recomputed:
+def _read_recording(pair: Pair) -> Recomputed:
     from parity.project.sources import require_fresh
     from parity.recomputing.files import Recomputed
     from parity.recording.file import read

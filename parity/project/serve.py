@@ -28,7 +28,7 @@ from parity.project.imports import hidden
 from parity.project.keras_job import KerasJob, import_keras
 from parity.project.messages import pickled
 from parity.project.pair import Pair
-from parity.project.worker import SECONDS_TO_EXIT, Spoiled
+from parity.project.worker import SECONDS_TO_EXIT, SettingsChanged
 
 AHEAD_BYTES = 128 * 2**20  # work that nobody has asked for yet stops once this much is waiting
 # TensorFlow and Keras 3 import these where they are installed, for features that a check never uses.
@@ -86,7 +86,7 @@ class Schedule:
             if stream.owed:
                 return stream
         waiting = sum(sum(stream.waiting) for stream in self._streams.values())
-        if unfinished and waiting < AHEAD_BYTES and not any(job.in_step for job in self._jobs.values()):
+        if unfinished and waiting < AHEAD_BYTES and not any(job.takes_turns for job in self._jobs.values()):
             return unfinished[0]
         return None
 
@@ -100,7 +100,7 @@ class Schedule:
                 else:
                     stream.ended, chunks = True, pickled((stream.number, "end", None))
         except CannotCheck as error:
-            kind = "spoiled" if isinstance(error, Spoiled) else "error"
+            kind = "settings changed" if isinstance(error, SettingsChanged) else "error"
             stream.ended, chunks = True, pickled((stream.number, kind, str(error)))
         if stream.owed:
             stream.owed -= 1
@@ -109,8 +109,8 @@ class Schedule:
         return chunks
 
 
-def main(*, is_ours: bool) -> None:
-    """In an interpreter that is not ours nothing is hidden, as Keras 2 would then refuse a model's data frames."""
+def main(*, is_same_interpreter: bool) -> None:
+    """Another interpreter may have Keras 2, which refuses data frames if pandas was hidden, so it hides nothing."""
     incoming, outgoing = _take_pipes()
     requests: SimpleQueue[tuple[Any, ...]] = SimpleQueue()
     results: SimpleQueue[list[memoryview]] = SimpleQueue()
@@ -118,7 +118,7 @@ def main(*, is_ours: bool) -> None:
     Thread(target=_write, args=(results, outgoing), daemon=True).start()
     schedule = Schedule()
     try:
-        with suppress(Exception), hidden(_OPTIONAL if is_ours else ()):  # each pair reports a failure
+        with suppress(Exception), hidden(_OPTIONAL if is_same_interpreter else ()):  # each pair reports a failure
             import_keras()
         outgoing.writelines(pickled((None, "ready", None)))  # not queued, so it arrives even if a model crashes
         outgoing.flush()

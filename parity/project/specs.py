@@ -31,6 +31,8 @@ _WITH_MEMBERS = (".npz", ".pt", ".pth", ".safetensors", ".csv", ".tsv", ".txt")
 
 @dataclass(frozen=True)
 class Code:
+    """A name in a Python file or module."""
+
     source: Path | str  # a file, or a module's dotted name
     name: str
 

@@ -13,7 +13,7 @@ from parity.errors import CannotCheck
 from parity.file_kinds import require_within
 from parity.project.table import Table, number
 
-LIMIT = 256 * 2**20
+_MOST_BYTES = 256 * 2**20
 _SAMPLE_LINES = 100
 _ENCODINGS = ["ascii", "utf_8", "utf_16", "cp1252"]  # given any, digits alone can pass for Chinese
 
@@ -21,7 +21,7 @@ Row = tuple[int, list[str]]  # its line in the file, and its cells
 
 
 def read_table(path: Path) -> Table:
-    require_within(path, path.stat().st_size, LIMIT)
+    require_within(path, path.stat().st_size, _MOST_BYTES)
     rows, delimiter = _rows(path)
     usual = statistics.median_high([_filled(cells) for _, cells in rows] or [0])
     while len(rows) > 1 and _is_title(rows[0][1], rows[1][1], usual):

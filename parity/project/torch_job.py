@@ -11,7 +11,7 @@ from parity.checks.options import Options
 from parity.errors import CannotCheck
 from parity.project.imports import collector_paused
 from parity.project.pair import Pair
-from parity.project.remote import Opening, is_small
+from parity.project.remote import LoadedModel, is_small
 from parity.project.specs import Code, file_of, locate_code, locate_file, resolve
 from parity.project.unsaved import in_place_of_files
 from parity.project.user_code import UserCode, required_arguments
@@ -71,7 +71,7 @@ class TorchJob:
         )
         return compare(recording, self._model, self._options, progress)
 
-    def finished(self, outcome: Outcome, keras: Opening | None) -> Checked:
+    def finished(self, outcome: Outcome, keras: LoadedModel | None) -> Checked:
         """The result of `compare`, with the lines and the edits for the side that is the port."""
         pair = self._pair
         port: Port

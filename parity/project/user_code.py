@@ -87,11 +87,8 @@ class UserCode(ExitStack):
         assert spec is not None  # it is None only for other suffixes
         module = sys.modules[name] = module_from_spec(spec)
         self.callback(_unload, name, module)
-        # Cached bytecode would miss an edit that keeps the file's size and second, such as 1e-5 to 1e-3.
-        exec(
-            compile(SourceFileLoader(name, str(file)).get_data(str(file)), file, "exec", dont_inherit=True),
-            vars(module),
-        )
+        source = SourceFileLoader(name, str(file)).get_data(str(file))  # the loader also knows of unsaved edits
+        exec(compile(source, file, "exec", dont_inherit=True), vars(module))
         return module
 
 

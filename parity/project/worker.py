@@ -40,7 +40,7 @@ _FIXED = {
 }
 
 
-class Spoiled(CannotCheck):
+class SettingsChanged(CannotCheck):
     """Another pair has changed the worker's global state, so this pair needs a new worker."""
 
 
@@ -50,7 +50,7 @@ def how_it_ended(status: int) -> str:
 
 class Worker:
     def __init__(self, python: Path | None = None) -> None:
-        """It runs in this interpreter, by default our own."""
+        """Starts it in the interpreter `python`, by default this process's."""
         self._python = shown(python or sys.executable)
         try:
             self._process = subprocess.Popen(
@@ -98,7 +98,7 @@ class Worker:
                 kind, value = self._next(stream)
                 if kind == "end":
                     return
-                if kind == "spoiled":
+                if kind == "settings changed":
                     self.died = True
                     self.stop()
                 if kind != "value":

@@ -25,7 +25,7 @@ from parity.project.worker import Worker, how_it_ended
 from parity.report.report import Report
 
 # Only these are imported ahead. Any other package may change PyTorch, and the next save may no longer import it.
-_HARMLESS = ("parity", "torch", "numpy")
+_SAFE_TO_IMPORT = ("parity", "torch", "numpy")
 
 
 def import_ahead(modules: Sequence[str]) -> None:
@@ -33,13 +33,13 @@ def import_ahead(modules: Sequence[str]) -> None:
     os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")  # the usual look for a GPU spoils it for a fork
     with collector_paused():
         for name in modules:
-            if name not in sys.modules and name.partition(".")[0] in _HARMLESS:
+            if name not in sys.modules and name.partition(".")[0] in _SAFE_TO_IMPORT:
                 with suppress(Exception):  # the check reports it
                     import_module(name)
 
 
 class ForkedCheck:
-    """Each request from the copy names one of the methods `open` to `finish`."""
+    """The watcher's end of a check. Each request from the copy names one of the methods `open` to `finish`."""
 
     def __init__(self, pairs: Sequence[Pair], keras: KeptKeras, journal: Journal, show: Callable[[str], None]) -> None:
         self._pairs, self._keras, self.show = pairs, keras, show

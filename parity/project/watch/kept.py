@@ -25,26 +25,30 @@ MOST_REPEATS = 100  # answers that one model may give anew, since TensorFlow kee
 
 @dataclass(frozen=True)
 class Question:
+    """One call of the worker. Equal questions have equal answers."""
+
     method: str  # of `KerasJob`
     digest: bytes  # of the two fields below
     arguments: tuple[Any, ...] = field(compare=False)
-    probed: tuple[Any, ...] | None = field(compare=False)  # the arguments of the probes that it must follow
+    probe_arguments: tuple[Any, ...] | None = field(compare=False)  # for `aimed`, those of the `probes` call before it
 
 
 @dataclass
-class Model:
+class KeptModel:
+    """One pair's Keras model in the worker, with the answers that it has given."""
+
     recording: RemoteRecording
     answers: dict[Question, list[Any]] = field(default_factory=dict)
-    sizes: dict[Question, int] = field(default_factory=dict)
-    probed: tuple[Any, ...] = ()  # the arguments of the last probes that the worker made
+    sizes: dict[Question, int] = field(default_factory=dict)  # of the answers, in bytes
+    probe_arguments: tuple[Any, ...] = ()  # the arguments of the last probes that the worker made
     repeats: int = 0
 
 
 class KeptKeras:
     def __init__(self, journal: Path) -> None:
         self.journal = Journal(journal)
-        self.models: dict[Pair, Model] = {}
-        self.is_spent = False  # it may finish this check, but not serve another
+        self.models: dict[Pair, KeptModel] = {}
+        self.is_outdated = False  # if set, it may finish this check, and is forgotten before the next
         self._workers: dict[Path | None, Worker] = {}  # by interpreter
         self._spares: dict[Path | None, Worker] = {}
 
@@ -61,24 +65,26 @@ class KeptKeras:
         if (python := interpreter_of(pair)) not in self._workers:
             self._workers[python] = self._spares.pop(python) if python in self._spares else Worker(python)
             self._workers[python].keep_journal(self.journal.path)
-        self.is_spent |= bool(pair.unsaved)  # a fix that is tried is code that the next check does not have
-        self.models[pair] = Model(RemoteRecording(self._workers[python], pair, data))
+        self.is_outdated |= bool(pair.unsaved)  # a fix that is tried is code that the next check does not have
+        self.models[pair] = KeptModel(RemoteRecording(self._workers[python], pair, data))
 
     def answer(self, pair: Pair, question: Question) -> Generator[Any, None, None]:
+        """The kept answer, or else the worker's, which replaces any to the same method with other arguments."""
         model = self.models[pair]
         if question in model.answers:
             yield from model.answers[question]
             return
         if question.method != "weight":
             model.repeats += 1
-            self.is_spent |= model.repeats > MOST_REPEATS
+            self.is_outdated |= model.repeats > MOST_REPEATS
             for earlier in [each for each in model.answers if each.method == question.method and each.arguments]:
                 del model.answers[earlier], model.sizes[earlier]
-        if question.probed not in (None, model.probed):
-            model.probed = question.probed or ()
-            deque(model.recording.call("probes", *model.probed), maxlen=0)
+        # `aimed` starts from the last probes that the worker made.
+        if question.probe_arguments not in (None, model.probe_arguments):
+            model.probe_arguments = question.probe_arguments or ()
+            deque(model.recording.call("probes", *model.probe_arguments), maxlen=0)
         if question.method == "probes":
-            model.probed = question.arguments
+            model.probe_arguments = question.arguments
         values: list[Any] = []
         size = 0
         for value in model.recording.call(question.method, *question.arguments):
@@ -95,14 +101,14 @@ class KeptKeras:
 
     def failed(self) -> bool:
         """Note that the Keras side gave an error, which is never kept. Returns whether a worker died of it."""
-        self.is_spent = True
+        self.is_outdated = True
         if died := any(worker.died for worker in self._workers.values()):
             self._stop_workers()
         return died
 
     def forget(self) -> None:
         self._stop_workers()
-        self.journal, self.is_spent = Journal(self.journal.path), False
+        self.journal, self.is_outdated = Journal(self.journal.path), False
 
     def close(self) -> None:
         self._stop_workers()

@@ -31,10 +31,10 @@ Progress = Callable[[], AbstractContextManager[Callable[[str], None]]]
 _QUIET_MILLISECONDS = 15  # a save can be several writes and renames
 _LOOK_SECONDS = 0.5  # between looks during a check, and for file systems that send no events
 _LOG_SECONDS = 0.1  # for a report to reach a log through a pipe
-_ECHO_CHECKS = 3  # a file that changes during this many checks in a row is written by them
+_OUTPUT_CHECKS = 3  # a file that changes during this many checks in a row is written by them
 
 
-class Overtaken(BaseException):
+class KerasOutdated(BaseException):
     """A save has made the Keras side out of date, in the middle of a check."""
 
 
@@ -64,7 +64,7 @@ class Watcher:
                 self._keras.start_spares(self.pairs if self._folder.is_dir() else [])
                 import_ahead(self._modules)
             time.sleep(_LOG_SECONDS)
-            self._pass_over_echoes()
+            self._ignore_outputs()
             changes = self._wait() if reports else self._files.changes()
             print(f"\nChanged: {some(sorted(map(shown, changes))) or 'a file'}\n", file=sys.stderr)
 
@@ -73,20 +73,22 @@ class Watcher:
         shutil.rmtree(self._scratch, ignore_errors=True)
 
     def _check(self) -> list[Report]:
-        """The reports, or none if a save has overtaken them."""
+        """The reports, or none if a file was saved during the check."""
         self._files, self._torch = Snapshot(self._outputs), Journal(self._torch.path)
-        self._files.cover(*_places(self._folder, self.pairs))  # before the settings are read, so that no save is missed
+        # Before the settings are read, so that no save is missed.
+        self._files.cover(*_paths_to_watch(self._folder, self.pairs))
         try:
             self._enter_folder()
             pairs = self._select()
         except CannotCheck as error:
-            self._keras.is_spent = True
+            self._keras.is_outdated = True
             return [Report("project", "error", reason=str(error))]
-        if pairs != self.pairs or self._keras.is_spent or not self._keras.models or not self._keras_holds():
+        is_reusable = pairs == self.pairs and self._keras.models and not self._keras.is_outdated
+        if not (is_reusable and self._is_keras_current()):
             self.pairs, self._keras_files, self._port_sources = pairs, Snapshot(self._outputs), set()
             self._keras.forget()
             for snapshot in (self._files, self._keras_files):
-                snapshot.cover(*_places(self._folder, pairs))
+                snapshot.cover(*_paths_to_watch(self._folder, pairs))
         reports = self._run_check()
         saves = self._saves()
         by_keras = self._keras.journal.take_written()
@@ -111,16 +113,16 @@ class Watcher:
             saves.update(self._saves())
             if saves:
                 check.kill()
-                if not self._keras_holds():  # otherwise the pass that the worker is making is worth waiting for
-                    raise Overtaken
+                if not self._is_keras_current():  # otherwise the pass that the worker is making is worth waiting for
+                    raise KerasOutdated
 
         with self._progress() as show:
             check = ForkedCheck(self.pairs, self._keras, self._torch, show)
             try:
                 with _every(_LOOK_SECONDS, look):
                     reports = check.reports()
-            except Overtaken:
-                self._keras.is_spent = True
+            except KerasOutdated:
+                self._keras.is_outdated = True
             finally:
                 check.end()
         self._modules = check.modules
@@ -132,10 +134,12 @@ class Watcher:
         self._files.absorb(self._keras.journal)
         self._port_sources.update(path for path in self._torch.read if path.endswith(".py"))
         changes = self._files.changes() - self._torch.written - self._keras.journal.written
-        return {path for path in changes if self._files.is_used(path) or self._streaks.get(path, 0) < _ECHO_CHECKS - 1}
+        return {
+            path for path in changes if self._files.is_used(path) or self._streaks.get(path, 0) < _OUTPUT_CHECKS - 1
+        }
 
-    def _keras_holds(self) -> bool:
-        """Only an edit to source that PyTorch's side runs, and Keras's never opened, is known to leave Keras alone."""
+    def _is_keras_current(self) -> bool:
+        """Whether the kept Keras side is up to date: all that changed is source that only the PyTorch side uses."""
         journal = self._keras.journal
         self._keras_files.absorb(journal)
         harmless = self._port_sources - journal.read.keys() - journal.looked_up.keys()
@@ -143,18 +147,18 @@ class Watcher:
             harmless = set()
         return all(path in harmless and os.path.isfile(path) for path in self._keras_files.changes())
 
-    def _pass_over_echoes(self) -> None:
+    def _ignore_outputs(self) -> None:
         """A log of this command, or a file that a model saves each time, must not start checks for ever."""
         unused = (path for path in self._files.changes() if not self._files.is_used(path))
         self._streaks = {path: self._streaks.get(path, 0) + 1 for path in unused}
-        if echoes := sorted(path for path, streak in self._streaks.items() if streak >= _ECHO_CHECKS):
-            print(f"Taken as output, for changing with every check: {some([*map(shown, echoes)])}", file=sys.stderr)
+        if outputs := sorted(path for path, streak in self._streaks.items() if streak >= _OUTPUT_CHECKS):
+            print(f"Taken as output, for changing with every check: {some([*map(shown, outputs)])}", file=sys.stderr)
             time.sleep(_LOG_SECONDS)  # that line may be on its way to one of them
-            self._files.accept(echoes)
+            self._files.accept(outputs)
 
     def _wait(self) -> set[str]:
         events = watchfiles.watch(
-            *self._files.places(),
+            *self._files.folders_of_saves(),
             recursive=False,
             watch_filter=None,
             step=_QUIET_MILLISECONDS,
@@ -170,7 +174,7 @@ class Watcher:
         return changes
 
 
-def _places(start: Path, pairs: Sequence[Pair]) -> tuple[set[Path], list[Path]]:
+def _paths_to_watch(start: Path, pairs: Sequence[Pair]) -> tuple[set[Path], list[Path]]:
     """The folders to watch, which are `start` and those of the pairs and their code, and the files that they name."""
     named = [file for pair in pairs for file in (*pair.files(), pair.recording) if file]
     code = [file for file in named if file.suffix == ".py" and is_users(str(file))]

@@ -8,7 +8,7 @@ from typing import Any
 from parity.errors import CannotCheck
 from parity.project.messages import pickled
 from parity.project.pair import Pair
-from parity.project.watch.kept import Model, Question
+from parity.project.watch.kept import KeptModel, Question
 
 _numbers = count()
 
@@ -16,10 +16,10 @@ _numbers = count()
 class Relay:
     """Has the methods of `Worker`. It reads kept answers from the memory that it inherited, and asks for the rest."""
 
-    def __init__(self, models: dict[Pair, Model], ask: Callable[..., tuple[str, Any]]) -> None:
+    def __init__(self, models: dict[Pair, KeptModel], ask: Callable[..., tuple[str, Any]]) -> None:
         self._models, self._ask = models, ask
         self._pairs: dict[int, Pair] = {}  # by job
-        self._probed: dict[int, tuple[Any, ...]] = {}
+        self._probe_arguments: dict[int, tuple[Any, ...]] = {}
         self._streams: dict[int, tuple[int, str, tuple[Any, ...]]] = {}
         self.jobs = len(models)  # a worker that has died since the last check must not fail this one
         self.died = False
@@ -41,12 +41,12 @@ class Relay:
     def read(self, stream: int) -> Generator[Any, None, None]:
         job, method, arguments = self._streams.pop(stream)
         if method == "probes":
-            self._probed[job] = arguments
-        probed = self._probed.get(job) if method == "aimed" else None
+            self._probe_arguments[job] = arguments
+        probe_arguments = self._probe_arguments.get(job) if method == "aimed" else None
         digest = hashlib.sha256()
-        for chunk in pickled((arguments, probed)):
+        for chunk in pickled((arguments, probe_arguments)):
             digest.update(chunk)
-        pair, question = self._pairs[job], Question(method, digest.digest(), arguments, probed)
+        pair, question = self._pairs[job], Question(method, digest.digest(), arguments, probe_arguments)
         if pair in self._models and question in self._models[pair].answers:
             yield from self._models[pair].answers.pop(question)  # only once, since the reader may change a pass
             return

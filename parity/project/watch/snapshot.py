@@ -61,7 +61,7 @@ class Snapshot:
         """Whether the file is known to be an input, so that a change to it cannot be a check's own output."""
         return (path in self._used and path not in self._updated) or path.endswith((".py", SETTINGS_FILE))
 
-    def places(self) -> set[str]:
+    def folders_of_saves(self) -> set[str]:
         """The folders in which a save is to be expected."""
         beside = {os.path.dirname(os.path.realpath(path)) for path in self._used if not is_installed(path)}
         return set(filter(os.path.isdir, self.folders | beside))
