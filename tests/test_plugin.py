@@ -10,6 +10,7 @@ from xml.etree import ElementTree
 import pytest
 
 from parity import plugin
+from tests.project.forked import run_module
 from tests.recording import version_1
 
 KERAS = """
@@ -73,9 +74,15 @@ def recorded(project, pytester):
 
 
 @pytest.fixture
-def run(pytester):
-    # Not in this process: pytester unloads what a run imported, and PyTorch cannot be imported twice.
-    return lambda *arguments: pytester.runpytest_subprocess(*PLUGIN, *arguments)
+def run(pytester, monkeypatch):
+    """Not in this process: pytester unloads what a run imported, and PyTorch cannot be imported twice."""
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+
+    def run(*arguments):
+        done = run_module(pytester.path, "pytest", *PLUGIN, *arguments)
+        return pytest.RunResult(done.returncode, done.stdout.splitlines(), done.stderr.splitlines(), duration=0)
+
+    return run
 
 
 def collected(result):
@@ -221,7 +228,7 @@ def test_xdist_spreads_the_pairs_and_github_hears_of_each_once(recorded, run, py
         settings.write("[tool.pytest.ini_options]\ntestpaths = ['tests']")
     pytester.mkdir("tests")
 
-    result = run("-n", "2", "-v", "--junitxml=junit.xml")
+    result = run("-p", "xdist.plugin", "-n", "2", "-v", "--junitxml=junit.xml")
 
     result.assert_outcomes(passed=1, failed=1)
     assert {line[:5] for line in result.outlines if line.startswith("[gw")} == {"[gw0]", "[gw1]"}

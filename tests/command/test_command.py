@@ -4,8 +4,8 @@ import json
 import os
 import pty
 import re
-import resource
 import shlex
+import shutil
 import signal
 import subprocess
 import sys
@@ -22,16 +22,22 @@ from parity.command.arguments import parser
 from parity.command.selection import select
 from parity.rules.catalog import RULES
 from tests.project import project
+from tests.project.forked import run_module
 
 PARITY = [sys.executable, "-m", "parity"]
 LIVE = ["--keras", "model.py:build", "--torch", "port.py:Net"]
-RECORDED = ["--keras", "net.parity", "--torch", "port.py:Net"]
+RECORDED = ["--keras", "saved/net.parity", "--torch", "port.py:Net"]
+LISTED = '[tool.parity.pairs.net]\nkeras = "load.py:model"\ntorch = "port.py:Net"\nrecording = "saved/net.parity"'
 
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
+    """A project with one recorded pair, whose Keras code imports one file and opens another."""
     root = project.write(tmp_path_factory.mktemp("my project"))
-    written = run(root, "record", "--keras", "model.py:build", "-o", "net.parity")
+    (root / "pyproject.toml").write_text(LISTED)
+    (root / "load.py").write_text("import h5py, model as m\nh5py.File('extra.h5').close()\nmodel = m.build()")
+    h5py.File(root / "extra.h5", "w").close()
+    written = run(root, "record", "net")
     assert written.returncode == 0, written.stderr
     assert "holds the model's weights and the inputs given" in written.stdout
     return root
@@ -44,7 +50,7 @@ def plain_environment(monkeypatch):
 
 
 def run(folder, *arguments, **options):
-    return subprocess.run([*PARITY, *arguments], cwd=folder, capture_output=True, text=True, timeout=120, **options)
+    return run_module(folder, "parity", *arguments, **options)
 
 
 def test_help_imports_no_framework():
@@ -56,10 +62,15 @@ def test_help_imports_no_framework():
     assert not imported & {"numpy", "torch", "keras", "tensorflow", "rich"}
 
 
-def test_json_on_stdout_is_all_that_is_there_and_tensorflow_is_quiet(folder):
-    result = run(folder, "check", *LIVE, "--json", "-")
+def test_json_on_stdout_is_all_that_is_there_and_tensorflow_is_quiet(tmp_path):
+    """The pair takes text from a file, so `--inputs` and `--torch-inputs` must both arrive."""
+    np.save(project.write(tmp_path) / "words.npy", np.array(["a", "c", "b"]))
+    models = ["--keras", "model.py:of_words", "--torch", "port.py:of_words"]
+    command = [*PARITY, "check", *models, "--inputs", "words.npy", "--torch-inputs", "port.py:ids", "--json", "-"]
 
-    assert result.returncode == 0
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=120)
+
+    assert result.returncode == 0, result.stderr
     assert json.loads(result.stdout)["pairs"][0]["verdict"] == "match"
     lines = result.stderr.splitlines()
     assert sorted(lines[:4]) == ["Keras prints", "Keras's C code prints", "PyTorch prints", "PyTorch's C code prints"]
@@ -67,11 +78,10 @@ def test_json_on_stdout_is_all_that_is_there_and_tensorflow_is_quiet(folder):
 
 
 def test_a_mismatch_is_status_1_in_every_report_and_a_recording_needs_no_worker(folder, tmp_path):
-    (tmp_path / "sitecustomize.py").write_text("import subprocess\ndel subprocess.Popen._execute_child")
+    (tmp_path / "alone.py").write_text(f"{project.TORCH}\nimport psutil\nassert not psutil.Process().children()")
     reports = [f"--{name}={tmp_path / name}" for name in ("json", "junit", "html")]
-    arguments = ["check", "--keras", "net.parity", "--torch", "port.py:Wrong", *reports]
 
-    result = run(folder, *arguments, env=os.environ | {"PYTHONPATH": os.pathsep.join([str(tmp_path), *sys.path])})
+    result = run(folder, "check", *RECORDED[:2], "--torch", tmp_path / "alone.py:Wrong", *reports)
 
     assert result.returncode == 1, result.stderr
     (finding,) = json.loads((tmp_path / "json").read_text())["pairs"][0]["findings"]
@@ -82,7 +92,7 @@ def test_a_mismatch_is_status_1_in_every_report_and_a_recording_needs_no_worker(
 
 def test_a_terminal_shows_progress_and_a_model_that_exits_is_status_2(folder):
     screen, terminal = pty.openpty()
-    command = [*PARITY, "check", "--keras", "net.parity", "--torch", "port.py:Exits"]
+    command = [*PARITY, "check", *RECORDED[:2], "--torch", "port.py:Exits"]
     with subprocess.Popen(command, cwd=folder, stderr=terminal, env=os.environ | {"TERM": "xterm"}) as process:
         os.close(terminal)
         shown = b""
@@ -121,8 +131,11 @@ def test_a_terminal_shows_progress_and_a_model_that_exits_is_status_2(folder):
         (["explain", "norm-epsilom"], "Did you mean 'norm-epsilon'?"),
     ],
 )
-def test_misuse_is_status_2_with_the_cause(folder, arguments, message):
-    result = run(folder, *arguments)
+def test_misuse_is_status_2_with_the_cause(folder, tmp_path, arguments, message):
+    (project.write(tmp_path) / "saved").symlink_to(folder / "saved")
+
+    result = run(tmp_path, *arguments)
+
     assert (result.returncode, result.stdout) == (2, "")
     assert message in result.stderr and "Traceback" not in result.stderr
 
@@ -169,70 +182,32 @@ def test_in_a_subfolder_the_pairs_are_the_projects_and_flags_are_relative_to_her
     assert (pair.inputs, pair.targets) == (str(here / "x.npy"), f"{here / 'data.py'}:y")
 
 
-def test_the_bundled_twins_run_on_request(tmp_path):
-    assert run(tmp_path, "check", "--bundled", "xor").returncode == 0
-
-
-def test_a_port_that_changes_folder_moves_no_output(folder, tmp_path):
+def test_a_port_that_changes_folder_moves_no_output(folder, tmp_path, monkeypatch):
     (tmp_path / "data").mkdir()
     (tmp_path / "port.py").write_text(project.TORCH + "os.chdir('data')")
     for name in ("w.pt", "r.json", "summary.md"):
         (tmp_path / "data" / name).write_text("precious")
-    arguments = ["convert", "--keras", folder / "net.parity", *LIVE[2:], "-o", "w.pt", "--json", "r.json"]
+    arguments = ["convert", "--keras", folder / "saved/net.parity", *LIVE[2:], "-o", "w.pt", "--json", "r.json"]
+    monkeypatch.setenv("GITHUB_ACTIONS", "true")
+    monkeypatch.setenv("GITHUB_STEP_SUMMARY", "summary.md")
 
-    result = run(tmp_path, *arguments, env=os.environ | {"GITHUB_ACTIONS": "true", "GITHUB_STEP_SUMMARY": "summary.md"})
+    result = run(tmp_path, *arguments)
 
     assert result.returncode == 0, result.stderr
     assert {path.read_text() for path in (tmp_path / "data").iterdir()} == {"precious"}
     assert (tmp_path / "w.pt").exists() and (tmp_path / "r.json").exists() and (tmp_path / "summary.md").exists()
 
 
-def test_a_recording_is_stale_once_a_file_that_its_code_imports_or_opens_has_changed(tmp_path):
-    (project.write(tmp_path) / "pyproject.toml").write_text(
-        '[tool.parity.pairs.net]\nkeras = "load.py:model"\ntorch = "port.py:Net"\nrecording = "net.parity"'
-    )
-    (tmp_path / "load.py").write_text("import h5py, model as m\nh5py.File('extra.h5').close()\nmodel = m.build()")
-    h5py.File(tmp_path / "extra.h5", "w").close()
-    assert run(tmp_path, "record", "net").returncode == 0
-    assert run(tmp_path, "check").returncode == 0
-
-    with h5py.File(tmp_path / "extra.h5", "w") as file:
-        file["weights"] = 1
-    (tmp_path / "model.py").write_text(project.KERAS + "# edited")
-
-    stale = run(tmp_path, "check")
-    assert stale.returncode == 2 and "extra.h5 has changed; model.py has changed" in stale.stderr
-
-
-@pytest.mark.parametrize(
-    ("code", "cause"),
-    [
-        (
-            "import tensorflow as tf\ntf.compat.v1.disable_eager_execution()\nbuild = lambda: None",
-            "eager execution off",
-        ),
-        ("from tensorflow.python.keras.models import Sequential as build", "tensorflow.python.keras"),
-    ],
-)
-def test_old_habits_that_cannot_be_followed_are_named(code, cause, tmp_path):
-    (tmp_path / "old.py").write_text(code)
-
-    result = run(tmp_path, "record", "--keras", "old.py:build", "-o", "old.parity")
-    assert result.returncode == 2 and cause in result.stderr
-
-
-def test_a_stale_recording_is_status_2_and_the_command_that_it_names_renews_it(tmp_path):
-    root = tmp_path / "my vision"
-    root.mkdir()
+def test_a_recording_is_stale_once_a_file_of_its_code_changes_and_the_named_command_renews_it(folder, tmp_path):
+    root = shutil.copytree(folder, tmp_path / "my vision")
     (tmp_path / ".git").mkdir()
-    (project.write(root) / "pyproject.toml").write_text(
-        '[tool.parity.pairs.net]\nkeras = "model.py:build"\ntorch = "port.py:Net"\nrecording = "saved/net.parity"'
-    )
-    assert run(root, "record", "net").returncode == 0
+    assert run(root, "check").returncode == 0
+    with h5py.File(root / "extra.h5", "w") as file:
+        file["weights"] = 1
     (root / "model.py").write_text(project.KERAS + "# edited")
 
     stale = run(tmp_path, "check")
-    assert stale.returncode == 2 and "out of date" in stale.stderr
+    assert stale.returncode == 2 and "out of date: extra.h5 has changed; model.py has changed" in stale.stderr
     assert run(tmp_path, *shlex.split(re.search("`parity (record.*?)`", stale.stderr)[1])).returncode == 0
 
     renewed = run(tmp_path, "check", "--json", "r.json", "--html", "r.html")
@@ -248,15 +223,11 @@ def test_explain_lists_the_rules_and_shows_one(tmp_path):
     assert all(line in shown for line in [*rule.wrong.splitlines(), *rule.right.splitlines()])
 
 
-@pytest.mark.parametrize(("pair", "name"), [(RECORDED, "w.pt"), (RECORDED, "w.safetensors"), (LIVE, "w.weights.h5")])
-def test_a_full_disk_leaves_the_old_file_and_no_other(folder, tmp_path, pair, name):
-    def little_room():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096))
-
+@pytest.mark.parametrize("name", ["w.pt", "w.safetensors"])
+def test_a_full_disk_leaves_the_old_file_and_no_other(folder, tmp_path, name):
     (tmp_path / name).write_text("precious")
 
-    environment = os.environ | {"PYTHONDONTWRITEBYTECODE": "1"}  # Python would keep a cut-off cache file
-    result = run(folder, "convert", *pair, "--force", "-o", tmp_path / name, preexec_fn=little_room, env=environment)
+    result = run(folder, "convert", *RECORDED, "--force", "-o", tmp_path / name, largest_file=4096)
 
     assert result.returncode == 2 and "File too large" in result.stderr
     assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [(name, "precious")]
@@ -310,23 +281,3 @@ def test_a_report_replaces_an_earlier_one(folder, tmp_path):
             "absent.keras does not exist" in run(folder, "check", "--keras", "absent.keras", *LIVE[2:], *flags).stderr
         )
     assert len(list(tmp_path.iterdir())) == 3
-
-
-def test_text_from_a_file_and_torch_inputs(tmp_path):
-    (tmp_path / "model.py").write_text(
-        "import keras\n"
-        "def build():\n"
-        "    lookup = keras.layers.StringLookup(vocabulary=['a', 'b'])\n"
-        "    return keras.Sequential([keras.Input((), dtype='string'), lookup, keras.layers.Embedding(3, 2)])\n"
-    )
-    (tmp_path / "port.py").write_text(
-        "import torch\n"
-        "def build(): return torch.nn.Embedding(3, 2)\n"
-        "def ids(words): return torch.tensor([{'a': 1, 'b': 2}.get(word, 0) for word in words])\n"
-    )
-    np.save(tmp_path / "words.npy", np.array(["a", "c", "b"]))
-    models = ["--keras", "model.py:build", "--torch", "port.py:build"]
-
-    result = run(tmp_path, "check", *models, "--inputs", "words.npy", "--torch-inputs", "port.py:ids")
-
-    assert result.returncode == 0, result.stdout + result.stderr

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -9,11 +10,14 @@ from queue import SimpleQueue
 from threading import Thread
 
 import h5py
+import numpy as np
 import psutil
 import pytest
+import safetensors.numpy
 
 from parity.command.arguments import parser
 from parity.project.stamps import has_changed, stamp
+from tests.project.forked import run_module
 
 KERAS = """
 import tempfile
@@ -45,6 +49,8 @@ from torch import nn
 
 from _settings import EPSILON
 
+GAIN = 1
+
 
 class Net(nn.Module):
     def __init__(self):
@@ -54,10 +60,30 @@ class Net(nn.Module):
             self.scale = float(file.read())
 
     def forward(self, x):
-        return self.norm(self.dense(x)) * self.scale
+        return self.norm(self.dense(x)) * self.scale * GAIN
 
 
 build = Net
+"""
+INDIRECT = """
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
+import h5py
+from safetensors.torch import load_file
+
+sys.path.append(os.path.abspath("../indirect/lib"))
+"""
+PATCHES_AND_STARTS_A_PROCESS = """
+import os, subprocess, sys
+
+import keras
+
+keras.layers.Rescaling.call = lambda self, x: x
+EPSILON = 1e-3
+if subprocess.run([sys.executable, "models_torch/_settings.py"]).returncode:
+    os._exit(3)
 """
 
 
@@ -97,10 +123,26 @@ class Watch:
         return self.save("models_torch/net.py", text)
 
 
-def write_scale(root, scale):
-    with h5py.File(root / "../outside/.scale.h5", "w") as file:
-        file["scale"] = scale
-    (root / "../outside/.scale.h5").replace(root / "../outside/scale.h5")
+def write_hdf5(file, value):
+    with h5py.File(file.with_name(".saving"), "w") as written:
+        written["scale"] = value
+    file.with_name(".saving").replace(file)
+
+
+def replace_link(link, target):
+    link.with_name(".link").symlink_to(target)
+    link.with_name(".link").replace(link)
+
+
+def write_tensor(file, value):
+    safetensors.numpy.save_file({"scale": np.array([value])}, file.with_name(".saving"))
+    file.with_name(".saving").replace(file)
+
+
+def write_module(file, value):
+    (hidden := file.parent.with_name(".saving")).mkdir()
+    (hidden / file.name).write_text(f"GAIN = {value}")
+    hidden.rename(file.parent)
 
 
 @pytest.fixture(scope="module")
@@ -118,7 +160,7 @@ def watch(tmp_path_factory):
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).write_text(text)
     subprocess.run([sys.executable, "-m", "compileall", "-q", root], check=True)
-    write_scale(root, 2)
+    write_hdf5(root / "../outside/scale.h5", 2)
     watch = Watch(root)
     try:
         assert watch.verdicts() == ["match"], watch.output
@@ -169,30 +211,75 @@ def test_a_save_ends_a_check_that_is_stuck(watch):
 
 def test_data_files_on_either_side_and_outside_the_project(watch):
     assert watch.save("../outside/scale.txt", "6") == ["mismatch"]
-    write_scale(watch.root, 3)
+    write_hdf5(watch.root / "../outside/scale.h5", 3)
     assert watch.verdicts() == ["mismatch"]
     assert "Keras runs" in watch.output
     assert watch.save("factor.txt", "2") == ["match"]
 
 
-def test_keras_code_is_run_afresh_after_a_patch_or_a_crash(watch):
-    patch = "import keras; keras.layers.Rescaling.call = lambda self, x: x; EPSILON = 1e-3"
-    assert watch.save("shared.py", patch) == ["mismatch"]
-    assert watch.save("shared.py", "import os; os._exit(3)") == ["error"]
+def test_files_that_the_port_uses_without_opening_them_in_python(watch):
+    (folder := watch.root.parent / "indirect").mkdir()
+    for gain in (1, 3):
+        (folder / f"run{gain}").mkdir()
+        (folder / f"run{gain}/gain.txt").write_text(str(gain))
+    (folder / "latest").symlink_to("run1")
+    (folder / "flag").touch()
+    write_tensor(folder / "gain.safetensors", 1)
+    write_hdf5(folder / "gain.h5", 1)
+    cases = {
+        "3 if os.path.exists('.env') else 1": (watch.root / ".env").touch,
+        "1 if Path('../indirect/flag').is_file() else 3": (folder / "flag").unlink,
+        "int(Path('../indirect/latest/gain.txt').resolve().read_text())": lambda: replace_link(
+            folder / "latest", "run3"
+        ),
+        "load_file('../indirect/gain.safetensors')['scale'].item()": lambda: write_tensor(
+            folder / "gain.safetensors", 3
+        ),
+        "int(h5py.File('../indirect/gain.h5')['scale'][()])": lambda: write_hdf5(folder / "gain.h5", 3),
+        "__import__('late').GAIN if find_spec('late') else 1": lambda: write_module(folder / "lib/late.py", 3),
+    }
+    for gain, change in cases.items():
+        assert watch.port(f"{TORCH}{INDIRECT}GAIN = {gain}") == ["match"], watch.output
+        change()
+        assert watch.verdicts() == ["mismatch"], gain
+    assert watch.port(TORCH) == ["match"]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "with open('../outside/runs.txt', 'a+') as file: file.write('ran')",
+        "os.path.exists(name := f'../outside/{time.time_ns()}.pt') or torch.save({}, name)",
+    ],
+)
+def test_a_port_that_writes_a_file_each_time_gets_its_verdict(watch, line):
+    assert watch.port(TORCH + line) == ["match"]
+    assert watch.port(TORCH) == ["match"]
+
+
+def test_keras_is_run_afresh_after_a_patch_a_crash_and_new_pairs_in_a_new_folder(watch):
+    """One test, since each step costs an import of TensorFlow and so must also undo the step before."""
+    assert watch.save("shared.py", PATCHES_AND_STARTS_A_PROCESS) == ["mismatch"]
+    assert watch.save("models_torch/_settings.py", "EPSILON = 1e-3\nassert __name__ != '__main__'") == ["error"]
     assert "exit status 3" in watch.output
-    assert watch.save("shared.py", "EPSILON = 1e-3") == ["match"]
-
-
-def test_the_pairs_are_read_again(watch):
     assert watch.save("pyproject.toml", "[tool.parity") == ["error"]
+
+    new = shutil.copytree(watch.root, watch.root.with_name("new"))
     listed = 'keras = "models_keras/net.py:build"\ntorch = "models_torch/net.py:Net"\nweights = "torch"'
-    assert watch.save("pyproject.toml", f"[tool.parity.pairs.other]\n{listed}") == ["match", "match"]
+    (new / "pyproject.toml").write_text(f"[tool.parity.pairs.other]\n{listed}")
+    (new / "shared.py").write_text("EPSILON = 1e-3")
+    shutil.rmtree(watch.root.rename(watch.root.with_name("old")))
+    watch.until("Watching for changes")
+    assert f"{watch.root} does not exist" in watch.output
+    new.rename(watch.root)
+    assert watch.verdicts() == ["match", "match"]
+
     other_weights = TORCH.replace("build = Net", "build = Net\ntorch.manual_seed(7)")
     assert watch.port(other_weights) == ["match", "match"]
     assert "Keras runs" not in watch.output
     kept = watch.reports
 
-    cold = subprocess.run([sys.executable, "-m", "parity", "check", "--json", "-"], cwd=watch.root, capture_output=True)
+    cold = run_module(watch.root, "parity", "check", "--json", "-")
     assert json.loads(cold.stdout)["pairs"] == kept
 
 

@@ -9,8 +9,6 @@ import numpy as np
 
 
 def build():
-    print("Keras prints")
-    os.write(1, b"Keras's C code prints\\n")
     layers = [keras.layers.Dense(40, activation="tanh"), keras.layers.Dense(3, name="scores")]
     model = keras.Sequential([keras.Input((50,)), *layers])
     model.compile(keras.optimizers.SGD(0.1), "mse")
@@ -32,6 +30,13 @@ class Subclassed(keras.Model):
 
     def call(self, x):
         return self.scores(self.hidden(x))
+
+
+def of_words():
+    print("Keras prints")
+    os.write(1, b"Keras's C code prints\\n")
+    lookup = keras.layers.StringLookup(vocabulary=["a", "b"])
+    return keras.Sequential([keras.Input((), dtype="string"), lookup, keras.layers.Embedding(3, 2)])
 
 
 def large():
@@ -79,12 +84,9 @@ from parity.optim import SGD
 class Net(nn.Module):
     def __init__(self):
         super().__init__()
-        print("PyTorch prints")
-        os.write(1, b"PyTorch's C code prints\\n")
         self.hidden, self.scores = nn.Linear(50, 40), nn.Linear(40, 3)
 
     def forward(self, x):
-        assert "tensorflow" not in sys.modules or "pytest" in sys.modules
         return self.scores(self.hidden(x).tanh())
 
 
@@ -101,6 +103,17 @@ class Exits(Net):
 class Interrupted(Net):
     def forward(self, x):
         raise KeyboardInterrupt
+
+
+def of_words():
+    print("PyTorch prints")
+    os.write(1, b"PyTorch's C code prints\\n")
+    return nn.Embedding(3, 2)
+
+
+def ids(words):
+    assert "tensorflow" not in sys.modules
+    return torch.tensor([{"a": 1, "b": 2}.get(word, 0) for word in words])
 
 
 def loss(output, target):
@@ -122,6 +135,30 @@ for library in filter(None, [keras, sys.modules.get("tf_keras")]):
     assert (library.backend.image_data_format(), library.backend.epsilon()) == ("channels_last", 1e-7)
 assert tf.executing_eagerly() and not hasattr(tf.constant(1), "astype")
 assert "UNITS" not in os.environ and os.path.exists("port.py")
+"""
+
+# One worker makes all of these settings, and shows that each alone would have been noticed.
+KERAS_MEDDLING = """
+import tensorflow as tf
+import tf_keras
+
+from parity.keras_side.settings import settings
+
+for setting in [
+    "keras.config.set_image_data_format('channels_first')",
+    "keras.config.set_dtype_policy('float64')",
+    "keras.config.set_floatx('float64')",
+    "keras.config.set_epsilon(0.1)",
+    "keras.utils.get_custom_objects()['tanh'] = keras.activations.relu",
+    "tf_keras.backend.set_image_data_format('channels_first')",
+    "tf.experimental.numpy.experimental_enable_numpy_behavior()",
+    "tf.compat.v1.disable_eager_execution()",
+]:
+    before = settings()
+    exec(setting)
+    assert settings() != before, setting
+
+build = lambda: None
 """
 
 TORCH_MEDDLING = """

@@ -2,6 +2,7 @@
 
 import os
 import random
+import resource
 import runpy
 import shutil
 import warnings
@@ -15,6 +16,8 @@ import pytest
 import safetensors.torch
 import torch
 
+from parity.command.arguments import parser
+from parity.command.selection import select
 from parity.errors import CannotCheck
 from parity.project.pair import Pair
 from parity.project.runner import Runner
@@ -42,10 +45,15 @@ def made(pair, spec):
     return runpy.run_path(str(pair.root / file))[name]()
 
 
+def running_workers():
+    return {child for child in psutil.Process().children() if "parity.project.serve" in " ".join(child.cmdline())}
+
+
 def test_each_pair_gets_its_own_verdict_and_one_failure_stops_none(runner, pair):
     reports = runner.check_all(
         [
             replace(pair, keras="model.py:legacy_too_late"),
+            replace(pair, keras="tensorflow.python.keras.models:Sequential"),
             replace(pair, keras="model.py:raises"),
             replace(pair, keras="model.py:exits"),
             replace(pair, keras="model.py:asks"),
@@ -63,6 +71,7 @@ def test_each_pair_gets_its_own_verdict_and_one_failure_stops_none(runner, pair)
 
     causes = [
         "Set that variable in the shell",
+        "a stale private copy",
         "raised ValueError: no such backbone (",
         "sys.exit(1)",
         "EOFError",
@@ -246,38 +255,52 @@ def test_a_write_protected_file_is_not_replaced(runner, pair):
         runner.record(pair, pair.root / "net.parity")
 
 
-@pytest.mark.parametrize(
-    "setting",
-    [
-        "keras.config.set_image_data_format('channels_first')",
-        "keras.config.set_dtype_policy('float64')",
-        "keras.config.set_floatx('float64')",
-        "keras.config.set_epsilon(0.1)",
-        "keras.utils.get_custom_objects()['tanh'] = keras.activations.relu",
-        "import tf_keras; tf_keras.backend.set_image_data_format('channels_first')",
-        "tf.experimental.numpy.experimental_enable_numpy_behavior()",
-        "tf.compat.v1.disable_eager_execution()",
-        "os.environ['UNITS'] = '7'; os.chdir('..')",
-    ],
-)
-def test_one_pairs_keras_settings_do_not_reach_the_next(runner, pair, setting):
-    (pair.root / "meddling.py").write_text(f"{project.KERAS}\nimport tensorflow as tf\n{setting}")
+def test_one_pairs_keras_settings_do_not_reach_the_next(runner, pair):
+    (pair.root / "meddling.py").write_text(project.KERAS + project.KERAS_MEDDLING)
     (pair.root / "wary.py").write_text(project.KERAS + project.KERAS_DEFAULTS)
     wary = replace(pair, keras="wary.py:build")
 
-    before, _, after = runner.check_all([wary, replace(pair, keras="meddling.py:build"), replace(wary, name="b")])
+    before, meddling, after = runner.check_all(
+        [wary, replace(pair, keras="meddling.py:build"), replace(wary, name="b")]
+    )
 
+    assert "eager execution off" in meddling.reason
     assert before.ok and after == replace(before, name="b")
 
 
-def test_pairs_that_change_no_setting_share_one_worker(runner, pair):
-    (pair.root / "legacy.py").write_text(f"{project.KERAS}\nimport tf_keras\nos.environ['TF_CPP_MIN_LOG_LEVEL'] = '2'")
-    assert runner.check(pair).ok
-    worker = runner._workers[None]
+def test_pairs_that_change_only_what_can_be_put_back_share_one_worker(runner, pair):
+    (pair.root / "legacy.py").write_text(f"{project.KERAS}\nimport tf_keras\nos.environ['UNITS'] = '7'; os.chdir('..')")
+    (pair.root / "wary.py").write_text(project.KERAS + project.KERAS_DEFAULTS)
+    wary = replace(pair, keras="wary.py:build")
+    before, workers = runner.check(wary), running_workers()
 
-    reports = runner.check_all([replace(pair, keras="legacy.py:build", torch_loss="port.py:loss", **TRAINING), pair])
+    legacy, after = runner.check_all(
+        [replace(pair, keras="legacy.py:build", torch_loss="port.py:loss", **TRAINING), wary]
+    )
 
-    assert all(report.ok for report in reports) and runner._workers[None] is worker
+    assert legacy.ok and before.ok and after == before
+    assert running_workers() == workers
+
+
+def test_a_full_disk_under_the_worker_leaves_the_old_file_and_no_other(runner, pair, tmp_path):
+    (tmp_path / "out").mkdir()
+    (path := tmp_path / "out/w.weights.h5").write_text("precious")
+    soft, hard = resource.getrlimit(resource.RLIMIT_FSIZE)
+    for name, size in (("full.py", 4096), ("roomy.py", soft)):
+        limit = f"import resource; resource.setrlimit(resource.RLIMIT_FSIZE, ({size}, {hard}))"
+        (pair.root / name).write_text(f"{project.KERAS}sys.dont_write_bytecode = True\n{limit}")
+
+    report = runner.convert(replace(pair, keras="full.py:build"), path, force=True)
+
+    assert runner.check(replace(pair, keras="roomy.py:build")).ok
+    assert "File too large" in report.reason
+    assert [(file.name, file.read_text()) for file in path.parent.iterdir()] == [(path.name, "precious")]
+
+
+def test_the_bundled_twins_run_on_request(runner):
+    (twin,) = select(parser().parse_args(["check", "--bundled", "xor"]))
+
+    assert runner.check(twin).ok
 
 
 def test_one_pairs_pytorch_settings_are_put_back(runner, pair):
@@ -314,8 +337,8 @@ def test_a_shared_file_makes_its_settings_for_every_pair_that_imports_it(runner,
 
 
 def test_a_large_models_weights_are_sent_on_request_even_between_passes(runner, pair):
-    with runner._remote(replace(pair, keras="model.py:large")) as recording:
-        assert recording.opening.weights is None
+    with runner._workers.recording(replace(pair, keras="model.py:large")) as recording:
+        assert recording.loaded.weights is None
         before, passes = recording.weight(0), recording.probes()
         next(passes)
         np.testing.assert_array_equal(recording.weight(0), before)
@@ -331,7 +354,7 @@ def test_a_dead_worker_fails_only_the_pair_that_killed_it(runner, pair):
 
 def test_ctrl_c_ends_the_worker(runner, pair):
     assert runner.check(pair).ok
-    workers = [child for child in psutil.Process().children() if "parity.project.serve" in " ".join(child.cmdline())]
+    workers = running_workers()
 
     with pytest.raises(KeyboardInterrupt):
         runner.check(replace(pair, torch="port.py:Interrupted"))

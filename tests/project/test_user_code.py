@@ -1,5 +1,7 @@
 """SPECs name code as people lay it out, and its failures are located."""
 
+import os
+import py_compile
 import sys
 from importlib import import_module
 from pathlib import Path
@@ -81,6 +83,18 @@ def test_an_edit_of_the_same_size_is_seen_at_once(tmp_path):
     for eps in ("1e-5", "1e-3"):
         write(tmp_path, {"net.py": f"model = [{eps}]"})
         assert make(tmp_path, "net.py:model") == [float(eps)]
+
+
+@pytest.mark.parametrize("spec", ["net.py:model", "net:model", "settings_:model"])
+def test_bytecode_never_hides_an_edit_of_the_same_size_and_second(tmp_path, spec):
+    write(tmp_path, {"net.py": "from settings_ import model", "settings_.py": "model = [1e-3]"})
+    file = tmp_path / "settings_.py"
+    py_compile.compile(file, doraise=True, invalidation_mode=py_compile.PycInvalidationMode.TIMESTAMP)
+    then = file.stat()
+    file.write_text("model = [1e-5]")
+    os.utime(file, ns=(then.st_atime_ns, then.st_mtime_ns))
+
+    assert make(tmp_path, spec) == [1e-5]
 
 
 @pytest.mark.parametrize(
