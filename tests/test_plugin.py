@@ -148,41 +148,33 @@ def test_an_unknown_setting_is_one_error_that_suggests_the_right_one(project, ru
     result.stdout.no_fnmatch_line("*plugin.py*")
 
 
-def test_twins_are_checked_live_and_a_failure_prints_the_report(project, run):
-    project(dict.fromkeys(["models_keras/right.py", "models_keras/wrong.py", "models_keras/half.py"], KERAS))
-    project({"models_torch/right.py": TORCH.format(activation="Tanh")})
+def test_twins_are_checked_live_and_recordings_change_only_under_the_flag(project, run, pytester):
+    """One test, so that TensorFlow is imported once."""
+    project({"pyproject.toml": '[tool.parity.pairs.net]\nrecording = "recordings/net.parity"'})
+    project({f"models_keras/{name}.py": KERAS for name in ("net", "right", "wrong", "half")})
+    project({f"models_torch/{name}.py": TORCH.format(activation="Tanh") for name in ("net", "right")})
     project({"models_torch/wrong.py": TORCH.format(activation="Sigmoid")})
+    recording, only_recorded = pytester.path / "recordings" / "net.parity", "models_torch/net.py"
 
-    result = run()
-
-    result.assert_outcomes(passed=1, failed=2)
-    result.stdout.fnmatch_lines(["*_ parity: half _*", "could not check: *models_torch/half.py*"])
-    result.stdout.fnmatch_lines(["*_ parity: wrong _*", "wrong * mismatch", '*: at keras "hidden"*', "  cause: *"])
-    result.stdout.no_fnmatch_line("*plugin.py*")
-
-
-def test_recordings_change_only_under_the_flag(project, run, pytester):
-    settings = '[tool.parity.pairs.net]\nrecording = "recordings/net.parity"'
-    project({"pyproject.toml": settings, "models_keras/net.py": KERAS})
-    project({"models_torch/net.py": TORCH.format(activation="Tanh")})
-    recording = pytester.path / "recordings" / "net.parity"
-
-    missing = run()
+    missing = run(only_recorded)
     missing.assert_outcomes(failed=1)
     missing.stdout.fnmatch_lines(["*recordings/net.parity is missing*--parity-update*"])
     assert not recording.parent.exists()
 
-    updated = run("--parity-update")
-    updated.assert_outcomes(passed=1)
-    updated.stdout.fnmatch_lines(["wrote recordings/net.parity", "*holds the model's weights and the inputs*"])
+    result = run("--parity-update")
+    result.assert_outcomes(passed=2, failed=2)
+    result.stdout.fnmatch_lines(["*_ parity: half _*", "could not check: *models_torch/half.py*"])
+    result.stdout.fnmatch_lines(["*_ parity: wrong _*", "wrong * mismatch", '*: at keras "hidden"*', "  cause: *"])
+    result.stdout.fnmatch_lines(["wrote recordings/net.parity", "*holds the model's weights and the inputs*"])
+    result.stdout.no_fnmatch_line("*plugin.py*")
     written = recording.read_bytes()
 
     project({"models_keras/net.py": KERAS.replace("tanh", "relu")})
-    stale = run()
+    stale = run(only_recorded)
     stale.assert_outcomes(failed=1)
     stale.stdout.fnmatch_lines(["*recordings/net.parity is out of date*--parity-update*"])
     shutil.rmtree(pytester.path / "models_keras")
-    run("--parity-update").assert_outcomes(passed=1)
+    run("--parity-update", only_recorded).assert_outcomes(passed=1)
     assert recording.read_bytes() == written
 
 
@@ -196,15 +188,13 @@ def test_a_failed_update_keeps_the_old_recording(recorded, project, run, pyteste
     assert (pytester.path / "model.parity").read_bytes() == version_1.PATH.read_bytes()
 
 
-@pytest.mark.parametrize(("name", "cause"), [("saved.keras", "is not a recording"), ("net.py", "one of the inputs")])
-def test_an_update_replaces_nothing_but_a_recording(project, run, pytester, name, cause):
-    files = {"net.py": KERAS, "saved.keras": "precious", "port.py": TORCH.format(activation="Tanh")}
-    settings = f'[tool.parity.pairs.net]\nrecording = "{name}"\nkeras = "net.py:build"\ntorch = "port.py:build"'
-    project(files | {"pyproject.toml": settings})
+def test_an_update_replaces_no_input(project, run, pytester):
+    settings = '[tool.parity.pairs.net]\nrecording = "net.py"\nkeras = "net.py:build"\ntorch = "port.py:build"'
+    project({"net.py": KERAS, "port.py": TORCH.format(activation="Tanh"), "pyproject.toml": settings})
 
-    run("--parity-update").stdout.fnmatch_lines([f"could not check: *{cause}*"])
+    run("--parity-update").stdout.fnmatch_lines(["could not check: *one of the inputs*"])
 
-    assert (pytester.path / name).read_text() == files[name]
+    assert (pytester.path / "net.py").read_text() == KERAS
 
 
 def test_the_plugin_uses_nothing_that_pytest_7_or_an_old_pluggy_lacks():

@@ -18,7 +18,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from queue import Empty, SimpleQueue
+from queue import SimpleQueue
 from threading import Thread, Timer
 from typing import Any, BinaryIO
 
@@ -124,12 +124,10 @@ def main(*, is_same_interpreter: bool) -> None:
         outgoing.flush()
         while True:
             stream = schedule.next_stream()
-            try:
-                request, *arguments = requests.get(block=stream is None)
-            except Empty:
-                assert stream is not None
+            if stream is not None and requests.empty():
                 results.put(schedule.advance(stream))
             else:
+                request, *arguments = requests.get()
                 getattr(schedule, request)(*arguments)
     except BaseException:
         traceback.print_exc()

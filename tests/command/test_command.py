@@ -223,11 +223,11 @@ def test_explain_lists_the_rules_and_shows_one(tmp_path):
     assert all(line in shown for line in [*rule.wrong.splitlines(), *rule.right.splitlines()])
 
 
-@pytest.mark.parametrize("name", ["w.pt", "w.safetensors"])
-def test_a_full_disk_leaves_the_old_file_and_no_other(folder, tmp_path, name):
+@pytest.mark.parametrize(("pair", "name"), [(RECORDED, "w.pt"), (RECORDED, "w.safetensors"), (LIVE, "w.weights.h5")])
+def test_a_full_disk_leaves_the_old_file_and_no_other(folder, tmp_path, pair, name):
     (tmp_path / name).write_text("precious")
 
-    result = run(folder, "convert", *RECORDED, "--force", "-o", tmp_path / name, largest_file=4096)
+    result = run(folder, "convert", *pair, "--force", "-o", tmp_path / name, largest_file=4096)
 
     assert result.returncode == 2 and "File too large" in result.stderr
     assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [(name, "precious")]

@@ -1,5 +1,6 @@
 """Run `python -m MODULE` in a process of its own, forked from one that has already imported PyTorch and pytest."""
 
+import gc
 import multiprocessing
 import os
 import resource
@@ -29,6 +30,7 @@ def run_module(folder, module, *arguments, largest_file=None):
 
 
 def _main(folder, command, environment, outputs, largest_file):
+    gc.freeze()  # or each collection would walk all of PyTorch
     for descriptor, output in enumerate(outputs, 1):
         with output.open("w") as file:
             os.dup2(file.fileno(), descriptor)

@@ -2,7 +2,6 @@
 
 import os
 import random
-import resource
 import runpy
 import shutil
 import warnings
@@ -112,6 +111,12 @@ def test_global_settings_are_left_as_they_were(runner, pair):
     assert runner.check(pair).ok
     assert runner.check(replace(pair, torch="port.py:Exits")).verdict == "error"
     assert settings() == before
+
+
+def test_a_models_error_is_not_chained_to_one_of_the_workers_own(runner, pair):
+    (pair.root / "model.py").write_text(project.KERAS + "assert sys.exc_info()[1] is None")
+
+    assert runner.check(pair).ok
 
 
 @pytest.mark.parametrize("loss", ["port.py:make_loss", "torch.nn:MSELoss", "torch.nn.functional:mse_loss"])
@@ -246,6 +251,15 @@ def test_a_recording_is_stale_exactly_when_the_files_that_made_it_differ(runner,
     assert reason() is None
 
 
+def test_a_recording_replaces_no_other_kind_of_file(runner, pair):
+    (path := pair.root / "saved.keras").write_text("precious")
+
+    with pytest.raises(CannotCheck, match="is not a recording"):
+        runner.record(pair, path)
+
+    assert path.read_text() == "precious"
+
+
 def test_a_write_protected_file_is_not_replaced(runner, pair):
     for name in ("net.pt", "net.parity"):
         (pair.root / name).touch(0o444)
@@ -280,21 +294,6 @@ def test_pairs_that_change_only_what_can_be_put_back_share_one_worker(runner, pa
 
     assert legacy.ok and before.ok and after == before
     assert running_workers() == workers
-
-
-def test_a_full_disk_under_the_worker_leaves_the_old_file_and_no_other(runner, pair, tmp_path):
-    (tmp_path / "out").mkdir()
-    (path := tmp_path / "out/w.weights.h5").write_text("precious")
-    soft, hard = resource.getrlimit(resource.RLIMIT_FSIZE)
-    for name, size in (("full.py", 4096), ("roomy.py", soft)):
-        limit = f"import resource; resource.setrlimit(resource.RLIMIT_FSIZE, ({size}, {hard}))"
-        (pair.root / name).write_text(f"{project.KERAS}sys.dont_write_bytecode = True\n{limit}")
-
-    report = runner.convert(replace(pair, keras="full.py:build"), path, force=True)
-
-    assert runner.check(replace(pair, keras="roomy.py:build")).ok
-    assert "File too large" in report.reason
-    assert [(file.name, file.read_text()) for file in path.parent.iterdir()] == [(path.name, "precious")]
 
 
 def test_the_bundled_twins_run_on_request(runner):
