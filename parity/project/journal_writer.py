@@ -141,9 +141,12 @@ def _hook_look_ups(writer: _Writer) -> None:
             writer.note(Use.LOOKED_UP, path)
         return look_up(path, *arguments, **keywords)
 
+    accessor = getattr(sys.modules["pathlib"], "_NormalAccessor", None)  # up to Python 3.10, it holds its own copies
     for name in ("stat", "lstat", "access", "readlink"):
         original = getattr(os, name)
         setattr(os, name, hooked := wraps(original)(partial(noting, original)))
+        if getattr(accessor, name, None) is original:
+            setattr(accessor, name, hooked)
         for supported in (os.supports_fd, os.supports_dir_fd, os.supports_follow_symlinks, os.supports_effective_ids):
             if original in supported:  # `shutil` asks
                 supported.add(hooked)
