@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from parity.project.memory import released_before_each
 from parity.project.pair import Pair
 from parity.project.worker import Worker
 
@@ -66,13 +67,13 @@ class RemoteRecording:
         return digest.digest()
 
     def probes(self, drawn: Sequence[int] = ()) -> Iterator[Pass]:
-        return self.call("probes", list(drawn)) if drawn else self.call("probes")
+        return self._passes(self.call("probes", list(drawn)) if drawn else self.call("probes"))
 
     def aimed(self, leads: Leads) -> Iterator[Pass]:
-        return self.call("aimed", leads)
+        return self._passes(self.call("aimed", leads))
 
     def runs(self, weights: Sequence[Array] | None = None) -> Iterator[Pass]:
-        return self.call("runs") if weights is None else self.call("runs", list(weights))
+        return self._passes(self.call("runs") if weights is None else self.call("runs", list(weights)))
 
     def training(self, weights: Sequence[Array] | None = None) -> Training | None:
         (training,) = self.call("training") if weights is None else self.call("training", list(weights))
@@ -90,6 +91,9 @@ class RemoteRecording:
         for stream in self._started_ahead.values():
             self._worker.drop(stream)
         self._worker.close(self._job)
+
+    def _passes(self, passes: Iterator[Pass]) -> Iterator[Pass]:
+        return passes if is_small(self.outline) else released_before_each(passes)
 
     def call(self, method: str, *arguments: Any) -> Iterator[Any]:
         """The results of one method of `KerasJob`."""

@@ -87,8 +87,9 @@ class Surroundings:
 
     def _hide_namesakes(self, folder: Path) -> None:
         """Set aside loaded modules that share a name with one in this folder, or Python would reuse them."""
-        for package, names in _by_package(self._loaded).items():
+        for package in [name for name in self._loaded if "." not in name and name not in _STANDARD]:
             if package not in _SHARED and PathFinder.find_spec(package, [str(folder)]):
+                names = _by_package(self._loaded).get(package, [])
                 files = _sources(names)
                 if not any(map(is_installed, files)) and not all(folder in file.parents for file in files):
                     self._hidden.update({name: sys.modules.pop(name) for name in names})

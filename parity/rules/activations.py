@@ -11,7 +11,7 @@ from parity.layers.activation import Activation
 from parity.layers.code import RawCode
 from parity.layers.moves import MOVES
 from parity.layers.pooling import Pooling
-from parity.program.edits import Expression, InTurn, Redefine, Remove
+from parity.program.edits import Expression, Fix, InTurn, Redefine, Remove
 from parity.program.graph import Op
 from parity.recording.data import Array
 from parity.rules.difference import MOST_STARTS, StepDifference, tried_in_turn
@@ -39,11 +39,32 @@ def activation(difference: StepDifference) -> Iterator[Draft]:
         wording = _LOGITS_WORDING if is_logits else _wording(keras, torch)
         fix = difference.replacing(value, Expression(keras.code, {"x": start}), wording)
         op = op.as_tap(value) if op and torch is IDENTITY else op  # it belongs where that layer is called
+        if torch is IDENTITY and (moved := difference.first_that_mends(_too_late(difference, keras, fix, step))):
+            yield from moved
+            return
         for draft in difference.trying(_draft(difference, keras, torch, fix, step, op)):
             # If that does not work, Keras's activation may just be elsewhere in the segment, or hidden in raw code.
             if draft.is_tried or (keras is not IDENTITY and (torch is not IDENTITY or not _computes(difference))):
                 yield _as_logits(draft, keras, torch) if is_logits else draft
                 return
+
+
+def _too_late(difference: StepDifference, keras: Function, adding: Fix, step: int | None) -> Iterator[Draft]:
+    """PyTorch has Keras's activation behind a pooling that should follow it."""
+    for index, op, function in _applied_by_torch(difference) if difference.ops_of(Pooling) else ():
+        if function.code == keras.code:
+            message = f"the steps are in another order: Keras applies {keras} before the pooling, and PyTorch after it"
+            fix = InTurn((Remove(index, 0, f"{function.code} after the pooling"), adding))
+            yield difference.draft("layer-order", message, fix, "before", "after", step=step, op=op)
+
+
+def _applied_by_torch(difference: StepDifference) -> Iterator[tuple[int, Op, Function]]:
+    """The operations of the segment that are known activations."""
+    for index, op in itertools.islice(difference.ops.items(), _MOST_OPERATIONS):
+        if op.kind not in MOVES and len(op.inputs) == 1 and difference.graph.values[op.inputs[0]].varies:
+            given, result = difference.value_of(op.inputs[0]), difference.value_of(op.outputs[0])
+            if (function := identify(given, result, difference.numbers)) and function is not IDENTITY:
+                yield index, op, function
 
 
 def _wording(keras: Function, torch: Function) -> str:
@@ -128,15 +149,10 @@ def _as_logits(draft: Draft, keras: Function, torch: Function) -> Draft:
 @tried_in_turn
 def misplaced(difference: StepDifference) -> Iterator[Draft]:
     """An activation that PyTorch applies early and Keras last, as around a residual addition."""
-    values = difference.graph.values
     if not difference.steps(Activation) and not difference.steps(RawCode):
         return
-    for index, op in itertools.islice(difference.ops.items(), _MOST_OPERATIONS):
-        is_on_data_alone = len(op.inputs) == 1 and values[op.inputs[0]].varies
-        if op.kind in MOVES or not is_on_data_alone or op.outputs[0] == difference.value:
-            continue
-        function = identify(difference.value_of(op.inputs[0]), difference.value_of(op.outputs[0]), difference.numbers)
-        if function is None or function is IDENTITY:
+    for index, op, function in _applied_by_torch(difference):
+        if op.outputs[0] == difference.value:
             continue
         removal = Remove(index, 0, function.code)
         last = Redefine(difference.value, Expression(function.code, {"x": difference.value}), "apply {} last")

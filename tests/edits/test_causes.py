@@ -67,6 +67,10 @@ def dense():
     return chain((3,), layers.Dense(4, "relu"), layers.Dense(2)), None
 
 
+def pooled():
+    return chain((4, 4, 2), layers.Conv2D(3, 3, activation="relu"), layers.AveragePooling2D(2)), None
+
+
 def masked():
     table = layers.Embedding(11, 4, mask_zero=True)
     return chain((6,), table, layers.GlobalAveragePooling1D(), dtype="int32"), padded_ids()
@@ -108,6 +112,11 @@ CASES = {
         *(causal, "self.conv, self.b = nn.Conv1d(2, 3, 3, padding=2), nn.Linear(3, 2)", "padding"),
         "self.b(self.conv(x.mT)[:, :, 2:].mT)",
         "self.b(self.conv(x.mT)[:, :, :-2].mT)",
+    ),
+    "an activation behind an average": (
+        *(pooled, CONV, "layer-order"),
+        "F.relu(F.avg_pool2d(self.conv(x), 2))",
+        "F.avg_pool2d(F.relu(self.conv(x)), 2)",
     ),
     "an unused gain": (
         *(gained, GAIN, "missing-scale"),
