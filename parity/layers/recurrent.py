@@ -12,12 +12,14 @@ from __future__ import annotations
 import math
 from typing import ClassVar
 
+from parity.layers import family_of_kind
 from parity.layers.step import Aim, Shape, Step
 from parity.program.nodes import Node, Ref
 from parity.recording.data import Draw
 
 KERNELS = ("kernel", "recurrent_kernel")
 TORCH_ROLES = (*KERNELS, "bias", "second_bias")
+_RECURRENT_GAIN = 0.7  # below one, so that the state settles
 
 
 class Recurrent(Step):
@@ -25,13 +27,15 @@ class Recurrent(Step):
     # Each order gives, for each PyTorch gate, its position among Keras's gates. The first is that of PyTorch's
     # stock module, and the others are common in hand-written cells.
     gate_orders: ClassVar[tuple[tuple[int, ...], ...]]
+    mixes_channels = is_curved = is_gated = True
 
     @classmethod
     def operands_in(cls, operation: Node) -> list[dict[str, int | None]]:
         if not runs_whole_sequence(operation):  # a cell, which takes its input and its state first
             values = [argument.value if isinstance(argument, Ref) else None for argument in operation.args[2:]]
             return [dict(zip(TORCH_ROLES, values))]
-        values, each = [ref.value for ref in operation.kwargs["weights"]], 2 + 2 * operation.kwargs["has_biases"]
+        values = [ref.value for ref in operation.kwargs["weights"]]
+        each = len(TORCH_ROLES if operation.kwargs["has_biases"] else KERNELS)  # for one direction
         return [dict(zip(TORCH_ROLES, values[n : n + each])) for n in range(0, len(values) // each * each, each)]
 
     @property
@@ -39,6 +43,12 @@ class Recurrent(Step):
         """The weights of the forward direction by role, and then those of the backward one if there is one."""
         prefixes = [prefix for prefix in ("", "backward_") if f"{prefix}kernel" in self.weights]
         return [{role: self.weights[p + role] for role in self.roles if p + role in self.weights} for p in prefixes]
+
+    @property
+    def backward_family(self) -> type[Recurrent]:
+        """A `Bidirectional` may be given a backward layer of another kind than its forward one."""
+        family = family_of_kind(self.settings.get("backward_kind", self.kind))
+        return family if issubclass(family, Recurrent) else type(self)
 
     @property
     def is_one_step(self) -> bool:
@@ -72,25 +82,13 @@ class Recurrent(Step):
         """Whether a reset gate acts before the recurrent kernel, which no stock PyTorch module does."""
         return False
 
-    @property
-    def mixes_channels(self) -> bool:
-        return True
-
-    @property
-    def is_curved(self) -> bool:
-        return True
-
-    @property
-    def is_gated(self) -> bool:
-        return True
-
     def sum_length(self, given: Shape, made: Shape, weights: dict[str, Shape]) -> int:
         return math.prod(weights["kernel"]) // made[-1]
 
     def draw(self, role: str, shape: Shape, aim: Aim) -> Draw | None:
         if role.endswith("bias"):
             return super().draw(role, shape, aim)
-        gain = 0.7 if role.endswith("recurrent_kernel") else aim.size / aim.arriving  # below one, the state settles
+        gain = _RECURRENT_GAIN if role.endswith("recurrent_kernel") else aim.size / aim.arriving
         return Draw("plain", gain / math.sqrt(math.prod(shape[:-1])))
 
 

@@ -32,6 +32,7 @@ class Aligner:
         """`orders` are further orders that any tensor's channels may have, by their number."""
         self._tensors, self.same = run.tensors, same
         after, self.output_orders = flatten_orders.after_flattening(run), flatten_orders.before_reshaping(run)
+        # By tensor, the other orders of its last axis. `output_orders` are those in which a kernel may produce it.
         self.orders = {n: after.get(n, []) + self.output_orders.get(n, []) for n in after | self.output_orders}
         self.flattened = set(self.orders)  # the tensors for which Keras's own steps suggest another order
         for number, tensor in enumerate(run.tensors):
@@ -78,7 +79,7 @@ class Aligner:
         return distance(*(np.where(value < -scores.MASKED, 0, array) for array in (keras, value))) < self.same
 
     def find(self, value: Array) -> list[Anchor]:
-        """The first two Keras tensors that a value equals."""
+        """The Keras tensors that a value equals. Two are enough, as only one can be what went into its operation."""
         entries = self._by_count.get(value.size)
         if not entries or value.dtype.kind != "f":
             return []

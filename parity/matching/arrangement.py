@@ -7,12 +7,13 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
 
+from parity.matching import scores
 from parity.recording.data import Array
 
 
@@ -50,6 +51,11 @@ class Anchor:
     arrangement: Arrangement
 
 
+def squeezed(shape: Iterable[int]) -> list[int]:
+    """A shape without its axes of length one, which say nothing about the order of the values."""
+    return [size for size in shape if size > 1]
+
+
 def channels_at(position: int, rank: int) -> tuple[int, ...]:
     """The order of the axes that moves the last one to `position`. Flat data stays as it is."""
     return (*range(position), rank - 1, *range(position, rank - 1)) if rank > 2 else tuple(range(rank))
@@ -65,15 +71,15 @@ def permutations(source: tuple[int, ...], target: tuple[int, ...], *, exact: boo
     """The orders of `source`'s axes that can give `target`, the likeliest first. Unless `exact`, axes may regroup."""
     if math.prod(source) != math.prod(target) or 0 in source:
         return []
-    rank, wanted = len(source), [n for n in target if n > 1]
+    rank, wanted = len(source), squeezed(target)
     usual = [tuple(range(rank)), *(channels_at(position, rank) for position in channel_positions(rank))]
     found: dict[tuple[int, ...], tuple[int, ...]] = {}
-    for axes in itertools.chain(usual, itertools.permutations(range(rank)) if rank < 6 else ()):
-        shape = [source[axis] for axis in axes if source[axis] > 1]
+    for axes in itertools.chain(usual, itertools.permutations(range(rank)) if rank <= scores.PERMUTED_RANK else ()):
+        shape = squeezed(source[axis] for axis in axes)
         if shape == wanted or (not exact and _regroups(shape, wanted)):
             found.setdefault(tuple(axis for axis in axes if source[axis] > 1), axes)
     # Where some order fits as it is, a reshape that happens to fit would only scramble the values.
-    exactly = [axes for axes in found.values() if [source[a] for a in axes if source[a] > 1] == wanted]
+    exactly = [axes for axes in found.values() if squeezed(source[axis] for axis in axes) == wanted]
     return exactly or list(found.values())
 
 

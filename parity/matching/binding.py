@@ -1,5 +1,6 @@
 """What a binder proposes for one Keras step, and what the pairing ends with."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -57,6 +58,9 @@ class Scene:
 
     def shape(self, weight: int) -> tuple[int, ...]:
         return tuple(self.weights[weight].shape)
+
+    def size(self, weight: int) -> int:
+        return math.prod(self.weights[weight].shape)
 
     def op(self, site: Site) -> Op:
         return self.sites.graph.ops[site.op]

@@ -16,6 +16,7 @@ from parity.layers.dropout import Dropout, Noise
 from parity.layers.moves import MOVES, RESHAPES, TRANSPOSES
 from parity.layers.step import Step
 from parity.layers.stepped import SteppedPass
+from parity.matching import scores
 from parity.matching.align import Aligner
 from parity.matching.arrangement import Anchor, Arrangement, channels_at
 from parity.matching.binding import Binding, Scene
@@ -94,11 +95,11 @@ class Board:
         return self.aligner.gap(tensor, anchor.arrangement, self.values[value])
 
     def wrong_share(self, tensor: int, value: int | None) -> float:
-        """The share of a Keras tensor's channels in which a value differs from it, or of its positions if less."""
+        """The share of a Keras tensor's channels, or of its positions, in which a value differs. The smaller counts."""
         anchor, array = self.arrival(tensor, value), self.run.tensors[tensor]
         if anchor is None or value is None or array.dtype.kind != "f":
             return 1.0
-        close = np.isclose(anchor.arrangement.to_keras(self.values[value]), array, self.aligner.same, 1e-6)
+        close = np.isclose(anchor.arrangement.to_keras(self.values[value]), array, self.aligner.same, scores.NEAR_ZERO)
         return 1 - max(float(close.reshape(-1, *array.shape[-1:]).all(axis).mean()) for axis in (0, -1))
 
     def has_result(self, step: Step) -> bool:
@@ -127,12 +128,8 @@ class Board:
         later = (value for value, tensor in self._unchanged.items() if self._unmoved(tensor) in doubtful)
         ops = (op for value in later if (op := self.graph.producer(value)) and op.kind != "tap")
         sources = (self._before_moves(value) for op in ops for value in op.inputs)
-        return {
-            v for v in sources if v in self.anchors and self.anchors[v].tensor in doubtful and self._has_one_user(v)
-        }
-
-    def _has_one_user(self, value: int) -> bool:
-        return len(self.sites.users.get(value, ())) == 1
+        anchored = (value for value in sources if value in self.anchors and self.anchors[value].tensor in doubtful)
+        return {value for value in anchored if len(self.sites.users.get(value, ())) == 1}
 
     # Changes.
 
@@ -227,9 +224,8 @@ class Board:
             for value, array in zip(op.outputs, self._run(op), strict=True):
                 self._put(self.values, value, array)
                 wanted = (forced or {}).get(value)
-                self._set_anchor(
-                    value, self._recognise(op, value, array) if wanted is None else self.arrival(wanted, value)
-                )
+                anchor = self._recognise(op, value, array) if wanted is None else self.arrival(wanted, value)
+                self._set_anchor(value, anchor)
                 pending += self.sites.users.get(value, ())[::-1]
 
     def _is_bound(self, index: int) -> bool:

@@ -18,6 +18,7 @@ from parity.layers.kernel import Kernel
 from parity.layers.moves import PATCHES, RESHAPES
 from parity.layers.stepped import SteppedPass
 from parity.matching import scores
+from parity.matching.arrangement import squeezed
 from parity.matching.binding import Pairing
 from parity.recording.data import Array
 
@@ -44,7 +45,8 @@ def _factors(pairing: Pairing) -> Iterator[tuple[int, ...]]:
             yield from _merged(*shapes[::-1])
         elif min(map(len, shapes)) > 2:
             few, many = sorted(shape[1] for shape in shapes)
-            yield from [(few, many // few)] if many % few == 0 else []
+            if many % few == 0:
+                yield few, many // few
 
 
 def _merged(split: tuple[int, ...], merged: tuple[int, ...]) -> Iterator[tuple[int, ...]]:
@@ -52,7 +54,7 @@ def _merged(split: tuple[int, ...], merged: tuple[int, ...]) -> Iterator[tuple[i
     ends = [1, *itertools.accumulate(split, int.__mul__)]
     for start, end in itertools.pairwise(itertools.accumulate(merged, int.__mul__)):
         if start in ends and end in ends:
-            yield tuple(n for n in split[ends.index(start) : ends.index(end)] if n > 1)
+            yield tuple(squeezed(split[ends.index(start) : ends.index(end)]))
 
 
 def _orders(factors: tuple[int, ...]) -> Iterator[Array]:

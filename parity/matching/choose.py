@@ -18,6 +18,7 @@ from parity.matching.board import Board
 from parity.matching.differences import MissingLayer, OtherOrder, OtherType, StructureDifference, TiedWeights
 from parity.matching.inventory import balance, free_sites, needs, offers
 from parity.matching.lookahead import doubt
+from parity.matching.pins import allow, pinned_modules
 from parity.matching.sites import Site
 
 Preference = Callable[[Binding], bool]
@@ -30,8 +31,8 @@ class Chooser:
     """
 
     def __init__(self, board: Board, pins: Mapping[str, str], preferred: Preference | None, *, in_pieces: bool) -> None:
-        self._in_pieces = in_pieces
-        self.board, self._mapping, self._preferred, run = board, pins, preferred, board.run
+        self.board, self._pins, self._preferred, self._in_pieces = board, pins, preferred, in_pieces
+        run = board.run
         # Depth first from the outputs, like the sites, so that both follow operand order and not call order.
         self.indices = [index for index in run.flow.upstream(run.outputs) if binders.needs_binding(run.steps[index])]
         self.steps = [run.steps[index] for index in self.indices]
@@ -60,7 +61,9 @@ class Chooser:
             return self._unpaired(position)
         rivals = likely or [option for option in options if not option.speculative]
         if len(rivals) > 1 and any(rival.is_guess for rival in rivals):
-            rivals = self._true_ties(step, rivals)
+            rivals = self._true_ties(step, _distinct(rivals))
+        elif isinstance(step, Recurrent):
+            rivals = _distinct(rivals)
         tried = rivals if pick is None or not rivals else [rivals[pick % len(rivals)]]
         choice = (self._agreeing(step, tried) if likely else None) or self._nearest(step, tried)
         if choice is None:
@@ -76,10 +79,8 @@ class Chooser:
         return balance(board, self.steps[position:])[needs(board, step)[0]] < 0
 
     def _true_ties(self, step: Step, options: list[Binding]) -> list[Binding]:
-        """Leave out repeats, as a loop has a site for each turn, and then what the step's result rules out."""
-        board, distinct = self.board, dict[object, Binding]()
-        for option in options:
-            distinct.setdefault(tuple(link.key for link in option.links), option)
+        """The options that give the step's result, or all if none does."""
+        board = self.board
 
         def gives_result(option: Binding) -> bool:
             mark = board.bind(step, option)
@@ -88,7 +89,7 @@ class Chooser:
             board.rewind(mark)
             return found
 
-        return list(filter(gives_result, distinct.values())) or list(distinct.values())
+        return list(filter(gives_result, options)) or options
 
     def _agreeing(self, step: Step, options: list[Binding]) -> Choice | None:
         """Of the bindings that give the step's result, take the one with the least doubt (see `scores.py`)."""
@@ -132,7 +133,9 @@ class Chooser:
     def _called_again(self, position: int) -> Choice:
         """A shared layer's later call has run by itself, unless PyTorch gives it weights of its own."""
         board, step = self.board, self.steps[position]
-        for option in () if board.has_result(step) else self._options(position):
+        if board.has_result(step):
+            return Choice()
+        for option in self._options(position):
             is_free = not any(board.map.has_tensor(link.slot.tensor) for link in option.links)
             if is_free and balance(board, self.steps[position + 1 :])[offers(board, option.sites[0])[0]] > 0:
                 board.bind(step, option, force_input=True, force_output=True)
@@ -163,6 +166,7 @@ class Chooser:
         return options
 
     def _is_likely(self, step: Step, option: Binding) -> bool:
+        """Whether the binding's site gets the step's input, as far as that can be seen."""
         return option.data is None or self.board.match(step.inputs[0], option.data) is not None
 
     def _has_free_layer(self, site: Site) -> bool:
@@ -194,18 +198,8 @@ class Chooser:
                 return []
         return options
 
-    def _pinned_to(self, step: Step) -> list[str]:
-        return [module for layer, module in self._mapping.items() if f"{step.layer}/".startswith(f"{layer}/")]
-
     def _is_allowed(self, step: Step, site: Site) -> bool:
-        """Whether the user's `mapping` lets this step have this site."""
-        names = [self.board.graph.ops[site.op].scope, *site.tensors]
-
-        def is_within(module: str) -> bool:
-            return any(f"{name}.".startswith(f"{module}.") for name in names)
-
-        pinned = self._pinned_to(step)
-        return all(map(is_within, pinned)) if pinned else not any(map(is_within, self._mapping.values()))
+        return allow(self._pins, step, [self.board.graph.ops[site.op].scope, *site.tensors])
 
     def _release_blocking_site(self, position: int) -> bool:
         """If the step's counterpart waits behind layers that Keras does not have here, let the first of them run."""
@@ -234,11 +228,19 @@ class Chooser:
             return self._is_allowed(step, site) and all(option.speculative for option in self._bindings(step, site))
 
         choice = unpaired.explain(self.board, self.steps[position:], may_be_misfit)
-        if self._pinned_to(step) and any(isinstance(difference, MissingLayer) for difference in choice.differences):
+        if pinned_modules(self._pins, step) and any(isinstance(each, MissingLayer) for each in choice.differences):
             raise CannotCheck(
                 f"mapping pins the Keras layer {step.layer!r} to a module that cannot take its weights there"
             )
         return choice
+
+
+def _distinct(options: list[Binding]) -> list[Binding]:
+    """Leave out repeats. Each turn of a loop proposes the same links, and so does each layer of a hand-written cell."""
+    first: dict[object, Binding] = {}
+    for option in options:
+        first.setdefault((option.data, frozenset(link.key for link in option.links)), option)
+    return list(first.values())
 
 
 def _always_has_result(step: Step) -> bool:

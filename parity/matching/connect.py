@@ -13,9 +13,11 @@ from parity.matching.binding import Binding, Pairing
 from parity.matching.choose import Preference
 from parity.matching.feeds import feeds, with_final_activations
 from parity.matching.layouts import is_convolutional
-from parity.matching.leftovers import require_witness
-from parity.matching.links import KerasWeights
+from parity.matching.leftovers import require_proven_differences
+from parity.matching.links import KerasWeights, Link
 from parity.matching.pair import pair
+from parity.matching.pins import require_known
+from parity.program.graph import Graph
 from parity.recording import seeded
 from parity.recording.data import Array, Outline, Pass, Recording
 from parity.report.data import Weights
@@ -85,10 +87,10 @@ def connect(
     """
     probes = map(SteppedPass.of, recording.probes())
     first = next(probes)
-    _require_known_pins(pins, first, model)
+    require_known(pins, first, model)
     _require_followed_weights(first, recording.outline)
     connection = _best(recording, model, first, whose, pins, logits)
-    require_witness(connection.pairing, first, recording.outline, connection.model)
+    require_proven_differences(connection.pairing, first, recording.outline, connection.model)
     kept = [index for index, draw in enumerate(first.draws) if not draw and connection.pairing.map.has_weight(index)]
     if kept and whose == "torch":
         probes, trouble = map(SteppedPass.of, recording.probes(kept)), connection.pairing.trouble
@@ -99,13 +101,30 @@ def connect(
 
 def paired_again(connection: Connection, run: SteppedPass, pins: Mapping[str, str]) -> Connection:
     """The connection for a probe on other inputs. It keeps to the same links where the values leave a choice."""
+    return _paired_with(connection.model.call(run.input_arrays, connection.feed).graph, connection, run, pins)
+
+
+def _paired_with(graph: Graph, connection: Connection, run: SteppedPass, pins: Mapping[str, str]) -> Connection:
     keras, before = weights_of(run, connection.recording), {link.key for link in connection.pairing.map.links()}
-    graph = connection.model.call(run.input_arrays, connection.feed).graph
     pairing = pair(
         graph, connection.feed, connection.model, run, connection.outline, keras,
         pins=pins, preferred=lambda binding: all(link.key in before for link in binding.links),
     )  # fmt: skip
     return replace(connection, pairing=pairing, path=graph.path())
+
+
+def _on_probe_weights(connection: Connection, probe: SteppedPass, pins: Mapping[str, str]) -> Connection:
+    """The connection for a trace on the probe's weights, if that has less trouble.
+
+    The first trace ran on the port's own weights. Where its shapes or its path follow the values, as after
+    `nonzero`, they are not those of the probe.
+    """
+    weights = connection.in_torch(weights_of(probe, connection.recording))
+    try:
+        graph = connection.model.call(probe.input_arrays, connection.feed, weights).graph
+    except CannotCheck:  # the port may check its values, and the first trace still serves
+        return connection
+    return min(connection, _paired_with(graph, connection, probe, pins), key=lambda each: each.pairing.trouble)
 
 
 def _starting_with(first: list[SteppedPass], rest: Iterator[SteppedPass]) -> Iterator[SteppedPass]:
@@ -142,16 +161,19 @@ def _best(
             break
     if best is None:
         raise CannotCheck("\nWith channels first, ".join(map(str, errors[:2]))) from errors[0].__cause__
-    return best
+    return _on_probe_weights(best, probe, pins) if best.pairing.trouble and best.pairing.graph.follows_data else best
 
 
 def _copied_already(recording: Recording, model: TorchModel) -> Preference:
     """Where branches could be paired either way, weights that were copied by hand say which way was meant."""
 
+    def is_copied(link: Link) -> bool:
+        keras, torch = link.to_torch(recording.weight(link.weight)), link.slot.pick(model.own(link.slot.tensor))
+        return np.allclose(keras, torch, scores.COPIED, 0)
+
     def holds_the_weights(binding: Binding) -> bool:
         links = [link for link in binding.links if not link.only and link.slot.tensor in model.tensors]
-        pairs = ((k.to_torch(recording.weight(k.weight)), k.slot.pick(model.own(k.slot.tensor))) for k in links[:2])
-        return all(np.allclose(keras, torch, scores.COPIED, 0) for keras, torch in pairs)
+        return all(map(is_copied, links[:2]))  # two are enough to tell one layer from another
 
     return holds_the_weights
 
@@ -163,12 +185,3 @@ def _require_followed_weights(probe: SteppedPass, outline: Outline) -> None:
         if index not in used and gradient is not None and gradient.samples.any():
             cause = "the weights are used where they cannot be followed"
             raise CannotPair(cause, "write it with stock layers", outline.weights[index].layer)
-
-
-def _require_known_pins(pins: Mapping[str, str], probe: SteppedPass, model: TorchModel) -> None:
-    modules = {name for name, _ in model.module.named_modules()} | set(model.tensors)
-    for layer, module in pins.items():
-        if not any(f"{step.layer}/".startswith(f"{layer}/") for step in probe.steps):
-            raise CannotCheck(f"mapping names the Keras layer {layer!r}, which the model never calls")
-        if module not in modules:
-            raise CannotCheck(f"mapping names the PyTorch module {module!r}, which the model does not have")

@@ -14,19 +14,22 @@ from parity.layers.moves import Flatten
 from parity.layers.step import Step
 from parity.layers.stepped import SteppedPass
 from parity.matching import scores
+from parity.matching.arrangement import squeezed
 from parity.recording.data import Array
 
 Orders = dict[int, list[Array]]  # by Keras tensor
 
 
 def after_flattening(run: SteppedPass) -> Orders:
+    """The orders that a flattening hands on to the tensors after it."""
     found: Orders = {}
     for step in _keeping_order(run):
         shape, shapes = run.tensors[step.outputs[0]].shape, [run.tensors[tensor].shape for tensor in step.inputs]
         shapes = [step.as_flattened(shapes[0])] if isinstance(step, Flatten) else shapes
         orders = _other_orders(shapes[0], shape) if len(shapes) == 1 else []
         for tensor, given in zip(step.inputs, shapes, strict=True):
-            orders += found.get(tensor, []) if given[-1:] == shape[-1:] else []
+            if given[-1:] == shape[-1:]:
+                orders += found.get(tensor, [])
         is_joined = sum(given[-1] for given in shapes if given) == shape[-1]
         if not orders and is_joined and any(tensor in found for tensor in step.inputs):
             orders = _joined([found.get(tensor, []) for tensor in step.inputs], [given[-1] for given in shapes])
@@ -36,6 +39,7 @@ def after_flattening(run: SteppedPass) -> Orders:
 
 
 def before_reshaping(run: SteppedPass) -> Orders:
+    """The orders that a reshape to an image asks of the tensors before it."""
     found: Orders = {}
     for step in reversed(_keeping_order(run)):
         if len(step.inputs) == 1:
@@ -55,7 +59,7 @@ def _other_orders(split: tuple[int, ...], merged: tuple[int, ...]) -> list[Array
     kept = len(merged) - 1
     if kept < 1 or len(split) <= len(merged) or split[:kept] != merged[:kept] or math.prod(split[kept:]) != merged[-1]:
         return []
-    grid = np.arange(merged[-1]).reshape([n for n in split[kept:] if n > 1])
+    grid = np.arange(merged[-1]).reshape(squeezed(split[kept:]))
     if grid.ndim < 2:
         return []
     usual = (grid.ndim - 1, *range(grid.ndim - 1))

@@ -14,6 +14,7 @@ from parity.program.edits import SetArguments, edited
 
 
 def fold_biases(pairing: Pairing, run: SteppedPass) -> Pairing:
+    """The pairing in which each such bias is no longer a difference. The layer before the norm loses its anchor."""
     links, fills, graph = pairing.map.links(), dict(pairing.map.fills), pairing.graph
     edits, differences, folded = list(pairing.edits), list(pairing.differences), set()
     for position, difference in enumerate(pairing.differences):

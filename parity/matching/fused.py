@@ -76,7 +76,7 @@ class Split(Edit):
             kernel = add("t", stock.transposed, graph.values[kernel.value].shape[::-1], kernel)
         else:
             bias, tap, kernel = (op.kwargs[name] for name in ("bias", "input", "weight"))
-        data = graph.ops[graph.values[tap.value].op or 0].args[0]
+        data = graph.ops[graph.values[tap.value].op or 0].args[0]  # each part gets a tap of its own on this
         parts = [
             add(
                 "linear",

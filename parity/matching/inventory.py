@@ -1,6 +1,5 @@
 """Count what each side has left, to tell a missing layer from an extra one or one of another size."""
 
-import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
@@ -16,7 +15,7 @@ def needs(board: Board, step: Step) -> list[Item]:
     if not step.weights:
         return [("draw", board.run.tensors[step.outputs[0]].size)]
     weights = (weight for role, weight in step.weights.items() if not role.endswith("bias"))
-    return [("weight", math.prod(board.scene.weights[weight].shape)) for weight in weights]
+    return [("weight", board.scene.size(weight)) for weight in weights]
 
 
 def offers(board: Board, site: Site) -> list[Item]:

@@ -38,7 +38,7 @@ class Leftovers:
         return len(self.keras) + len(self.torch)
 
 
-def require_witness(pairing: Pairing, run: SteppedPass, outline: Outline, model: TorchModel) -> None:
+def require_proven_differences(pairing: Pairing, run: SteppedPass, outline: Outline, model: TorchModel) -> None:
     """Raise `CannotPair` if the pairing's differences may come only from weights that could not be paired."""
     if not pairing.trouble and not pairing.differences:
         return
@@ -83,15 +83,15 @@ def _may_correspond(left: Leftovers, pairing: Pairing, outline: Outline, model: 
     if is_computed or any(map(pairing.sites.combines_tensors, left.torch.values())):
         return True
     # The same layers on both sides are only in other places.
-    layers = Counter((_sort(type(step)), math.prod(shapes[weight])) for weight, step in left.keras.items())
-    if layers == Counter((_sort(s.family), math.prod(model.tensors[name].shape)) for name, s in left.torch.items()):
+    layers = Counter((_plain(type(step)), math.prod(shapes[weight])) for weight, step in left.keras.items())
+    if layers == Counter((_plain(s.family), math.prod(model.tensors[name].shape)) for name, s in left.torch.items()):
         return False
     keras, torch = _counts(list(shapes.values())), _counts([model.tensors[name].shape for name in left.torch])
     return any(first == second > 0 for first, second in zip(keras, torch, strict=True))
 
 
-def _sort(family: type[Step]) -> type[Step]:
-    """The binder has tried the one way in which a transposed convolution can stand for a plain one."""
+def _plain(family: type[Step]) -> type[Step]:
+    """A transposed convolution counts as a plain one, since the binder has tried the one way to exchange the two."""
     return Convolution if family is TransposedConvolution else family
 
 

@@ -12,7 +12,7 @@ tensor. Values only move, so writing through either rearrangement is exact.
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -28,6 +28,14 @@ _CACHED = 2**16  # an array with no more values fits in the cache whole
 
 def whole(array: Array) -> Array:
     return array
+
+
+def along(axis: int, positions: Array) -> Pick:
+    return lambda array: array.take(positions, axis)
+
+
+def then(first: Pick, second: Pick) -> Pick:
+    return lambda array: second(first(array))
 
 
 def shape_after(pick: Pick, shape: tuple[int, ...]) -> tuple[int, ...]:
@@ -62,8 +70,15 @@ class Slot:
 
     def then(self, pick: Pick) -> "Slot":
         """The slot that a further rearrangement makes of this one."""
-        shape = shape_after(pick, self.shape)
-        return Slot(self.tensor, self.tensor_shape, shape, lambda a: pick(self.pick(a)), self.operand, self.flipped)
+        return replace(self, shape=shape_after(pick, self.shape), pick=then(self.pick, pick))
+
+    def transposed(self) -> "Slot":
+        """A kernel that is stored as (in, out), as (out, in). A vector becomes the kernel of one unit."""
+        return replace(self.then(lambda array: np.atleast_2d(array.T)), flipped=not self.flipped)
+
+    def cut(self, axis: int, positions: Array) -> "Slot":
+        """A piece of this slot. It is no operand by itself, so the operation waits for the other pieces."""
+        return replace(self.then(along(axis, positions)), operand=None)
 
 
 @dataclass(frozen=True)
@@ -82,6 +97,14 @@ class Link:
     @property
     def key(self) -> tuple[int, str, str, int]:
         return self.weight, self.slot.tensor, self.how, self.slot.start
+
+    def as_second_bias(self, slot: Slot) -> "Link":
+        """The link to a further bias that PyTorch adds where Keras has one."""
+        return replace(self, slot=slot, how="zero; added on the way back", only="to keras")
+
+    def as_merged_bias(self) -> "Link":
+        """The link of a further bias that Keras adds where PyTorch has one."""
+        return replace(self, how="added to another bias", only="to torch")
 
     def to_torch(self, weight: Array) -> Array:
         piece = self.pick(weight).reshape(self.slot.shape)
@@ -148,7 +171,8 @@ class WeightMap:
         links = self.by_tensor.get(name)
         if not links:
             return name in self.fills
-        return sum(k.slot.size for k in links if k.only != "to torch") >= math.prod(links[0].slot.tensor_shape)
+        filled = sum(link.slot.size for link in links if link.only != "to torch")
+        return filled >= math.prod(links[0].slot.tensor_shape)
 
     def taken(self, slot: Slot) -> Array:
         """Which elements of a slot are linked."""

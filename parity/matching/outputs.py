@@ -1,5 +1,7 @@
 """Pair the inputs and the outputs of the two models."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from parity.matching.align import distance
@@ -10,7 +12,13 @@ from parity.program.graph import Graph
 from parity.recording.data import Outline, Pass
 from parity.torch_side.feeding import Feed
 
-Fit = tuple[int, Anchor | None, bool]  # the PyTorch output's position, its layout if any fits, and whether it is equal
+
+class Fit(NamedTuple):
+    """How a PyTorch output stands for one of Keras's."""
+
+    position: int  # among PyTorch's outputs
+    anchor: Anchor | None  # None if no layout fits its shape
+    is_equal: bool
 
 
 def input_anchors(graph: Graph, feed: Feed, run: Pass) -> dict[int, Anchor]:
@@ -35,8 +43,8 @@ def pair_outputs(board: Board, outline: Outline) -> dict[int, Fit]:
     free = list(range(len(board.graph.outputs)))
     for keras in range(min(len(board.run.outputs), len(free))):
         options = [_fit(board, keras, torch) for torch in (free if names or outline.outputs_by_name else free[:1])]
-        result[keras] = max(options, key=lambda option: (option[2], option[1] is not None))
-        free.remove(result[keras][0])
+        result[keras] = max(options, key=lambda option: (option.is_equal, option.anchor is not None))
+        free.remove(result[keras].position)
     return result
 
 
@@ -45,9 +53,11 @@ def _fit(board: Board, keras: int, torch: int) -> Fit:
     expected, result = board.run.tensors[tensor], board.values.get(value)
     layouts = output_layouts(expected.shape, board.graph.values[value].shape, may_move=is_convolutional(board.graph))
     if not layouts:
-        return torch, None, False
-    gaps = [np.inf if result is None else distance(layout.to_torch(expected), result) for layout in layouts]
-    return torch, Anchor(tensor, layouts[int(np.argmin(gaps))]), min(gaps) < board.aligner.same
+        return Fit(torch, None, False)
+    if result is None or result.shape != layouts[0].torch_shape:  # as after `nonzero`, whose shape follows the values
+        return Fit(torch, Anchor(tensor, layouts[0]), False)
+    gaps = [distance(layout.to_torch(expected), result) for layout in layouts]
+    return Fit(torch, Anchor(tensor, layouts[int(np.argmin(gaps))]), min(gaps) < board.aligner.same)
 
 
 def output_layouts(keras: tuple[int, ...], torch: tuple[int, ...], *, may_move: bool) -> list[Arrangement]:

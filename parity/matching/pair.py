@@ -5,22 +5,20 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 
-from parity.layers.dropout import Dropout
-from parity.layers.embedding import Embedding
 from parity.layers.kernel import Kernel
 from parity.layers.stepped import SteppedPass
-from parity.matching import channel_orders, constants, fused, loose_ends, scores
+from parity.matching import channel_orders, constants, fused, loose_ends, scores, unpaired
 from parity.matching.align import Aligner
-from parity.matching.binding import Binding, Choice, Pairing
+from parity.matching.binding import Binding, Pairing
 from parity.matching.board import Board
 from parity.matching.choose import Chooser, Preference
-from parity.matching.differences import ExtraDraw, ExtraLayer, MergedBias, OtherSize, StructureDifference
+from parity.matching.differences import MergedBias
 from parity.matching.folding import fold_biases
 from parity.matching.leftovers import Leftovers
 from parity.matching.links import KerasWeights
 from parity.matching.outputs import input_anchors, pair_outputs
 from parity.matching.search import Search
-from parity.matching.sites import Site, Sites
+from parity.matching.sites import Sites
 from parity.program.edits import edited
 from parity.program.graph import Graph
 from parity.recording.data import Array, Outline
@@ -33,7 +31,7 @@ class _Freedom:
     """What a pairing may assume beyond layers that correspond one to one. Each makes for more ways to go wrong."""
 
     constants: frozenset[str] = frozenset()  # untrained tensors that are constants of the code, not weights
-    in_pieces: bool = False  # see `binders/pieces.py`
+    in_pieces: bool = False  # see `binders/pieces/`
     orders: Mapping[int, list[Array]] | None = None  # see `channel_orders.py`
     loose_ends: tuple[int, ...] = ()  # see `loose_ends.py`
 
@@ -89,7 +87,7 @@ def _attempt(
     chooser = Chooser(board, pins, preferred, in_pieces=freedom.in_pieces)
     chooser.release_unwanted()
     board.start(input_anchors(graph, feed, run))
-    choices = Search(chooser, lambda: sum(not equal for _, _, equal in pair_outputs(board, outline).values())).run()
+    choices = Search(chooser, lambda: sum(not fit.is_equal for fit in pair_outputs(board, outline).values())).run()
 
     by_step, outputs = dict(zip(chooser.indices, choices, strict=False)), pair_outputs(board, outline)
     differences = [
@@ -97,19 +95,9 @@ def _attempt(
         for step, choice in by_step.items()
         for difference in (*(choice.binding.differences if choice.binding else ()), *choice.differences)
     ]
-    differences += [
-        MergedBias(
-            step=step,
-            site=choice.binding.sites[0],
-            link=link,
-            is_trained=graph.is_training and outline.weights[link.weight].trainable,
-        )
-        for step, choice in by_step.items()
-        if choice.binding
-        for link in choice.binding.links
-        if link.only == "to torch"
-    ]
-    output_anchors = {graph.outputs[torch]: anchor for torch, anchor, _ in outputs.values() if anchor}
+    bindings = {step: choice.binding for step, choice in by_step.items() if choice.binding}
+    differences += _merged_biases(bindings, graph, outline)
+    output_anchors = {graph.outputs[fit.position]: fit.anchor for fit in outputs.values() if fit.anchor}
     premature = board.premature()
     pairing = Pairing(
         graph=board.graph,
@@ -117,30 +105,37 @@ def _attempt(
         edits=[*keeping, *splits, *board.edits.values()],
         map=board.map,
         anchors={value: anchor for value, anchor in board.anchors.items() if value not in premature} | output_anchors,
-        bindings={step: choice.binding for step, choice in by_step.items() if choice.binding},
-        differences=[*differences, *_unclaimed(board, model, differences)],
+        bindings=bindings,
+        differences=[*differences, *unpaired.unclaimed(board, model, differences)],
         borrowed=dict(board.borrowed),
-        outputs={keras: torch for keras, (torch, _, _) in outputs.items()},
+        outputs={position: fit.position for position, fit in outputs.items()},
         has_every_output=len(output_anchors) == len(run.outputs),
         trouble=sum(choice.trouble for choice in choices),
         differing=[
-            *(value for choice in choices if choice.trouble and choice.binding for value in _ends(choice.binding)),
-            *(graph.outputs[torch] for torch, _, is_equal in outputs.values() if not is_equal),
+            *(_where_trouble_shows(choice.binding) for choice in choices if choice.trouble and choice.binding),
+            *(graph.outputs[fit.position] for fit in outputs.values() if not fit.is_equal),
         ],
-        unconfirmed=[index for index, choice in by_step.items() if _is_unconfirmed(board, index, choice)],
+        unconfirmed=[step for step, binding in bindings.items() if _is_unconfirmed(board, step, binding)],
     )
     board.close()
     return pairing
 
 
-def _ends(binding: Binding) -> list[int]:
-    return [binding.sites[0].output] if binding.data is None else [binding.data]
+def _merged_biases(bindings: Mapping[int, Binding], graph: Graph, outline: Outline) -> Iterator[MergedBias]:
+    for step, binding in bindings.items():
+        for link in (link for link in binding.links if link.only == "to torch"):
+            is_trained = graph.is_training and outline.weights[link.weight].trainable
+            yield MergedBias(step=step, site=binding.sites[0], link=link, is_trained=is_trained)
 
 
-def _is_unconfirmed(board: Board, index: int, choice: Choice) -> bool:
+def _where_trouble_shows(binding: Binding) -> int:
+    return binding.sites[0].output if binding.data is None else binding.data
+
+
+def _is_unconfirmed(board: Board, index: int, binding: Binding) -> bool:
     """Whether a step's weights were placed by a guess, and PyTorch has not computed any result that follows from it."""
-    run, binding = board.run, choice.binding
-    if binding is None or not (binding.is_guess or (run.steps[index].may_be_constant and binding.sites[0].is_bare)):
+    run = board.run
+    if not (binding.is_guess or (run.steps[index].may_be_constant and binding.sites[0].is_bare)):
         return False
     reached = list(run.steps[index].outputs)
     for tensor in reached:
@@ -150,36 +145,3 @@ def _is_unconfirmed(board: Board, index: int, choice: Choice) -> bool:
             later = (output for user in run.flow.users[tensor] for output in run.steps[user].outputs)
             reached += [output for output in later if output not in reached]
     return True
-
-
-def _unclaimed(board: Board, model: TorchModel, known: list[StructureDifference]) -> Iterator[StructureDifference]:
-    """The layers and draws that only PyTorch has. Each parameter is named once."""
-    explained = {each.site for each in known}
-    misfits = any(isinstance(each, OtherSize) for each in known)
-    named = set(board.map.fills)
-    for site in board.sites.all:
-        if not misfits and (rest := sorted(set(_read_beyond_links(board, model, site)) - named)):
-            named.update(rest)
-            yield ExtraLayer(site=site, tensors=tuple(rest))
-        if site in board.claimed and (not site.tensors or site in explained or misfits):
-            continue
-        tensors = ((name, model.tensors[name]) for name in site.tensors if not board.map.has_tensor(name))
-        unpaired = [n for n, info in tensors if info.trainable or (info.is_parameter and not _is_constant(board, site))]
-        if not site.tensors:
-            yield ExtraDraw(site=site, is_dropout=site.family is Dropout)
-        elif not named.issuperset(unpaired):
-            named.update(unpaired)
-            yield ExtraLayer(site=site, tensors=tuple(unpaired))
-
-
-def _read_beyond_links(board: Board, model: TorchModel, site: Site) -> Iterator[str]:
-    """The trained tensors of which a layer reads a piece that no Keras weight fills. A copy would zero that piece."""
-    for slot in () if site.family is Embedding else site.slots.values():
-        is_partial = board.map.has_tensor(slot.tensor) and not board.map.covers(slot.tensor)
-        if is_partial and model.tensors[slot.tensor].trainable and not board.map.taken(slot).any():
-            yield slot.tensor
-
-
-def _is_constant(board: Board, site: Site) -> bool:
-    """Whether a site's frozen parameters may be constants in Keras's code."""
-    return site.is_bare or site.family is Embedding or site in board.claimed or site.output in board.anchors

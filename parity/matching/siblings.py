@@ -31,7 +31,7 @@ def of_step(step: Step, scene: Scene) -> list[Step]:
     def part(each: Step) -> object:
         shapes = {role: scene.shape(weight) for role, weight in each.weights.items()}
         results = each.nodes[-1].outputs if each.nodes else []
-        later = _sequel(results[0], lambda value: [nodes[index] for index in users[value]]) if results else []
+        later = _following(results[0], lambda value: [nodes[index] for index in users[value]]) if results else []
         return each.kind, shapes, each.settings.get("activation"), later
 
     others = (run.steps[index] for index in run.flow.upstream(run.outputs) if index in readers)
@@ -44,13 +44,13 @@ def of_site(site: Site, among: Sequence[Site], scene: Scene) -> list[Site]:
     sites = scene.sites
 
     def part(each: Site) -> object:
-        later = _sequel(each.output, lambda value: [sites.graph.ops[index] for index in sites.users.get(value, ())])
+        later = _following(each.output, lambda value: [sites.graph.ops[index] for index in sites.users.get(value, ())])
         return sites.source_of(each), {role: slot.shape for role, slot in each.slots.items()}, later
 
     return sorted((other for other in among if part(other) == part(site)), key=lambda other: other.rank)
 
 
-def _sequel(value: int, users: Callable[[int], Sequence[Node]]) -> list[tuple[str, int]]:
+def _following(value: int, users: Callable[[int], Sequence[Node]]) -> list[tuple[str, int]]:
     """The first few operations that compute anything from a value."""
     found: list[tuple[str, int]] = []
     while len(found) < _DEPTH and (node := next((n for n in users(value) if n.kind not in vocabulary.SIZES), None)):

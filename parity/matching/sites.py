@@ -11,7 +11,7 @@ from parity.layers.dense import Dense, einsum_matrix
 from parity.layers.dropout import Drawing
 from parity.layers.kernel import Kernel
 from parity.layers.moves import MOVES
-from parity.layers.recurrent import Recurrent
+from parity.layers.recurrent import KERNELS, Recurrent
 from parity.layers.step import Step
 from parity.matching.links import Slot, whole
 from parity.program.graph import Graph, Op
@@ -37,6 +37,11 @@ class Site:
         """Whether it uses tensors in no known role, as `x * self.scale` does."""
         return self.family is Step
 
+    def holds_kernel(self, tensor: str) -> bool:
+        """Whether a tensor is one of its kernels, and is stored as (out, in, *window)."""
+        kernels = (self.slots[role] for role in KERNELS if role in self.slots)
+        return any(kernel.tensor == tensor and not kernel.flipped for kernel in kernels)
+
 
 class Sites:
     """The sites of one graph, and which of its values come from data and which from weights alone.
@@ -59,9 +64,8 @@ class Sites:
         self.all = [site for sites in self.at.values() for site in sites]
 
     def _visit(self, rank: int, index: int, op: Op) -> None:
-        family, reads_only_type = family_of_operation(op.kind), op.kind.startswith("new_") or op.kind.endswith("_like")
-        used = [] if reads_only_type else op.inputs[:1] if op.kind in MOVES or op.kind == "expand_as" else op.inputs
-        operands = [value for value in used if value in self.sources]
+        family = family_of_operation(op.kind)
+        operands = [value for value in _read_by(op) if value in self.sources]
         names = list(dict.fromkeys(name for value in operands for name in self.sources[value]))
         has_data = any(value in self.dynamic for value in op.inputs) or self._is_first_state(op)
         # A layer is a site even without data, as an embedding of the positions 0, 1, 2 is.
@@ -91,18 +95,19 @@ class Sites:
             yield Dense, product
         for roles in family.operands_in(op):
             slots = {role: slot for role, value in roles.items() if (slot := self.slot(value))}
-            if "kernel" in slots if issubclass(family, Kernel) else slots or issubclass(family, Drawing):
+            has_weights = "kernel" in slots if issubclass(family, Kernel) else bool(slots)
+            if has_weights or issubclass(family, Drawing):
                 yield family, slots
 
     def _matrix_product(self, op: Op, operands: list[int]) -> dict[str, Slot]:
         """The slots of a dense layer that is written as `x @ w`, `addmm` or `einsum`."""
         slots = [self.slot(arg.value) if isinstance(arg, Ref) else None for arg in op.args]
         if op.kind == "addmm" and len(slots) == 3 and slots[2]:
-            return {"kernel": _flipped(slots[2]), **({"bias": slots[0]} if slots[0] else {})}
+            return {"kernel": slots[2].transposed(), **({"bias": slots[0]} if slots[0] else {})}
         if op.kind in ("matmul", "mm") and len(slots) == 2 and len(operands) == 1:
             left, right = slots
             if (kernel := left or right) and len(kernel.shape) <= 2:
-                return {"kernel": _flipped(kernel) if right else kernel.then(np.atleast_2d)}
+                return {"kernel": kernel.transposed() if right else kernel.then(np.atleast_2d)}
         if op.kind == "einsum" and len(operands) == 1 and (kernel := self._einsum_kernel(op, operands[0])):
             return {"kernel": kernel}
         return {}
@@ -179,19 +184,9 @@ class Sites:
                     pending += () if index in self.at else self.graph.ops[index].outputs
         return sorted(found, key=lambda later: later.rank)
 
-    def added_bias(self, site: Site, size: int) -> tuple[Site, Slot] | None:
-        """A bias of this size that an operation of its own adds to the site's result, as in `x @ w + b`."""
-        value = site.output
-        while len(users := self.users.get(value, [])) == 1:
-            op = self.graph.ops[users[0]]
-            if op.kind in ("add", "add_", "iadd", "radd") and len(self.operands.get(users[0], ())) == 1:
-                slot = self.slot(self.operands[users[0]][0])
-                return (self.at[users[0]][0], slot) if slot and slot.size == size else None
-            if op.kind not in MOVES:
-                break
-            value = op.outputs[0]
-        return None
 
-
-def _flipped(slot: Slot) -> Slot:
-    return replace(slot.then(lambda array: np.atleast_2d(array.T)), flipped=not slot.flipped)
+def _read_by(op: Op) -> list[int]:
+    """The inputs whose values an operation reads. The others only lend it their shape or their type."""
+    if op.kind.startswith("new_") or op.kind.endswith("_like"):
+        return []
+    return op.inputs[:1] if op.kind in MOVES or op.kind == "expand_as" else op.inputs

@@ -40,7 +40,11 @@ def _unwrapped(kind: str, config: dict[str, Any]) -> tuple[str, dict[str, Any]]:
         return "Ops", {"ops": [kernel_kind(config["node_def"]["op"])]}
     if kind in ("TimeDistributed", "Bidirectional"):
         inner, settings = _unwrapped(config["layer"]["class_name"], config["layer"]["config"])
-        return inner, {**settings, "merge_mode": config["merge_mode"]} if kind == "Bidirectional" else settings
+        if kind == "Bidirectional":
+            backward = config.get("backward_layer") or config["layer"]
+            backward_kind, _ = _unwrapped(backward["class_name"], backward["config"])
+            settings.update(merge_mode=config["merge_mode"], backward_kind=backward_kind)
+        return inner, settings
     settings = {name: _word(value) for name, value in config.items() if value is not None}
     if kind == "RNN":
         cell, inner_settings = _unwrapped(config["cell"]["class_name"], config["cell"]["config"])

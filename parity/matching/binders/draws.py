@@ -19,9 +19,11 @@ def noise(step: Noise, site: Site, scene: Scene) -> Iterator[Binding]:
 
 
 def dropout(step: Dropout, site: Site, scene: Scene) -> Iterator[Binding]:
-    op, arrival = scene.op(site), scene.arrival(step.inputs[0], site.data) if site.family is Dropout else None
-    if arrival is None or step.drawn is None:
+    if site.family is not Dropout or step.drawn is None:
         return
+    if (arrival := scene.arrival(step.inputs[0], site.data)) is None:
+        return
+    op = scene.op(site)
     differences: list[StructureDifference] = []
     if not math.isclose(op.kwargs["p"], step.drop_rate, rel_tol=1e-6):
         differences.append(OtherDropoutRate(site=site, rate=op.kwargs["p"]))

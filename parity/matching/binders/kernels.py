@@ -2,14 +2,17 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from parity.layers.convolution import Convolution, DepthwiseConvolution
 from parity.layers.dense import Dense
 from parity.layers.kernel import Kernel, out_first
+from parity.matching.arrangement import squeezed
 from parity.matching.binders import loose
-from parity.matching.binders.operands import REORDERED, input_order, link_optional
+from parity.matching.binders.biases import added_biases
+from parity.matching.binders.operands import REORDERED, how_stored, input_order, link_optional, reordered
 from parity.matching.binding import Binding, Scene
 from parity.matching.differences import TiedWeights
 from parity.matching.links import Link, Pick, shape_after
@@ -37,10 +40,10 @@ def bindings(step: Kernel, site: Site, scene: Scene) -> Iterator[Binding]:
         columns = input_order(step, site, scene)
         orders = scene.aligner.output_orders.get(step.outputs[0], ())  # of the last axis, which may be one head's
         for rows in (None, *(order for order in orders if len(order) == shape[0])):
-            how = ("as is" if slot.flipped else "transposed") if len(shape) == 2 else "output channels first"
+            how = how_stored(slot, has_window=len(shape) > 2)
             how += "" if rows is None and columns is None else f", {REORDERED}"
             how += "" if rows is None else " of units"
-            link = Link(weight, _reordered(pick, rows, columns), slot, how)
+            link = Link(weight, reordered(pick, rows, columns), slot, how)
             yield _with_bias(Binding([site], [link], site.data, site.output), step, site, scene, rows)
     elif len(shape) == 3 and slot.shape == (shape[0], 1, shape[2], shape[1]):  # a sentence, taken for an image
         link = Link(weight, lambda kernel: np.moveaxis(kernel, -1, 0), slot, "input channels as a second axis")
@@ -70,7 +73,7 @@ def depthwise(step: DepthwiseConvolution, site: Site, scene: Scene) -> Iterator[
 def _fits(shape: tuple[int, ...], site: Site) -> bool:
     """Whether a kernel has the site's shape. Window axes of length one do not count."""
     wanted = site.slots["kernel"].shape
-    return shape[:2] == wanted[:2] and [n for n in shape[2:] if n > 1] == [n for n in wanted[2:] if n > 1]
+    return shape[:2] == wanted[:2] and squeezed(shape[2:]) == squeezed(wanted[2:])
 
 
 def _mirrored(pick: Pick) -> Pick:
@@ -78,22 +81,21 @@ def _mirrored(pick: Pick) -> Pick:
     return lambda kernel: np.flip(pick(kernel).swapaxes(0, 1), tuple(range(2, kernel.ndim)))
 
 
-def _reordered(pick: Pick, rows: Array | None, columns: Array | None) -> Pick:
-    """`pick`, and then the outputs in the order `rows` and the inputs in the order `columns`."""
-    outputs, inputs = (slice(None) if order is None else order for order in (rows, columns))
-    return lambda kernel: pick(kernel)[outputs][:, inputs]
-
-
 def _with_bias(binding: Binding, step: Kernel, site: Site, scene: Scene, rows: Array | None = None) -> Binding:
     slot, weight = site.slots.get("bias"), step.weights.get("bias")
-    if weight is not None:
-        size = math.prod(scene.shape(weight))
-        if (slot is None or slot.size != size) and (added := scene.sites.added_bias(site, size)):
-            binding.sites.append(added[0])
-            binding.output, slot = added[0].output, added[1]
-        slot = slot if slot and slot.size == size else None
-    link_optional(binding, "bias", weight, slot, site, scene, rows)
-    return binding
+    if weight is None or (slot and slot.size == scene.size(weight)):
+        link_optional(binding, "bias", weight, slot, site, scene, rows)
+        return binding
+    added = next(iter(added_biases(site, scene.size(weight), scene)), None)
+    link_optional(binding, "bias", weight, added.slot if added else None, site, scene, rows)
+    if added is None:
+        return binding
+    binding.sites.append(added.site)
+    if added.is_direct:
+        return replace(binding, output=added.site.output)
+    if not scene.map.is_free(added.slot):
+        binding.links[-1] = binding.links[-1].as_merged_bias()
+    return replace(binding, output=None, is_guess=True)  # PyTorch never has this layer's result by itself
 
 
 def _patch_links(weight: int, pick: Pick, shape: tuple[int, ...], site: Site) -> Iterator[Link]:

@@ -10,10 +10,10 @@ import numpy as np
 
 from parity.layers.activation import PReLU
 from parity.layers.embedding import Embedding
-from parity.layers.recurrent import KERNELS, Recurrent
+from parity.layers.recurrent import Recurrent
 from parity.layers.step import Step
 from parity.matching import scores
-from parity.matching.arrangement import permutations
+from parity.matching.arrangement import permutations, squeezed
 from parity.matching.binders.operands import REORDERED, input_order, ordered
 from parity.matching.binding import Binding, Scene
 from parity.matching.links import Link, Pick, Slot, whole
@@ -35,8 +35,7 @@ def _second_biases(links: Sequence[Link], site: Site) -> list[list[Link]]:
     link = next((link for link in links if first and link.slot.tensor == first.tensor), None)
     if link is None or second is None:
         return [[]]
-    slot = replace(link.slot, tensor=second.tensor)
-    return [[replace(link, slot=slot, how="zero; added on the way back", only="to keras")], []]
+    return [[link.as_second_bias(replace(link.slot, tensor=second.tensor))], []]
 
 
 def table(step: Embedding, site: Site, scene: Scene) -> Iterator[Binding]:
@@ -45,13 +44,15 @@ def table(step: Embedding, site: Site, scene: Scene) -> Iterator[Binding]:
     if site.family is Embedding and site.slots["table"].shape == scene.shape(weight):
         yield Binding([site], [Link(weight, whole, site.slots["table"], "as is")], None, site.output)
     elif site.is_bare:
-        shape = [n for n in scene.shape(weight) if n > 1]
-        yield from (b for b in bindings(step, site, scene) if [n for n in b.links[0].slot.shape if n > 1] == shape)
+        shape = squeezed(scene.shape(weight))
+        yield from (each for each in bindings(step, site, scene) if squeezed(each.links[0].slot.shape) == shape)
 
 
 def slopes(step: PReLU, site: Site, scene: Scene) -> Iterator[Binding]:
+    if not site.is_bare:
+        return
     is_stock = scene.op(site).kind in PReLU.operations
-    for binding in bindings(step, site, scene) if site.is_bare else ():
+    for binding in bindings(step, site, scene):
         yield replace(binding, data=site.data, output=site.output) if is_stock else binding
 
 
@@ -78,14 +79,13 @@ def _in_gate_orders(slot: Slot, site: Site) -> Iterator[tuple[Slot, str]]:
 
 def _links(step: Step, weight: int, site: Site, scene: Scene) -> Iterator[Link]:
     registered = REGISTERED.get(step.title, {}).get(scene.weights[weight].name)
-    kernels, shape = list(map(site.slots.get, KERNELS)), scene.shape(weight)
+    shape = scene.shape(weight)
     order = input_order(step, site, scene) if step.inputs else None
     for slot in (scene.sites.tensor_slot(name) for name in site.tensors if not scene.map.has_tensor(name)):
         if registered is None:
-            is_kernel = any(kernel and kernel.tensor == slot.tensor and not kernel.flipped for kernel in kernels)
             if order is not None and len(order) == slot.size == max(shape, default=1) == math.prod(shape):
                 yield Link(weight, ordered(order), slot, REORDERED)
-            for pick, how in rearrangements(shape, slot.shape, kernel=is_kernel):
+            for pick, how in rearrangements(shape, slot.shape, kernel=site.holds_kernel(slot.tensor)):
                 yield from (Link(weight, pick, each, how + gates) for each, gates in _in_gate_orders(slot, site))
         elif f".{slot.tensor}".endswith(f".{registered[0]}") and permutations(shape, (slot.size,)):
             yield Link(weight, registered[1], slot, "as registered")

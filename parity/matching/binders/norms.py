@@ -50,7 +50,7 @@ def _hand_written(step: Norm, site: Site, scene: Scene, size: int) -> Iterator[B
         return sum(scene.tensors[name].trainable != scene.weights[step.weights[role]].trainable for name, role in pairs)
 
     options = sorted(itertools.permutations(roles, len(names)), key=trained_otherwise)
-    for is_deviation, option in itertools.product((False, True)[: 1 + ("variance" in roles)], options):
+    for is_deviation, option in itertools.product((False, True) if "variance" in roles else (False,), options):
         binding = Binding(sites, [], None, sites[-1].output, speculative=is_deviation and not step.may_be_constant)
         for name, role in zip(names, option, strict=True):
             rooted = is_deviation and role == "variance"

@@ -1,7 +1,5 @@
 """What the binders share: optional operands, and the order of a flattened axis."""
 
-import math
-
 import numpy as np
 
 from parity.layers.norms import Norm
@@ -28,6 +26,17 @@ def ordered(order: Array | None) -> Pick:
     return whole if order is None else lambda array: np.ravel(array)[order]
 
 
+def reordered(pick: Pick, rows: Array | None, columns: Array | None) -> Pick:
+    """`pick`, which gives a kernel as (out, in, *window), and then its outputs and its inputs in these orders."""
+    outputs, inputs = (slice(None) if order is None else order for order in (rows, columns))
+    return lambda kernel: pick(kernel)[outputs][:, inputs]
+
+
+def how_stored(kernel: Slot, *, has_window: bool) -> str:
+    """In words, how PyTorch's tensor holds a Keras kernel."""
+    return "output channels first" if has_window else "as is" if kernel.flipped else "transposed"
+
+
 def link_optional(
     binding: Binding, role: str, weight: int | None, slot: Slot | None, site: Site, scene: Scene,
     order: Array | None = None, *, can_supply: bool = True,
@@ -40,7 +49,7 @@ def link_optional(
     elif weight is not None:
         op, argument, supply = scene.op(site), "weight" if role == "scale" else "bias", None
         if can_supply and argument in op.kwargs and op.kwargs[argument] is None:
-            shape = scene.shape(weight) if issubclass(site.family, Norm) else (math.prod(scene.shape(weight)),)
+            shape = scene.shape(weight) if issubclass(site.family, Norm) else (scene.size(weight),)
             supply = Supply(site.op, op, argument, stand_in(scene.weights[weight].path), shape)
             binding.edits.append(supply)
             binding.links.append(Link(weight, pick, Slot(supply.name, shape, shape), how))

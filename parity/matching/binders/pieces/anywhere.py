@@ -11,20 +11,12 @@ from parity.layers.embedding import Embedding
 from parity.layers.kernel import Kernel
 from parity.layers.step import Step
 from parity.matching import scores
+from parity.matching.arrangement import squeezed
+from parity.matching.binders.biases import added_biases
 from parity.matching.binders.loose import rearrangements
-from parity.matching.binders.pieces.cutting import (
-    Shape,
-    adding_up,
-    along,
-    cut,
-    in_words,
-    shares_of,
-    sites_from,
-    stretches,
-    then,
-)
+from parity.matching.binders.pieces.cutting import Shape, adding_up, in_words, shares_of, sites_from, stretches
 from parity.matching.binding import Binding, Scene
-from parity.matching.links import Link, Slot, shape_after, whole
+from parity.matching.links import Link, Slot, along, shape_after, then, whole
 from parity.matching.sites import Site
 
 Placed = list[tuple[Site, Link]]  # one way to place all of a Keras weight
@@ -64,9 +56,7 @@ def _each_placed(step: Step, weights: list[int], near: list[tuple[Site, Slot]], 
 def _slots(step: Step, site: Site, scene: Scene) -> list[Slot]:
     """What a step may take at a site. One stock layer stands for another only as a table does for a kernel."""
     families = (type(step), site.family)
-    is_table = any(issubclass(f, Embedding) for f in families) and all(
-        issubclass(f, Embedding | Kernel) for f in families
-    )
+    is_table = Embedding in families and all(issubclass(family, Embedding | Kernel) for family in families)
     in_roles = () if is_table or _has_no_layout(step, scene) else [slot.tensor for slot in site.slots.values()]
     used = (scene.sites.slot(value) for value in scene.sites.operands[site.op])
     slots = [*(slot for slot in used if slot and not slot.is_whole), *map(scene.sites.tensor_slot, site.tensors)]
@@ -81,7 +71,7 @@ def _has_no_layout(step: Step, scene: Scene) -> bool:
 
 def _places(weight: int, near: list[tuple[Site, Slot]], scene: Scene) -> Iterator[Placed]:
     """Where a weight fits: in a slot of its size, in a stretch of a larger one, or in several smaller ones."""
-    shape, size = scene.shape(weight), math.prod(scene.shape(weight))
+    shape, size = scene.shape(weight), scene.size(weight)
     ranks = {site: rank for rank, site in enumerate(dict.fromkeys(site for site, _ in near))}
 
     def unlikeliness(entry: tuple[Site, Slot]) -> tuple[bool, int, bool]:
@@ -90,8 +80,7 @@ def _places(weight: int, near: list[tuple[Site, Slot]], scene: Scene) -> Iterato
 
     near = sorted(near, key=unlikeliness)
     for position, (site, slot) in enumerate(near):
-        kernel = site.slots.get("kernel")
-        is_kernel = kernel is not None and kernel.tensor == slot.tensor and not kernel.flipped
+        is_kernel = site.holds_kernel(slot.tensor)
         if slot.size < size:
             yield from _in_several(weight, near[position:], scene, is_kernel=is_kernel)
             continue
@@ -111,22 +100,25 @@ def _cuts(larger: Shape, smaller: Shape) -> Iterator[tuple[int, int]]:
     for axis, total in enumerate(larger):
         length, rest = divmod(total * math.prod(smaller), math.prod(larger))
         sizes = (*larger[:axis], length, *larger[axis + 1 :])
-        if not rest and length < total and sorted(n for n in sizes if n > 1) == sorted(n for n in smaller if n > 1):
+        if not rest and length < total and sorted(squeezed(sizes)) == sorted(squeezed(smaller)):
             yield axis, length
 
 
 def _pieces(slot: Slot, shape: Shape, scene: Scene) -> Iterator[tuple[Slot, str]]:
     for axis, length in _cuts(slot.shape, shape):
         for positions in stretches(slot, axis, length, scene):
-            yield cut(slot, axis, positions), f", {in_words('at', positions)} of axis {axis}"
+            yield slot.cut(axis, positions), f", {in_words('at', positions)} of axis {axis}"
 
 
 def _in_several(weight: int, near: list[tuple[Site, Slot]], scene: Scene, *, is_kernel: bool) -> Iterator[Placed]:
-    shape, free = scene.shape(weight), [entry for entry in near if scene.map.is_free(entry[1])]
-    for axis, _ in _cuts(shape, near[0][1].shape) if free[:1] == near[:1] else ():
+    """The ways to share a weight among the first of the `near` slots and some after it."""
+    if not scene.map.is_free(near[0][1]):
+        return
+    shape, free = scene.shape(weight), [(site, slot) for site, slot in near if scene.map.is_free(slot)]
+    for axis, _ in _cuts(shape, near[0][1].shape):
         lengths = [dict(_cuts(shape, slot.shape)).get(axis, 0) for _, slot in free]
         chosen = adding_up(lengths, shape[axis])
-        for shares in shares_of([lengths[n] for n in chosen], interleaved=False) if chosen else ():
+        for shares in shares_of([lengths[n] for n in chosen], interleaved=False):
             layouts = []
             for (site, slot), share in zip((free[n] for n in chosen), shares, strict=True):
                 part, where = along(axis, share), f"{in_words('from', share)} of axis {axis}"
@@ -138,7 +130,8 @@ def _in_several(weight: int, near: list[tuple[Site, Slot]], scene: Scene, *, is_
 def _bias_of_table(weight: int, kernel: Placed, scene: Scene) -> list[Placed]:
     """The bias of a dense layer on one-hot rows is added after the lookup, or else is part of every row."""
     site, rows = kernel[0][0], kernel[0][1].slot
-    if added := scene.sites.added_bias(site, math.prod(scene.shape(weight))):
-        return [[(added[0], Link(weight, whole, added[1], "as is"))]]
+    for added in added_biases(site, scene.size(weight), scene):
+        if scene.map.is_free(added.slot):
+            return [[(added.site, Link(weight, whole, added.slot, "as is"))]]
     link = Link(weight, lambda bias: np.broadcast_to(bias, rows.shape), rows, "added to each row", "to torch")
     return [[(site, link)]] if scene.shape(weight) == rows.shape[1:] else []

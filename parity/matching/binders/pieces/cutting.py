@@ -3,27 +3,17 @@
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from parity.matching import scores
 from parity.matching.binding import Scene
-from parity.matching.links import Pick, Slot
+from parity.matching.links import Slot
 from parity.matching.sites import Site
 from parity.recording.data import Array
 
 Shape = tuple[int, ...]
-
-
-def along(axis: int, positions: Array) -> Pick:
-    return lambda array: array.take(positions, axis)
-
-
-def cut(slot: Slot, axis: int, positions: Array) -> Slot:
-    """A piece of a slot. It is no operand by itself, so the operation waits for the other pieces."""
-    return replace(slot.then(along(axis, positions)), operand=None)
 
 
 def stretches(slot: Slot, axis: int, length: int, scene: Scene) -> Iterator[Array]:
@@ -42,6 +32,8 @@ def shares_of(lengths: Sequence[int], *, interleaved: bool) -> Iterator[list[Arr
     >>> [[part.tolist() for part in way] for way in shares_of([2, 2], interleaved=True)][:3]
     [[[0, 1], [2, 3]], [[0, 2], [1, 3]], [[2, 3], [0, 1]]]
     """
+    if not lengths:
+        return
     common = math.gcd(*lengths) if interleaved else 1
     counts = [count for count in range(1, common + 1) if common % count == 0]
     for order in itertools.islice(itertools.permutations(range(len(lengths))), scores.LOOSE_BINDINGS):
@@ -69,7 +61,3 @@ def in_words(name: str, positions: Array) -> str:
 def sites_from(site: Site, scene: Scene) -> list[Site]:
     """A site, then those after it, and then those before it."""
     return sorted(scene.sites.all, key=lambda other: (other is not site, other.rank < site.rank, other.rank))
-
-
-def then(first: Pick, second: Pick) -> Pick:
-    return lambda array: second(first(array))

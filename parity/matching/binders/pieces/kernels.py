@@ -3,30 +3,31 @@
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from parity.layers.step import Step
 from parity.matching import scores, siblings
+from parity.matching.arrangement import squeezed
+from parity.matching.binders.biases import added_biases
 from parity.matching.binders.operands import link_optional
-from parity.matching.binders.pieces.cutting import (
-    Shape,
-    adding_up,
-    along,
-    cut,
-    in_words,
-    shares_of,
-    sites_from,
-    stretches,
-    then,
-)
+from parity.matching.binders.pieces.cutting import Shape, adding_up, in_words, shares_of, sites_from, stretches
 from parity.matching.binding import Binding, Scene
-from parity.matching.links import Link, Pick, shape_after, whole
+from parity.matching.links import Link, Pick, Slot, along, shape_after, then, whole
 from parity.matching.sites import Site
 from parity.recording.data import Array
 
 _UNITS, _INPUTS = range(2)  # the first axes of a kernel in PyTorch
 _AXES = ("units", "inputs")
+
+
+class _Units(NamedTuple):
+    """Some of a Keras layer's units, and those of a site that they are. None stands for all."""
+
+    site: Site
+    keras: Array | None
+    torch: Array | None
 
 
 def bindings(step: Step, pick: Pick, site: Site, scene: Scene) -> Iterator[Binding]:
@@ -48,9 +49,9 @@ def _in_one_kernel(step: Step, pick: Pick, shape: Shape, axis: int, site: Site, 
     def placed(steps: list[Step], shares: Sequence[Array]) -> Binding:
         binding = Binding([site])
         for each, share in zip(steps, shares, strict=True):
-            piece = cut(slot, axis, share)
+            piece = slot.cut(axis, share)
             binding.links.append(Link(each.weights["kernel"], pick, piece, f"as {in_words(_AXES[axis], share)}"))
-            _with_biases(binding, each, [(site, None, share if axis == _UNITS else None)], scene)
+            _link_biases(binding, each, [_Units(site, None, share if axis == _UNITS else None)], scene)
         return binding
 
     heads = siblings.of_step(step, scene) if axis == _UNITS else []
@@ -58,8 +59,8 @@ def _in_one_kernel(step: Step, pick: Pick, shape: Shape, axis: int, site: Site, 
         for stretch in stretches(slot, axis, length * len(heads), scene):
             yield placed(heads, np.split(stretch, len(heads)))
         each_head, rest = divmod(slot.shape[axis], len(heads))
-        for stretch in stretches(slot, axis, length, scene) if each_head > length and not rest else ():
-            if stretch[-1] < each_head:  # each head has a block of its own, with a stretch for each part
+        if each_head > length and not rest:  # each head may have a block of its own, with a stretch for each part
+            for stretch in (each for each in stretches(slot, axis, length, scene) if each[-1] < each_head):
                 yield placed(heads, [stretch + head * each_head for head in range(len(heads))])
     if len(heads) <= scores.SIBLINGS_IN_ANY_ORDER:
         yield from (placed([step], [stretch]) for stretch in stretches(slot, axis, length, scene))
@@ -80,8 +81,9 @@ def _over_kernels(step: Step, pick: Pick, shape: Shape, axis: int, site: Site, s
             Link(step.weights["kernel"], then(pick, along(axis, s)), part.slots["kernel"], in_words(_AXES[axis], s))
             for part, s in pairs
         ]
-        rows = [(part, share if axis == _UNITS else None, None) for part, share in pairs]
-        yield _with_biases(Binding(list(parts), links), step, rows, scene)
+        binding, units = Binding(list(parts), links), [_Units(p, s if axis == _UNITS else None, None) for p, s in pairs]
+        _link_biases(binding, step, units, scene)
+        yield binding
 
 
 def _has_all_features(step: Step, site: Site, scene: Scene) -> bool:
@@ -90,7 +92,7 @@ def _has_all_features(step: Step, site: Site, scene: Scene) -> bool:
 
 def _length(shape: Shape, other: Shape, axis: int) -> int:
     """A kernel's length along an axis if it has the other's sizes elsewhere, and else 0."""
-    rests = [(each[1 - axis], [n for n in each[2:] if n > 1]) for each in (shape, other)]
+    rests = [(each[1 - axis], squeezed(each[2:])) for each in (shape, other)]
     return shape[axis] if rests[0] == rests[1] else 0
 
 
@@ -109,31 +111,39 @@ def _filling(sites: list[Site], shape: Shape, axis: int) -> list[Site]:
     return [sites[n] for n in adding_up([site.slots["kernel"].shape[axis] for site in sites], shape[axis])]
 
 
-def _with_biases(
-    binding: Binding, step: Step, rows: Sequence[tuple[Site, Array | None, Array | None]], scene: Scene
-) -> Binding:
-    """`rows` has each site with Keras's units and its own that correspond. None stands for all."""
-    weight, biases = step.weights.get("bias"), []
-    for site, keras, torch in rows:
-        slot = site.slots.get("bias")
-        if slot is None and (added := scene.sites.added_bias(site, site.slots["kernel"].shape[0])):
-            binding.sites.append(added[0])
-            slot = added[1]
-        if slot is not None and torch is not None:
-            slot = cut(slot.then(np.ravel), 0, torch)
-        biases.append((site, keras, slot))
-    is_sum = rows[0][1] is None and rows[0][2] is None  # the parts' results are added, so one bias serves them all
-    present = [bias for bias in biases if bias[2] is not None]
-    for turn, (site, keras, slot) in enumerate((present or biases[:1]) if is_sum else biases):
-        if weight is None and slot is not None and (is_sum or not slot.is_whole) and len(rows) == 1:
+def _link_biases(binding: Binding, step: Step, parts: Sequence[_Units], scene: Scene) -> None:
+    weight = step.weights.get("bias")
+    is_sum = parts[0].keras is parts[0].torch is None  # the parts' results are added, so one bias serves them all
+    biases = [(part, _own_bias(part)) for part in parts]
+    if weight is not None:
+        biases = [(part, slot or _added_bias(binding, part, scene, is_sum=is_sum)) for part, slot in biases]
+    if is_sum:
+        biases = [(part, slot) for part, slot in biases if slot] or biases[:1]
+    for turn, (part, slot) in enumerate(biases):
+        if weight is None and slot is not None and (is_sum or not slot.is_whole) and len(parts) == 1:
             continue  # another of Keras's layers may have it
         if weight is None or slot is None:
-            link_optional(binding, "bias", weight, slot, site, scene, can_supply=False)
+            link_optional(binding, "bias", weight, slot, part.site, scene, can_supply=False)
             continue
-        link = Link(weight, whole if keras is None else then(np.ravel, along(0, keras)), slot, "as is")
+        link = Link(weight, whole if part.keras is None else then(np.ravel, along(0, part.keras)), slot, "as is")
         if is_sum and turn:
-            link = replace(link, how="zero; added on the way back", only="to keras")
-        elif is_sum and not scene.map.is_free(slot):
-            link = replace(link, how="added to another bias", only="to torch")
+            link = link.as_second_bias(slot)
+        elif not scene.map.is_free(slot):
+            link = link.as_merged_bias()
         binding.links.append(link)
-    return binding
+
+
+def _own_bias(part: _Units) -> Slot | None:
+    slot = part.site.slots.get("bias")
+    return slot if slot is None or part.torch is None else slot.then(np.ravel).cut(0, part.torch)
+
+
+def _added_bias(binding: Binding, part: _Units, scene: Scene, *, is_sum: bool) -> Slot | None:
+    """A bias that is added later, whose site joins the binding. In a sum, all the parts would find the same one."""
+    for added in added_biases(part.site, part.site.slots["kernel"].shape[0], scene, part.torch):
+        if added.site not in binding.sites:
+            binding.sites.append(added.site)
+        elif is_sum:
+            continue
+        return added.slot
+    return None
