@@ -42,7 +42,7 @@ def ending(who: str) -> Iterator[None]:
 
 
 def is_users(file: str) -> bool:
-    """Whether a source file is the user's, and neither ours nor a library's."""
+    """Whether a source file is the user's, and neither parity's nor a library's."""
     return Path(file).is_file() and _NOT_USERS.isdisjoint(Path(file).parents)
 
 

@@ -6,6 +6,7 @@ import os
 from collections.abc import Sequence
 
 _START = os.getcwd()  # a pair's code runs in another folder than the user is in
+_LONGEST_QUOTE = 400  # characters; TensorFlow's messages can fill a screen
 
 
 class CannotCheck(Exception):
@@ -27,7 +28,7 @@ class CannotPair(CannotCheck):
 def summary(error: BaseException) -> str:
     """Someone else's exception as one short line."""
     text = " ".join(str(error).replace("\x1b[1m", "").replace("\x1b[0m", "").split())
-    return f"{type(error).__name__}: {text[:400]}" if text else type(error).__name__
+    return f"{type(error).__name__}: {text[:_LONGEST_QUOTE]}" if text else type(error).__name__
 
 
 def some(names: Sequence[str], most: int = 6) -> str:

@@ -20,6 +20,7 @@ GIB = 2**30
 DATA_LIMIT = 4 * GIB  # inputs or targets
 MODEL_LIMIT = 64 * GIB  # a saved model or a checkpoint
 CHECKPOINT_SUFFIX = ".index"
+LFS_SIGNATURE = b"version https://git-lfs"
 KERAS_MEMBERS = ("config.json", "metadata.json", "model.weights.h5")
 
 
@@ -55,7 +56,7 @@ _SIGNATURES = {
     b"\x93NUMPY": Kind.NPY,
     b"PK\x03\x04": Kind.ZIP,
     b"PK\x05\x06": Kind.ZIP,
-    b"version https://git-lfs": Kind.LFS_POINTER,
+    LFS_SIGNATURE: Kind.LFS_POINTER,
 }
 _FIRST_BYTES = {b"\x80": Kind.PICKLE, b"{": Kind.JSON, b"<": Kind.MARKUP}
 _CHECKPOINT_END = bytes.fromhex("57fb808b247547db")
@@ -87,8 +88,10 @@ def kind_of(path: Path, limit: int) -> Kind:
     if tail == _CHECKPOINT_END:
         require_within(path, _size(files_behind(path)), limit)
         return Kind.CHECKPOINT
-    first = re.sub(rb"^\xef\xbb\xbf", b"", head).lstrip()[:1]
-    return _FIRST_BYTES.get(first, Kind.TEXT if _TEXT.fullmatch(head) else Kind.UNKNOWN) if head else Kind.EMPTY
+    if not head:
+        return Kind.EMPTY
+    first = re.sub(rb"^\xef\xbb\xbf", b"", head).lstrip()[:1]  # after any byte order mark
+    return _FIRST_BYTES.get(first, Kind.TEXT if _TEXT.fullmatch(head) else Kind.UNKNOWN)
 
 
 def shards_of(index: Path) -> list[Path]:

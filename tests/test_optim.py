@@ -109,11 +109,11 @@ def test_the_stock_optimizer_with_the_same_numbers_does_not(name, settings):
 
 @pytest.mark.parametrize("name", ["SGD", "Adadelta", "Adagrad", "Adam", "AdamW", "Adamax", "Nadam", "RMSprop"])
 def test_defaults_are_those_of_keras(name, weight):
-    ours = getattr(optim, name)([weight]).defaults
+    defaults = getattr(optim, name)([weight]).defaults
     config = getattr(keras.optimizers, name)().get_config()
-    theirs = config | {"lr": config["learning_rate"], "l1": 0, "l2": 0, "packed": 1, "constraint": None}
-    theirs |= {"clip_together": False, "ema_from_start": False, "legacy": False}
-    assert ours == pytest.approx({setting: theirs[setting] for setting in ours})
+    expected = config | {"lr": config["learning_rate"], "l1": 0, "l2": 0, "packed": 1, "constraint": None}
+    expected |= {"clip_together": False, "ema_from_start": False, "legacy": False}
+    assert defaults == pytest.approx({setting: expected[setting] for setting in defaults})
 
 
 @pytest.mark.parametrize("clip", [{}, {"clipnorm": 2.0}, {"global_clipnorm": 4.0}, {"clipvalue": 0.5}], ids=str)
@@ -131,11 +131,11 @@ def test_a_function_and_a_scheduler_both_follow_a_keras_schedule(name):
     settings = {"momentum": 0.9, "weight_decay": 0.5}
     schedule = keras.optimizers.schedules.ExponentialDecay(0.1, decay_steps=4, decay_rate=0.5, staircase=True)
     expected = keras_movement(getattr(keras.optimizers, name)(schedule, **settings), 1)
-    ours = getattr(optim, name)
+    make = getattr(optim, name)
 
-    by_function = torch_movement(lambda weights: ours(weights, lambda step: 0.1 * 0.5 ** (step // 4), **settings), 1)
+    by_function = torch_movement(lambda weights: make(weights, lambda step: 0.1 * 0.5 ** (step // 4), **settings), 1)
     by_scheduler = torch_movement(
-        lambda weights: ours(weights, 0.1, **settings),
+        lambda weights: make(weights, 0.1, **settings),
         1,
         lambda optimizer: torch.optim.lr_scheduler.StepLR(optimizer, step_size=4, gamma=0.5),
     )

@@ -12,9 +12,7 @@ _MAY_BE_IDLE = {"add", "subtract", "maximum", "minimum", "clip"}
 
 
 class RawCode(Step):
-    @property
-    def is_curved(self) -> bool:
-        return True  # it may be anything
+    is_curved = True  # it may compute anything
 
 
 class Code(RawCode):
@@ -32,7 +30,8 @@ class Code(RawCode):
 
     @property
     def may_end_idly(self) -> bool:
-        return not _MAY_BE_IDLE.isdisjoint([kind for kind in self.description if kind not in vocabulary.MOVES][-1:])
+        computing = (kind for kind in reversed(self.description) if kind not in vocabulary.MOVES)
+        return next(computing, None) in _MAY_BE_IDLE
 
     @property
     def is_arithmetic(self) -> bool:
@@ -40,7 +39,7 @@ class Code(RawCode):
 
     @property
     def activation(self) -> str | None:
-        last = "".join(self.description[-1:])
+        last = next(reversed(self.description), None)
         return last if last in ("softmax", "sigmoid") else None
 
     @property

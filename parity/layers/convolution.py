@@ -21,7 +21,6 @@ from parity.recording.data import Array, Draw
 class Convolution(Kernel, Windowed):
     kinds = each_rank("Conv{}D")
     operations = each_rank("conv{}d")
-    channels_first = True
 
     @property
     def window(self) -> Window:
@@ -60,14 +59,11 @@ class TransposedConvolution(Convolution):
 class DepthwiseConvolution(Convolution):
     kinds = each_rank("DepthwiseConv{}D", "12")
     roles: ClassVar = {"depthwise": "depthwise_kernel kernel", "bias": "bias"}
+    mixes_channels = False
 
     @staticmethod
     def depthwise_out_first(kernel: Array) -> Array:
         return out_first(kernel.reshape(*kernel.shape[:-2], 1, -1))
-
-    @property
-    def mixes_channels(self) -> bool:
-        return False
 
     def groups(self, shape: Shape) -> int:
         return shape[-2]
@@ -86,10 +82,7 @@ class DepthwiseConvolution(Convolution):
 class SeparableConvolution(DepthwiseConvolution):
     kinds = each_rank("SeparableConv{}D", "12")
     roles: ClassVar = {"depthwise": "depthwise_kernel", "kernel": "pointwise_kernel", "bias": "bias"}
-
-    @property
-    def mixes_channels(self) -> bool:
-        return True
+    mixes_channels = True
 
     def sum_length(self, given: Shape, made: Shape, weights: dict[str, Shape]) -> int:
         return Kernel.sum_length(self, given, made, weights)

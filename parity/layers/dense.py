@@ -21,10 +21,7 @@ class Dense(Kernel):
 
 class EinsumDense(Kernel):
     kinds = ("EinsumDense",)
-
-    @property
-    def channel_axis(self) -> int | None:
-        return None
+    channel_axis = None
 
     def rearrangement(self, shape: Shape) -> Rearrange | None:
         return einsum_matrix(*self._terms, shape)

@@ -48,7 +48,7 @@ class Dropout(Drawing):
         """How many numbers a PyTorch dropout draws for an input of this shape."""
         if not cls.drops_channels(operation):
             return math.prod(shape)
-        # Given too few axes, the others take the first for the channels. On flat data `dropout2d` is plain dropout.
+        # Given too few axes, `dropout1d` and `dropout3d` assume that there is no batch. `dropout2d` never does.
         has_batch = operation.kind == "dropout2d" or len(shape) == int(operation.kind[-2]) + 2
         return math.prod(shape[: 1 + has_batch])
 

@@ -14,6 +14,7 @@ class Embedding(Step):
     operations = ("embedding",)
     roles: ClassVar = {"table": "embeddings"}
     operands: ClassVar = {"table": "weight"}
+    mixes_channels = sets_range = True
 
     @property
     def table_rows(self) -> int:
@@ -28,14 +29,6 @@ class Embedding(Step):
     def untrained_row(operation: Node) -> int | None:
         """The row that a PyTorch embedding gives no gradient."""
         return operation.kwargs.get("padding_idx")
-
-    @property
-    def mixes_channels(self) -> bool:
-        return True
-
-    @property
-    def sets_range(self) -> bool:
-        return True
 
     def draw(self, role: str, shape: Shape, aim: Aim) -> Draw | None:
         return aim.draw("plain", aim.size)

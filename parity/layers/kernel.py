@@ -29,6 +29,7 @@ class Kernel(Step):
     roles: ClassVar = {"kernel": "kernel", "bias": "bias"}
     operands: ClassVar = {"kernel": "weight", "bias": "bias"}
     is_transposed: ClassVar[bool] = False  # only a transposed convolution can stand for another
+    mixes_channels = sets_range = True
 
     def rearrangement(self, shape: Shape) -> Rearrange | None:
         """The function that puts the kernel in PyTorch's order, or None if it has no such order."""
@@ -36,14 +37,6 @@ class Kernel(Step):
 
     def fan_in(self, shape: Shape) -> int:
         return math.prod(shape[:-1])
-
-    @property
-    def mixes_channels(self) -> bool:
-        return True
-
-    @property
-    def sets_range(self) -> bool:
-        return True
 
     def sum_length(self, given: Shape, made: Shape, weights: dict[str, Shape]) -> int:
         return math.prod(weights["kernel"]) // made[-1]

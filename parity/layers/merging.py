@@ -20,10 +20,7 @@ class Elementwise(Step):
 
 class Average(Step):
     kinds = ("Average",)
-
-    @property
-    def averages(self) -> bool:
-        return True
+    averages = True
 
     def as_operations(self) -> list[Node]:
         return [*_in_turn("add", len(self.inputs)), Node("divide", (Ref(0), len(self.inputs)), {}, [])]

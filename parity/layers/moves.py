@@ -18,10 +18,7 @@ PATCHES = frozenset("pixel_shuffle pixel_unshuffle unfold fold".split())
 
 class Move(Step):
     kinds = ("Reshape", "Permute", "Identity", "Masking", *each_rank("Cropping{}D"))
-
-    @property
-    def only_moves(self) -> bool:
-        return True
+    only_moves = True
 
 
 class Flatten(Move):

@@ -1,4 +1,7 @@
-"""The base of every family: one step of a Keras pass, with the traits that a layer has by default."""
+"""The base of every family: one step of a Keras pass, with the traits that a layer has by default.
+
+A family overrides a trait with a plain value if all its layers share that, and with a property otherwise.
+"""
 
 from __future__ import annotations
 

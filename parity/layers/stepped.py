@@ -20,11 +20,11 @@ class SteppedPass(Pass):
     @classmethod
     def of(cls, run: Pass) -> SteppedPass:
         steps = [family_of_kind(part.kind)(**vars(part)) for part in run.parts]
-        # Indices and flags that are kept as weights are constants of the code, with nothing to pair.
-        program = run.program
-        indices = {w for v, w in program.weights.items() if not program.values[v].floating} if program else set()
-        for step in steps if indices else ():
-            step.weights = {role: weight for role, weight in step.weights.items() if weight not in indices}
+        if program := run.program:
+            # Indices and flags that are kept as weights are constants of the code, with nothing to pair.
+            indices = {weight for value, weight in program.weights.items() if not program.values[value].floating}
+            for step in steps:
+                step.weights = {role: weight for role, weight in step.weights.items() if weight not in indices}
         return cls(**{each.name: getattr(run, each.name) for each in fields(Pass)}, steps=steps)
 
     @cached_property
@@ -60,8 +60,10 @@ class SteppedPass(Pass):
     def scores(self, position: int) -> Array:
         """An output as it was before its final softmax or sigmoid, or as it is if it has neither."""
         output, head = self.output_arrays[position], self.final_activation(self.outputs[position])
-        if head is None or len(head.description) == 1:
-            return output if head is None else self.tensors[head.inputs[0]].reshape(output.shape)
-        # Raw code computed the scores within the same step, so they are not stored.
+        if head is None:
+            return output
+        if len(head.description) == 1:
+            return self.tensors[head.inputs[0]].reshape(output.shape)
+        # Raw code computed the scores within the same step, so they are not stored. The clip keeps them finite.
         shares = np.clip(output.astype(np.float64), 1e-38, 1 - 1e-16)
         return np.asarray(np.log(shares if head.activation == "softmax" else shares / (1 - shares)), output.dtype)

@@ -110,11 +110,6 @@ class Program:
         """The added losses and the assignments. They are results too, though no output depends on them."""
         return [node for node in self.all_nodes() if node.kind in ("add_loss", "assign", "assign_add", "assign_sub")]
 
-    @property
-    def assumptions(self) -> list[Node]:
-        """The places where Python read a size or a value. The program holds only for inputs that give the same."""
-        return [node for node in self.all_nodes() if node.kind == "assume"]
-
 
 def descend(nodes: Iterable[Node]) -> Iterator[Node]:
     for node in nodes:

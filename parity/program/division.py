@@ -53,7 +53,7 @@ def divide(program: Program, stored: Sequence[int] | None = None) -> tuple[list[
 
 
 @dataclass(eq=False)
-class _Origin:
+class _Pending:
     """The raw nodes behind a value that belong to no step yet, and the step outputs and weights that they read."""
 
     ends: tuple[int, ...] = ()
@@ -61,30 +61,30 @@ class _Origin:
     kinds: tuple[str, ...] = ()
     node: Node | None = None
     turn: int = 0  # when that node ran
-    sources: Sequence[_Origin] = ()
+    sources: Sequence[_Pending] = ()
 
     def nodes(self) -> list[Node]:
         found: dict[int, Node] = {}
         stack = [self]
         while stack:
-            origin = stack.pop()
-            if origin.node is not None and origin.turn not in found:
-                found[origin.turn] = origin.node
-                stack.extend(origin.sources)
+            pending = stack.pop()
+            if pending.node is not None and pending.turn not in found:
+                found[pending.turn] = pending.node
+                stack.extend(pending.sources)
         return [found[turn] for turn in sorted(found)]
 
 
 class _Cutter:
-    """Goes through the nodes in order. Raw nodes wait in an `_Origin` until `cut_at` makes them a step."""
+    """Goes through the nodes in order. Raw nodes wait in a `_Pending` until `cut_at` makes them a step."""
 
     def __init__(self, program: Program) -> None:
         self._program = program
         self.parts: list[Part] = []
         self.ends: dict[int, int] = {}  # the values to store, each with its position in the order found
-        self._origins = {value: _Origin(weights=(weight,)) for value, weight in program.weights.items()}
+        self._pending = {value: _Pending(weights=(weight,)) for value, weight in program.weights.items()}
         self._shapes = {weight: program.values[value].shape for value, weight in program.weights.items()}
         self._model = self._current_scope = Scope(program.kind, (), {}, [], program.name)
-        self._used: set[tuple[str, int]] = set()
+        self._used: set[tuple[str, int]] = set()  # each layer with the weights that it has used
         self._turn = 0
         self._end(program.inputs)
 
@@ -101,25 +101,23 @@ class _Cutter:
             elif isinstance(node, StockCall):
                 self._stock(node)
             elif isinstance(node, Summary):
-                self._add(
-                    node.scope, node.kind, self._tensors(node.args), node.outputs, node.weights, node.config, node
-                )
+                inputs = self._tensors(node.args)
+                self._add(node.scope, node.kind, inputs, node.outputs, node.weights, node.config, node)
             elif node.kind == "draw":
-                self._add(
-                    self._place([]), "Noise", [], node.outputs[:1], {}, {"noise": node.kwargs["distribution"]}, node
-                )
+                settings = {"noise": node.kwargs["distribution"]}
+                self._add(self._place([]), "Noise", [], node.outputs[:1], {}, settings, node)
             else:
                 self._raw(node)
 
     def cut_at(self, value: int, layer: str | None = None) -> int:
         """Make a value the end of a step. If raw nodes computed it, they become that step."""
         if value not in self.ends:
-            origin = self._origins.get(value, _Origin())
-            if origin.ends or not self._use_weights(origin, [], "copy", value):
-                settings = {"ops": list(origin.kinds), **attention_settings(self._current_scope)}
+            pending = self._pending.get(value, _Pending())
+            if pending.ends or not self._use_weights(pending, [], "copy", value):
+                settings = {"ops": list(pending.kinds), **attention_settings(self._current_scope)}
                 # Attention projects query, key and value in that order, but multiplies them in another.
-                inputs = sorted(origin.ends, key=self.ends.__getitem__) if "heads" in settings else list(origin.ends)
-                self._add(layer or self._place(inputs), "Ops", inputs, [value], {}, settings, *origin.nodes())
+                inputs = sorted(pending.ends, key=self.ends.__getitem__) if "heads" in settings else list(pending.ends)
+                self._add(layer or self._place(inputs), "Ops", inputs, [value], {}, settings, *pending.nodes())
         return value
 
     def _scope(self, scope: Scope) -> None:
@@ -147,22 +145,22 @@ class _Cutter:
     def _raw(self, node: Node) -> None:
         self._turn += 1
         operands = [] if node.kind in SIZES else [ref.value for ref in leaves((node.args, node.kwargs), Ref)]
-        sources = [_Origin((v,)) if v in self.ends else self._origins.get(v, _Origin()) for v in operands]
+        sources = [_Pending((v,)) if v in self.ends else self._pending.get(v, _Pending()) for v in operands]
         ends = tuple(dict.fromkeys(end for source in sources for end in source.ends))
         weights = tuple(dict.fromkeys(weight for source in sources for weight in source.weights))
         kinds = tuple(dict.fromkeys([*(kind for source in sources for kind in source.kinds), node.kind]))
-        origin = _Origin(ends, weights, kinds if ends or weights else (), node, self._turn, sources)
+        pending = _Pending(ends, weights, kinds if ends or weights else (), node, self._turn, sources)
         if ends and weights and node.outputs:
             data = [value for value, source in zip(operands, sources) if source.ends]
-            others = replace(origin, sources=[source for source in sources if not source.ends])
+            others = replace(pending, sources=[source for source in sources if not source.ends])
             self._use_weights(others, data, node.kind, node.outputs[0])
-            origin.weights = ()
-        self._origins.update((value, origin) for value in node.outputs)
+            pending.weights = ()
+        self._pending.update((value, pending) for value in node.outputs)
 
-    def _use_weights(self, origin: _Origin, data: list[int], kind: str, output: int) -> bool:
+    def _use_weights(self, pending: _Pending, data: list[int], kind: str, output: int) -> bool:
         """Make a step if the current layer uses any of these weights for the first time."""
         layer = self._current_scope.scope
-        fresh = [weight for weight in origin.weights if (layer, weight) not in self._used]
+        fresh = [weight for weight in pending.weights if (layer, weight) not in self._used]
         if fresh:
             self._used.update((layer, weight) for weight in fresh)
             inputs = [self.cut_at(value, layer) for value in data]
@@ -170,7 +168,7 @@ class _Cutter:
             if kind in LOOKUPS and self._shapes[fresh[0]]:
                 settings["rows"] = self._shapes[fresh[0]][0]
             weights = {f"weight {weight}": weight for weight in fresh}
-            self._add(layer, "Custom", inputs, [output], weights, settings, *origin.nodes())
+            self._add(layer, "Custom", inputs, [output], weights, settings, *pending.nodes())
         return bool(fresh)
 
     def _place(self, inputs: list[int]) -> str:

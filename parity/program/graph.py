@@ -1,6 +1,6 @@
 """One traced call of a PyTorch model, as a graph whose operations can be run again in parts.
 
-Beside PyTorch's own operations a graph has two kinds of ours. A "tap" hands its input on unchanged: it gives
+Beside PyTorch's operations a graph has two kinds of its own. A "tap" hands its input on unchanged: it gives
 a weighted operation, or an output, a value of its own that a recorded one can replace. A "code" operation is
 a Python expression that a fix has put there.
 """

@@ -13,7 +13,7 @@ from typing import Any
 
 from parity.program.nodes import Span
 
-_OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
 @dataclass(frozen=True)
@@ -32,11 +32,11 @@ def span_of(frame: FrameType) -> Span:
 
 
 def open_calls(frame: FrameType | None, is_library: Callable[[FrameType], bool]) -> tuple[Span, ...]:
-    """The user's calls around a frame of ours, as far out as the place where we called the user's code."""
+    """The user's calls around one of parity's frames, as far out as the place where parity called the user's code."""
     calls: list[Span] = []
-    while frame is not None and frame.f_code.co_filename.startswith(_OURS):
+    while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
         frame = frame.f_back
-    while frame is not None and not frame.f_code.co_filename.startswith(_OURS):
+    while frame is not None and not frame.f_code.co_filename.startswith(_PACKAGE):
         if not is_library(frame):
             calls.append(span_of(frame))
         frame = frame.f_back
@@ -45,6 +45,7 @@ def open_calls(frame: FrameType | None, is_library: Callable[[FrameType], bool])
 
 @lru_cache(maxsize=4096)
 def _span(code: CodeType, file: str, instruction: int, line: int) -> Span:
+    """`instruction` is an offset in bytes. `co_positions` has an entry for every two."""
     positions: Any = code.co_positions() if sys.version_info >= (3, 11) else ()
     _, *rest = next(islice(positions, instruction // 2, None), (line,))
     return Span(file, line, *rest)

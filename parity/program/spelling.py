@@ -53,7 +53,7 @@ _TEMPLATES = {
 
 
 class _Unspelled(Exception):
-    pass
+    """An operand has no name, or an argument is no number."""
 
 
 def spell(node: Node, name: Callable[[Ref], str | None], axis: Callable[[int], int] = int) -> str | None:
@@ -70,31 +70,26 @@ def spell(node: Node, name: Callable[[Ref], str | None], axis: Callable[[int], i
         return f"({code})"
 
     template = _template(node)
+    operands = sum(f"{{{position}}}" in template for position in range(len(node.args)))
     try:
         used = {key: item for key, item in node.kwargs.items() if f"{{{key}}}" in template}
         settings = {key: text(item, axis) if key == "axis" else text(item) for key, item in used.items()}
-        return (
-            template.format(*map(text, node.args[: 1 + ("{1}" in template) + ("{2}" in template)]), **settings) or None
-        )
+        return template.format(*map(text, node.args[:operands]), **settings) or None
     except (_Unspelled, LookupError):
         return None
 
 
 def _template(node: Node) -> str:
     """Some operations are spelled otherwise for some arguments."""
-    kind, last = node.kind, node.args[-1] if node.args else None
+    kind = node.kind
     if kind in ("maximum", "minimum") and not all(isinstance(arg, Ref) for arg in node.args):
-        bound = "min" if kind == "maximum" else "max"
-        return f"torch.clamp({{{int(isinstance(last, Ref))}}}, {bound}={{{int(not isinstance(last, Ref))}}})"
+        data, number = ("{1}", "{0}") if isinstance(node.args[-1], Ref) else ("{0}", "{1}")
+        return f"torch.clamp({data}, {'min' if kind == 'maximum' else 'max'}={number})"
     if kind == "gelu" and node.kwargs.get("approximate"):
         return "F.gelu({0}, approximate='tanh')"
     if kind == "matmul":
-        return (
-            "{0}"
-            + ".mT" * bool(node.kwargs.get("transpose_a"))
-            + " @ {1}"
-            + ".mT" * bool(node.kwargs.get("transpose_b"))
-        )
+        left, right = (".mT" if node.kwargs.get(name) else "" for name in ("transpose_a", "transpose_b"))
+        return f"{{0}}{left} @ {{1}}{right}"
     return _TEMPLATES.get(kind, "")
 
 

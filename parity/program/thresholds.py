@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 
 from parity.program.calls import Call, Program
+from parity.program.graph import TracedValue
 from parity.program.nodes import Node, Ref, Value, leaves
 
 COMPARISONS = frozenset("greater greater_equal less less_equal equal not_equal gt ge lt le eq ne bucketize".split())
@@ -23,11 +24,12 @@ LIMITS = frozenset(
     soft_shrink clip_by_norm renorm""".split()
 )
 _SETTINGS = ("max_value", "threshold", "bin_boundaries")  # of stock Keras layers
-_REACHED = (1e-3, 12.0)
-_MET = (1e-7, 1e6)  # a constant beyond these only guards against zero or infinity, or marks a masked score
+_LEAST_REACHED, _MOST_REACHED = 1e-3, 12.0  # by the usual probes
+# Real data meets no constant beyond these. It only guards against zero or infinity, or marks a masked score.
+_LEAST_MET, _MOST_MET = 0.99e-7, 1e6  # the first is just below Keras's epsilon, which may have been rounded
 _LEAST_IN_LOG = 1e-10  # a logarithm shows much smaller ones
-_LONGEST = 2048
-_INDEX_ARITHMETIC = ("mod", "remainder", "fmod", "min", "max")
+_LONGEST = 2048  # a probe is never stretched to pass a larger bound
+_BOUNDING = COMPARISONS | LIMITS | {"mod", "remainder", "fmod", "min", "max"}  # what a size may be held against
 _BEYOND = 8  # how far past a large constant a probe aims
 MOST_VALUES = 64  # a larger array is a table
 
@@ -43,10 +45,9 @@ def thresholds(node: Node, constant: Callable[[int], np.ndarray | None]) -> list
     arguments = (node.args, node.kwargs)
     numbers = [] if kind in ("max", "min") else [n for n in leaves(arguments, (int, float)) if not isinstance(n, bool)]
     for array in (constant(ref.value) for ref in leaves(arguments, Ref)):
-        numbers += (
-            [] if array is None or array.size > MOST_VALUES or array.dtype.kind not in "iuf" else array.ravel().tolist()
-        )
-    return [float(n) for n in numbers if not is_offset or 0 < abs(n) < _REACHED[0]]
+        if array is not None and array.size <= MOST_VALUES and array.dtype.kind in "iuf":
+            numbers += array.ravel().tolist()
+    return [float(n) for n in numbers if not is_offset or 0 < abs(n) < _LEAST_REACHED]
 
 
 class KerasThresholds:
@@ -71,7 +72,7 @@ class KerasThresholds:
 
 def is_cap(node: Node, threshold: float) -> bool:
     """Whether a node cuts large values off at this threshold, and does not only guard against small ones."""
-    return _plain_kind(node) in LIMITS and abs(threshold) > _REACHED[1]
+    return _plain_kind(node) in LIMITS and abs(threshold) > _MOST_REACHED
 
 
 def _plain_kind(node: Node) -> str:
@@ -85,8 +86,8 @@ def has_log(nodes: Iterable[Node]) -> bool:
 
 def is_out_of_reach(threshold: float, with_log: bool) -> bool:
     """Whether real data could cross a threshold that the usual probes may not."""
-    is_met = (_LEAST_IN_LOG if with_log else _MET[0] * 0.99) <= abs(threshold) <= _MET[1]
-    return is_met and not _REACHED[0] <= abs(threshold) <= _REACHED[1]
+    is_met = (_LEAST_IN_LOG if with_log else _LEAST_MET) <= abs(threshold) <= _MOST_MET
+    return is_met and not _LEAST_REACHED <= abs(threshold) <= _MOST_REACHED
 
 
 def longest_bound(nodes: Iterable[Node], values: Sequence[Value]) -> int:
@@ -100,18 +101,19 @@ def longest_bound(nodes: Iterable[Node], values: Sequence[Value]) -> int:
         if kind in ("getitem", "get_item") and given.shape == values[node.outputs[0]].shape:
             bounds = (bound for part in leaves(node.args[1:], slice) for bound in (part.start, part.stop))
             found += [abs(bound) for bound in bounds if isinstance(bound, int) and abs(bound) not in given.shape]
-        elif (
-            not given.floating
-            and not getattr(given, "varies", given.shape)
-            and kind in {*COMPARISONS, *LIMITS, *_INDEX_ARITHMETIC}
-        ):
+        elif kind in _BOUNDING and _is_size(given):
             found += leaves((node.args, node.kwargs), int)
     return max(bound for bound in found if bound <= _LONGEST)
 
 
+def _is_size(value: Value) -> bool:
+    """Whether a value may be a size or positions. Keras's values do not say if they vary, so only its scalars count."""
+    return not value.floating and not (value.varies if isinstance(value, TracedValue) else value.shape)
+
+
 def is_crossed(threshold: float, values: np.ndarray) -> bool:
     """Whether some values lie on that side of a threshold which is hard to reach."""
-    if abs(threshold) < _REACHED[0]:
+    if abs(threshold) < _LEAST_REACHED:
         return bool((np.abs(values) <= _BEYOND * abs(threshold)).any())
     return bool((values / threshold > 1).any())
 

@@ -17,7 +17,7 @@ from parity.translation.step import Function, Steps
 
 
 @dataclass(frozen=True, eq=False)
-class Stretch:
+class Producer:
     """One step, with the tensors that it is the first to give."""
 
     step: Step
@@ -34,19 +34,19 @@ class Chain:
             run.program, recording.outline.weights, is_training=run.kind == "training", is_keras_2=is_keras_2
         )
         self._position = {value: position for position, value in enumerate(run.stored)}
-        self._functions: dict[tuple[Stretch, str], Function] = {}
-        self.stretches = list(_stretches(self.run))
+        self._functions: dict[tuple[Producer, str], Function] = {}
+        self.producers = list(_producers(self.run))
 
-    def reads(self, stretch: Stretch) -> list[int]:
+    def reads(self, producer: Producer) -> list[int]:
         """The tensors that the translation of a step starts from."""
-        values = self._function(stretch, "float64").reads
+        values = self._function(producer, "float64").reads
         return [self._position[value] for value in values if value not in self._program.weights]
 
     def translated(
-        self, stretch: Stretch, precision: str = "float64", moved: Callable[[Array], Array] = np.asarray
+        self, producer: Producer, precision: str = "float64", moved: Callable[[Array], Array] = np.asarray
     ) -> Translated:
         """Each of the layer's weights goes through `moved` first."""
-        function = self._function(stretch, precision)
+        function = self._function(producer, precision)
         state = {
             member: {key: moved(each.make(*map(self._weight, each.weights))) for key, each in stored.items()}
             for member, stored in function.stored.items()
@@ -55,8 +55,8 @@ class Chain:
         text = "\n".join(map(ast.unparse, [*helpers, *function.code]))
         return Translated(text, function.data, state, precision)
 
-    def operands(self, stretch: Stretch, tensor: Callable[[int], Array], precision: str = "float64") -> list[Array]:
-        weights, values = self._program.weights, self._function(stretch, precision).reads
+    def operands(self, producer: Producer, tensor: Callable[[int], Array], precision: str = "float64") -> list[Array]:
+        weights, values = self._program.weights, self._function(producer, precision).reads
         return [self._weight(weights[value]) if value in weights else tensor(self._position[value]) for value in values]
 
     def computed(self, wanted: Container[int], *, rounds: bool) -> list[Array]:
@@ -65,21 +65,22 @@ class Chain:
         If it `rounds`, a step starts from the very tensors that the result holds, as a replay of it will. Otherwise
         nothing is rounded on the way, so that every machine finds the same values, even beside a ReLU's corner.
         """
-        tensors, wide = list(self.run.tensors), dict[int, Array]()
-        stretches = [stretch for stretch in self.stretches if stretch.results[0] in wanted]
-        readers = Counter(tensor for stretch in stretches for tensor in self.reads(stretch))
+        tensors, unrounded = list(self.run.tensors), dict[int, Array]()
+        producers = [producer for producer in self.producers if producer.results[0] in wanted]
+        readers = Counter(tensor for producer in producers for tensor in self.reads(producer))
 
         def latest(tensor: int) -> Array:
-            return wide.get(tensor, tensors[tensor])
+            return unrounded.get(tensor, tensors[tensor])
 
-        for stretch in stretches:
-            results = self.translated(stretch)(self.operands(stretch, latest))
-            for tensor, result in zip(stretch.results, results, strict=True):
+        for producer in producers:
+            results = self.translated(producer)(self.operands(producer, latest))
+            for tensor, result in zip(producer.results, results, strict=True):
                 tensors[tensor] = self.as_recorded(tensor, result)
-                wide |= {} if rounds else {tensor: result}
-            readers.subtract(self.reads(stretch))
-            for tensor in [tensor for tensor in wide if not readers[tensor]]:
-                del wide[tensor]
+                if not rounds:
+                    unrounded[tensor] = result
+            readers.subtract(self.reads(producer))
+            for tensor in [tensor for tensor in unrounded if not readers[tensor]]:
+                del unrounded[tensor]
         return tensors
 
     def as_recorded(self, tensor: int, result: Array) -> Array:
@@ -87,14 +88,14 @@ class Chain:
             raise ValueError(f"a result has the shape {result.shape}, and not {shape}")
         return np.asarray(result, self.run.tensors[tensor].dtype, order="C")
 
-    def _function(self, stretch: Stretch, precision: str) -> Function:
-        if (stretch, precision) not in self._functions:
-            results = [self.run.stored[tensor] for tensor in stretch.results]
-            self._functions[stretch, precision] = self._steps.function(results, stretch.known, precision)
-        return self._functions[stretch, precision]
+    def _function(self, producer: Producer, precision: str) -> Function:
+        if (producer, precision) not in self._functions:
+            results = [self.run.stored[tensor] for tensor in producer.results]
+            self._functions[producer, precision] = self._steps.function(results, producer.known, precision)
+        return self._functions[producer, precision]
 
 
-def _stretches(run: SteppedPass) -> Iterator[Stretch]:
+def _producers(run: SteppedPass) -> Iterator[Producer]:
     def values(tensors: Sequence[int] | set[int]) -> frozenset[int]:
         return frozenset(run.stored[tensor] for tensor in tensors)
 
@@ -102,5 +103,5 @@ def _stretches(run: SteppedPass) -> Iterator[Stretch]:
     known = values(run.inputs) | values(set(range(len(run.stored))) - made)  # the rest are dropout's masks
     for step in run.steps:
         if results := [tensor for tensor in dict.fromkeys(step.outputs) if run.stored[tensor] not in known]:
-            yield Stretch(step, results, known)
+            yield Producer(step, results, known)
             known |= values(results)

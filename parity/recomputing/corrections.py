@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from parity.layers.kernel import Kernel
-from parity.recomputing.chain import Chain, Stretch
+from parity.recomputing.chain import Chain, Producer
 from parity.recording import seeded
 from parity.recording.data import Array, Correction
 
@@ -32,15 +32,15 @@ def corrections(chain: Chain, omitted: Sequence[int], drift: float) -> list[Corr
     heads = (head.inputs for tensor in run.outputs if (head := run.final_activation(tensor)))
     for tensor in set(run.outputs).union(*heads):  # the loss starts from these
         correct(tensor, np.arange(tensors[tensor].size))
-    for stretch in reversed(chain.stretches):
-        if stretch.results[0] not in omitted or isinstance(stretch.step, Kernel):
+    for producer in reversed(chain.producers):
+        if producer.results[0] not in omitted or isinstance(producer.step, Kernel):
             continue
         # A port may take a maximum before the activation, so the values before that have to be right too.
-        for result in stretch.results:
-            for tensor in (n for n in chain.reads(stretch) if tensors[n].shape == tensors[result].shape):
+        for result in producer.results:
+            for tensor in (n for n in chain.reads(producer) if tensors[n].shape == tensors[result].shape):
                 for where in list(positions.get(result, ())):
                     correct(tensor, where)
-        jumps = _Jumps(chain, stretch, max(_LEAST_JUMP, _JUMP_OVER_DRIFT * drift))
+        jumps = _Jumps(chain, producer, max(_LEAST_JUMP, _JUMP_OVER_DRIFT * drift))
         for turn in range(_ROUNDS + 1):
             if not (found := jumps.at(tensors)):
                 break
@@ -51,15 +51,17 @@ def corrections(chain: Chain, omitted: Sequence[int], drift: float) -> list[Corr
 
 def _correction(tensor: int, keras: Array, found: list[Array]) -> Correction:
     where = np.unique(np.concatenate(found))
-    return (
-        Correction(tensor, None, keras) if 3 * len(where) > keras.size else Correction(tensor, where, keras.flat[where])
-    )
+    if 3 * len(where) > keras.size:  # a value with its position takes three times the room of a value alone
+        return Correction(tensor, None, keras)
+    return Correction(tensor, where, keras.flat[where])
 
 
 class _Jumps:
-    def __init__(self, chain: Chain, stretch: Stretch, least: float) -> None:
-        self._chain, self._stretch, self._least, self._step = chain, stretch, least, chain.translated(stretch)
-        noises = (seeded.uniform(chain.run.tensors[n].shape, 0, f"jumps {n}") for n in stretch.results)
+    """Finds where the gradient of one step differs from that at Keras's values, by the share `least` or more."""
+
+    def __init__(self, chain: Chain, producer: Producer, least: float) -> None:
+        self._chain, self._producer, self._least, self._step = chain, producer, least, chain.translated(producer)
+        noises = (seeded.uniform(chain.run.tensors[n].shape, 0, f"jumps {n}") for n in producer.results)
         self._seeds = [np.asarray(noise + np.sign(noise)) for noise in noises]  # none is small enough to hide a jump
         self._keras = self._gradients(chain.run.tensors)
 
@@ -72,6 +74,6 @@ class _Jumps:
         return {tensor: where for tensor, where in found.items() if len(where)}
 
     def _gradients(self, tensors: list[Array]) -> dict[int, Array]:
-        gradients = self._step.gradients(self._chain.operands(self._stretch, tensors.__getitem__), self._seeds)
-        pairs = zip(self._chain.reads(self._stretch), gradients, strict=False)  # the weights come last
+        gradients = self._step.gradients(self._chain.operands(self._producer, tensors.__getitem__), self._seeds)
+        pairs = zip(self._chain.reads(self._producer), gradients, strict=False)  # the weights come last
         return {tensor: gradient for tensor, gradient in pairs if gradient is not None}

@@ -1,5 +1,6 @@
 """Write a small file, and read one as a whole recording."""
 
+import itertools
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -76,6 +77,8 @@ def _restored(stored: file.FileRecording, run: Pass) -> Pass:
 
 
 class _Omitting(_Changed):
+    """A recording without the values that can be computed again."""
+
     def __init__(self, recording: Recording) -> None:
         super().__init__(recording, self._smaller)
 
@@ -105,12 +108,10 @@ class _Omitting(_Changed):
 
 def _is_as_good(old: file.FileRecording, new: file.FileRecording) -> bool:
     """An old file that can no longer be computed again raises `CannotCheck`, and is replaced."""
-    return is_same_model(old, new) and _is_readable(Recomputed(old))
-
-
-def _is_readable(recording: Recording) -> bool:
-    for passes in (recording.probes(), recording.runs()):
-        for _ in passes:
-            pass
-    recording.training()
+    if not is_same_model(old, new):
+        return False
+    recomputed = Recomputed(old)
+    for _ in itertools.chain(recomputed.probes(), recomputed.runs()):
+        pass
+    recomputed.training()
     return True

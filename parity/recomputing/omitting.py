@@ -14,7 +14,7 @@ import numpy as np
 from parity.layers.step import Shape
 from parity.measure.floor import EPSILON, LIMIT, Rounding, is_finite, judge
 from parity.recomputing import samples
-from parity.recomputing.chain import Chain, Stretch
+from parity.recomputing.chain import Chain, Producer
 from parity.recomputing.corrections import corrections
 from parity.recording import seeded
 from parity.recording.data import Array, Noise, Omitted, Outline, Pass
@@ -24,43 +24,43 @@ _MOST_DRIFT = 1e-3  # as a share of a tensor's size; beyond it, samples would co
 
 
 def omitted_from(run: Pass, chain: Chain, outline: Outline, *, is_keras_2: bool) -> Pass:
-    doubted = {stretch for stretch in chain.stretches if not _gives_keras(chain, stretch, outline)}
+    doubted = {producer for producer in chain.producers if not _gives_keras(chain, producer, outline)}
     while True:
         omitted = _not_needed_by(chain, doubted)
         computed = chain.computed(omitted, rounds=True)
         drifts = {tensor: _drift(run.tensors[tensor], computed[tensor]) for tensor in omitted}
         if (astray := next((tensor for tensor in omitted if not drifts[tensor] <= _MOST_DRIFT), None)) is None:
             break
-        doubted.update(stretch for stretch in chain.stretches if astray in stretch.results)
+        doubted.update(producer for producer in chain.producers if astray in producer.results)
     found = [samples.samples_of(run.tensors[tensor]) for tensor in omitted]
     tolerances = [samples.tolerance(run.tensors[n], each, computed[n]) for n, each in zip(omitted, found, strict=True)]
     del computed
     drift, noises = max(drifts.values(), default=0.0), list(_noises(run))
-    fixes = corrections(chain, omitted, drift) if run.weight_gradients and omitted else []
+    corrected = corrections(chain, omitted, drift) if run.weight_gradients and omitted else []
     absent = {*omitted, *(noise.tensor for noise in noises)}
     return replace(
         run,
         tensors=[np.zeros(0, tensor.dtype) if n in absent else tensor for n, tensor in enumerate(run.tensors)],
         predicted=run.predicted or [run.tensors[tensor] for tensor in run.outputs],
         drift=float(f"{drift:.2g}"),
-        omitted=Omitted(omitted, np.array(found), np.array(tolerances, np.float32), fixes, noises, is_keras_2),
+        omitted=Omitted(omitted, np.array(found), np.array(tolerances, np.float32), corrected, noises, is_keras_2),
     )
 
 
-def _not_needed_by(chain: Chain, doubted: set[Stretch]) -> list[int]:
+def _not_needed_by(chain: Chain, doubted: set[Producer]) -> list[int]:
     """The results of the steps that lead to none of these."""
     kept: set[int] = set()
-    for stretch in reversed(chain.stretches):
-        if stretch in doubted or not kept.isdisjoint(stretch.results):
-            kept.update(stretch.results, stretch.step.inputs)
-    return [tensor for stretch in chain.stretches for tensor in stretch.results if tensor not in kept]
+    for producer in reversed(chain.producers):
+        if producer in doubted or not kept.isdisjoint(producer.results):
+            kept.update(producer.results, producer.step.inputs)
+    return [tensor for producer in chain.producers for tensor in producer.results if tensor not in kept]
 
 
-def _gives_keras(chain: Chain, stretch: Stretch, outline: Outline) -> bool:
+def _gives_keras(chain: Chain, producer: Producer, outline: Outline) -> bool:
     """Whether a step's translation, on Keras's inputs, is well within the floor that a port's step would get."""
     tensors = chain.run.tensors
-    keras, rounding = [tensors[tensor] for tensor in stretch.results], _rounding(chain, stretch, outline)
-    if stretch.step.has_hidden_draws or not all(map(is_finite, keras)):
+    keras, rounding = [tensors[tensor] for tensor in producer.results], _rounding(chain, producer, outline)
+    if producer.step.has_hidden_draws or not all(map(is_finite, keras)):
         return False
 
     def jittered(values: Array) -> Array:
@@ -77,21 +77,21 @@ def _gives_keras(chain: Chain, stretch: Stretch, outline: Outline) -> bool:
 
     runs, seeds = list[list[Array]](), count()
     try:
-        exact = chain.translated(stretch)(chain.operands(stretch, tensors.__getitem__))
+        exact = chain.translated(producer)(chain.operands(producer, tensors.__getitem__))
         if [result.shape for result in exact] != [expected.shape for expected in keras]:
             return False
         for moved in (np.asarray, jittered, jittered, jittered):  # each run can only raise the floor
             if agrees():
                 return True
-            operands = chain.operands(stretch, tensors.__getitem__, "float32")
-            runs.append(chain.translated(stretch, "float32", moved)(list(map(moved, operands))))
+            operands = chain.operands(producer, tensors.__getitem__, "float32")
+            runs.append(chain.translated(producer, "float32", moved)(list(map(moved, operands))))
     except Exception:  # whatever the reason that there is no translation, Keras's values stay
         return False
     return agrees()
 
 
-def _rounding(chain: Chain, stretch: Stretch, outline: Outline) -> Rounding:
-    step, run, length = stretch.step, chain.run, 1
+def _rounding(chain: Chain, producer: Producer, outline: Outline) -> Rounding:
+    step, run, length = producer.step, chain.run, 1
     if step.inputs:
         weights: dict[str, Shape] = {role: outline.weights[weight].shape for role, weight in step.weights.items()}
         length = step.sum_length(run.tensors[step.inputs[0]].shape, run.tensors[step.outputs[0]].shape, weights)

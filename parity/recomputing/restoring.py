@@ -21,9 +21,9 @@ def restored(run: Pass, omitted: Omitted, file: FileRecording) -> Pass:
         run.tensors = _confirmed(chain.computed(omitted.tensors, rounds=True), chain, omitted, file.path)
         if omitted.corrections:
             run.corrected = _confirmed(chain.computed(omitted.tensors, rounds=False), chain, omitted, file.path)
-        for fix in omitted.corrections:
-            run.corrected[fix.tensor] = values = run.corrected[fix.tensor].copy()
-            values.flat[slice(None) if fix.positions is None else fix.positions] = fix.values.ravel()
+        for each in omitted.corrections:
+            run.corrected[each.tensor] = values = run.corrected[each.tensor].copy()
+            values.flat[slice(None) if each.positions is None else each.positions] = each.values.ravel()
     except (CannotCheck, MemoryError):
         raise
     except Exception as error:
@@ -43,12 +43,11 @@ def _with_noises(run: Pass, omitted: Omitted) -> list[Array]:
 
 
 def _confirmed(tensors: list[Array], chain: Chain, omitted: Omitted, path: Path) -> list[Array]:
-    layers = {tensor: stretch.step.layer for stretch in chain.stretches for tensor in stretch.results}
+    layers = {tensor: producer.step.layer for producer in chain.producers for tensor in producer.results}
     for tensor, stored, tolerance in zip(omitted.tensors, omitted.samples, omitted.tolerances, strict=True):
-        layer = layers[tensor]
         if not (gap := samples.gap(stored, tensors[tensor])) <= tolerance:
             raise CannotCheck(
-                f"{path}: the layer {layer!r}, computed again for the pass {chain.run.name!r}, is {gap:.2g} from the"
-                f" samples of Keras's values, where {tolerance:.2g} is allowed. {_ADVICE}"
+                f"{path}: the layer {layers[tensor]!r}, computed again for the pass {chain.run.name!r}, is {gap:.2g}"
+                f" from the samples of Keras's values, where {tolerance:.2g} is allowed. {_ADVICE}"
             )
     return tensors

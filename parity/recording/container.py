@@ -9,6 +9,7 @@ import hashlib
 import json
 import math
 import zlib
+from collections.abc import Sequence
 from pathlib import Path
 from typing import IO
 
@@ -17,9 +18,10 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
 from parity.errors import CannotCheck
+from parity.file_kinds import GIB, LFS_SIGNATURE
 from parity.recording.data import Array
 
-MAX_BYTES = 16 * 2**30
+MAX_BYTES = 16 * GIB
 MAX_HEADER_BYTES = 100_000_000  # what safetensors reads
 KEY = "parity"  # the only metadata key, because safetensors writes several in no fixed order
 CHECKSUM = "sha256"
@@ -29,13 +31,12 @@ DTYPES = {"bool", "float16", "float32", "float64", "complex64"} | {
 _LEAST_DEFLATED = 1024  # bytes
 _TRIED = 2**16  # bytes at the start of an array, which show whether it shrinks
 _WORTHWHILE = 0.7  # weights shrink by less, and are quicker to read as they are
-_LFS = b"version https://git-lfs"
 
 
 def check_size(size: int, what: str) -> None:
     if size > MAX_BYTES:
         raise CannotCheck(
-            f"{what} is over the limit of {MAX_BYTES / 2**30:g} GiB for a recording;"
+            f"{what} is over the limit of {MAX_BYTES / GIB:g} GiB for a recording;"
             " record fewer rows, or check the live model"
         )
 
@@ -92,7 +93,7 @@ class Reader:
         self.text: str = metadata[KEY]
 
     def load(self, name: str) -> Array:
-        return _inflated(self._stored(name), _stand_in(name)) if ":" in name else self._stored(name)
+        return _inflated(self._stored(name), _blank_named(name)) if ":" in name else self._stored(name)
 
     def _stored(self, name: str) -> Array:
         try:
@@ -101,25 +102,25 @@ class Reader:
             raise ValueError(f"array {name!r} cannot be read ({error})") from error
 
     def verify(self) -> dict[str, Array]:
-        """Check every byte, one array at a time. Returns stand-ins that have the arrays' shapes and take no memory."""
+        """Check every byte, one array at a time. Returns a blank for each, which has its shape and takes no memory."""
         if self.load(CHECKSUM).tobytes() != _checksum(self.text).tobytes():
             raise ValueError("its description does not match its checksum")
-        stand_ins = {}
+        blanks = {}
         for name in sorted(set(self._file.keys()) - {CHECKSUM}):
             array = self._stored(name)
             if _name(array) != name.partition(":")[0]:
                 raise ValueError(f"an array of shape {array.shape} does not match its checksum")
-            stand_ins[name] = (
-                _stand_in(name) if ":" in name else np.broadcast_to(np.zeros((), array.dtype), array.shape)
-            )
-        return stand_ins
+            blanks[name] = _blank_named(name) if ":" in name else _blank(array.dtype, array.shape)
+        return blanks
 
 
 def starts_like_recording(path: Path) -> bool:
     """Whether the file is a recording, perhaps a damaged one, or a Git LFS pointer to one."""
     with path.open("rb") as file:
         start = file.read(64)
-    return f'"__metadata__":{{"{KEY}":'.encode() in start or (start.startswith(_LFS) and path.suffix == ".parity")
+    return f'"__metadata__":{{"{KEY}":'.encode() in start or (
+        start.startswith(LFS_SIGNATURE) and path.suffix == ".parity"
+    )
 
 
 def _check_frame(path: Path) -> None:
@@ -128,7 +129,7 @@ def _check_frame(path: Path) -> None:
     check_size(size, str(path))
     with path.open("rb") as file:
         start = file.read(64)
-        if start.startswith(_LFS):
+        if start.startswith(LFS_SIGNATURE):
             raise CannotCheck(f"{path} is a Git LFS pointer, not the recording itself; run `git lfs pull`")
         if size == 0:
             raise ValueError("it is empty")
@@ -167,12 +168,16 @@ def _inflated(stored: Array, like: Array) -> Array:
     return np.frombuffer(data, like.dtype).reshape(like.shape).copy()
 
 
-def _stand_in(name: str) -> Array:
+def _blank_named(name: str) -> Array:
     """Zeros with the type and the shape that the name of a deflated array gives."""
     _, dtype, *sizes = name.split(":")
     shape = list(map(int, sizes))
     if dtype not in DTYPES or not 0 < math.prod(shape) * np.dtype(dtype).itemsize <= MAX_BYTES:
         raise ValueError(f"the name of the array {name!r} is not valid")
+    return _blank(np.dtype(dtype), shape)
+
+
+def _blank(dtype: np.dtype, shape: Sequence[int]) -> Array:
     return np.broadcast_to(np.zeros((), dtype), shape)
 
 

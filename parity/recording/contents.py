@@ -134,7 +134,7 @@ def decode(tree: Any, kind: type[T], load: Callable[[str], Array], programs: Any
 
 
 def _text(stored: Array, shape: Any) -> Array:
-    """While a file is verified, each array is a stand-in of zeros."""
+    """While a file is verified, each array is a blank of zeros."""
     shape = msgspec.convert(shape, list[int])
     if not stored.any():
         return np.broadcast_to(np.array("", object), shape)

@@ -90,18 +90,18 @@ class FileRecording:
         return self._decode(self._tree["weights"][index], np.ndarray)
 
     def probes(self, drawn: Sequence[int] = ()) -> Iterator[Pass]:
-        self._refuse(drawn or None)
+        self._refuse_other_weights(drawn or None)
         return (self._decode(tree, Pass) for tree in self._tree["probes"])
 
     def aimed(self, leads: Leads) -> Iterator[Pass]:
         return iter(())
 
     def runs(self, weights: Sequence[Array] | None = None) -> Iterator[Pass]:
-        self._refuse(weights)
+        self._refuse_other_weights(weights)
         return (self._decode(tree, Pass) for tree in self._tree["runs"])
 
     def training(self, weights: Sequence[Array] | None = None) -> Training | None:
-        self._refuse(weights)
+        self._refuse_other_weights(weights)
         return None if self._tree["training"] is None else self._decode(self._tree["training"], Training)
 
     def blueprint(self) -> Blueprint:
@@ -121,7 +121,7 @@ class FileRecording:
         with _refusing(self.path):
             return decode(tree, kind, self._reader.load, self._tree.get("programs"))
 
-    def _refuse(self, weights: object) -> None:
+    def _refuse_other_weights(self, weights: object) -> None:
         if weights is not None:
             raise CannotCheck(
                 f"{self.path} is a recording, so PyTorch's weights cannot be run on its Keras side;"
@@ -140,8 +140,8 @@ def _open(path: Path) -> FileRecording:
             f"{path} has the newer recording format {version}, and this release reads up to format {FORMAT};"
             " upgrade keras-torch-parity"
         )
-    stand_ins = reader.verify()
-    if version > 2:
+    blanks = reader.verify()
+    if version > 2:  # the description has moved from the header into an array
         tree = _parsed(reader.load(str(tree.get("description"))).tobytes()) | tree
     needs = tree.get("needs", [])
     if not isinstance(needs, list):
@@ -149,8 +149,8 @@ def _open(path: Path) -> FileRecording:
     if unknown := sorted(set(map(str, needs)) - FEATURES):
         raise CannotCheck(f"{path} uses {unknown[0]!r}, which this release cannot read; upgrade keras-torch-parity")
     try:
-        tree = from_format_1(tree, stand_ins) if version == 1 else tree
-        contents = decode({**tree, "programs": None}, Contents, stand_ins.__getitem__, tree.get("programs"))
+        tree = from_format_1(tree, blanks) if version == 1 else tree
+        contents = decode({**tree, "programs": None}, Contents, blanks.__getitem__, tree.get("programs"))
     except KeyError as error:
         raise ValueError(f"array {error} is missing") from error
     validate(contents)

@@ -9,7 +9,7 @@ An argument that JSON has no form for is an object with one key: `{"ref": 3}`, `
 from collections.abc import Callable, Iterator
 from dataclasses import MISSING, fields
 from functools import cache
-from typing import Any, get_type_hints
+from typing import Any, NamedTuple, get_type_hints
 
 import msgspec
 
@@ -19,6 +19,11 @@ from parity.program.nodes import Node, Ref, leaves
 _CLASSES = {"operation": Node, "composite": Composite, "stock": StockCall, "scope": Scope, "summary": Summary}
 _NAMES = {cls: name for name, cls in _CLASSES.items()}
 _hints = cache(get_type_hints)
+
+
+class _Form(NamedTuple):
+    encode: Callable[[Any], Any]
+    decode: Callable[[Any], Any]
 
 
 def encode_program(program: Program, store: Callable[[Any], Any]) -> dict[str, Any]:
@@ -55,7 +60,7 @@ def _encode_node(node: Node) -> dict[str, Any]:
     for field in fields(node):
         value = getattr(node, field.name)
         if value != (field.default if field.default_factory is MISSING else field.default_factory()):
-            tree[field.name] = _FORMS[field.name][0](value) if field.name in _FORMS else msgspec.to_builtins(value)
+            tree[field.name] = _FORMS[field.name].encode(value) if field.name in _FORMS else msgspec.to_builtins(value)
     return tree
 
 
@@ -64,10 +69,10 @@ def _decode_node(tree: Any) -> Node:
     cls = _CLASSES[tree["class"]]
     found = {}
     for name in (field.name for field in fields(cls) if field.name in tree):
-        is_special = name in _FORMS
-        found[name] = (
-            _FORMS[name][1](tree[name]) if is_special else msgspec.convert(tree[name], _hints(cls)[name], str_keys=True)
-        )
+        if name in _FORMS:
+            found[name] = _FORMS[name].decode(tree[name])
+        else:
+            found[name] = msgspec.convert(tree[name], _hints(cls)[name], str_keys=True)
     return cls(**found)
 
 
@@ -119,11 +124,11 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "complex": lambda parts: complex(*msgspec.convert(parts, tuple[float, float])),
     "ellipsis": lambda _: Ellipsis,
 }
-# The fields of a node that hold arguments or other nodes, each with its encoder and its decoder.
-_FORMS: dict[str, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {
-    "args": (lambda args: encode_argument(list(args)), _READERS["tuple"]),
-    "kwargs": (lambda kwargs: _each(encode_argument, kwargs), _READERS["dict"]),
-    "result": (encode_argument, decode_argument),
-    "body": (lambda nodes: list(map(_encode_node, nodes)), lambda trees: list(map(_decode_node, trees))),
-    "activation": (_encode_node, _decode_scope),
+# The fields of a node that hold arguments or other nodes.
+_FORMS = {
+    "args": _Form(lambda args: encode_argument(list(args)), _READERS["tuple"]),
+    "kwargs": _Form(lambda kwargs: _each(encode_argument, kwargs), _READERS["dict"]),
+    "result": _Form(encode_argument, decode_argument),
+    "body": _Form(lambda nodes: list(map(_encode_node, nodes)), lambda trees: list(map(_decode_node, trees))),
+    "activation": _Form(_encode_node, _decode_scope),
 }

@@ -20,10 +20,8 @@ def require_same_data(recording: Recording, inputs: Any, targets: Any, *, channe
             raise CannotCheck("the recording was made with other inputs: leave them out, or record again")
     if targets is not None:
         training, given = recording.training(), _listed(targets, recording.outline.output_names)
-        # Only the first batch trains.
-        if not (training and training.targets) or not _same(
-            training.targets, [array[: len(training.targets[0])] for array in given]
-        ):
+        held = training.targets if training else []
+        if not held or not _same(held, [array[: len(held[0])] for array in given]):  # only the first batch trains
             raise CannotCheck("the recording was not made with these targets: leave them out, or record again")
 
 

@@ -41,4 +41,5 @@ def weight(stage: Stage, shape: Sequence[int], seed: int, index: int) -> Array:
 
 def gradient(stage: Stage, turn: int, shape: Sequence[int], seed: int, index: int) -> Array:
     values = seeded.uniform(shape, seed, f"{stage.name}: gradient {turn} of {index}", stage.gradients)
-    return np.asarray(np.maximum(values, 0)) if stage.name == FALLING else values  # zeros fall even under clipping
+    # Clipping would cut large and falling gradients to one size, so half of the falling ones are zero.
+    return np.asarray(np.maximum(values, 0)) if stage.name == FALLING else values

@@ -68,9 +68,8 @@ def _fenced(code: str, language: str = "") -> str:
 def _row(tag: str, cells: Sequence[str]) -> str:
     sides = ("left" if side == "l" else "right" for side in text.PAIR_COLUMNS.values())
     pairs = zip(sides, cells, strict=True)
-    return (
-        "<tr>" + "".join(f'<{tag} align="{side}">{escape(printable(cell))}</{tag}>' for side, cell in pairs) + "</tr>"
-    )
+    row = "".join(f'<{tag} align="{side}">{escape(printable(cell))}</{tag}>' for side, cell in pairs)
+    return f"<tr>{row}</tr>"
 
 
 def _error(message: str, **properties: str | int | None) -> str:

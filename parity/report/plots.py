@@ -8,6 +8,8 @@ from parity.report.data import Curves, Layer
 
 WIDTH, HEIGHT = 960, 230
 LEFT, RIGHT, TOP, BOTTOM = 66, 944, 14, 196  # the area inside the axes
+_MOST_X_TICKS, _MOST_Y_TICKS = 16, 6
+_CROWDED = 60  # more layers get smaller marks
 
 Tick = tuple[float, str]
 
@@ -42,10 +44,10 @@ def errors(layers: Sequence[Layer], limit: float | None) -> ErrorPlot | None:
         decade = math.log10(max(multiple, 10.0**low)) if math.isfinite(multiple) else high
         return _scale(decade, low, high, BOTTOM, TOP)
 
-    decades = range(0, high + 1, math.ceil(high / 6))
+    decades = range(0, high + 1, math.ceil(high / _MOST_Y_TICKS))
     return ErrorPlot(
         marks=[(_x(index, len(layers)), y(multiple), layer) for index, multiple, layer in measured],
-        radius=4.5 if len(layers) <= 60 else 2.5,
+        radius=4.5 if len(layers) <= _CROWDED else 2.5,
         floor=y(1.0),
         limit=y(limit) if limit else None,
         x_ticks=_x_ticks(len(layers)),
@@ -77,7 +79,7 @@ def _x(index: int, count: int) -> float:
 
 
 def _x_ticks(count: int) -> list[Tick]:
-    stride = next(n * 10**power for power in range(9) for n in (1, 2, 5) if n * 10**power * 16 >= count)
+    stride = next(n * 10**power for power in range(9) for n in (1, 2, 5) if n * 10**power * _MOST_X_TICKS >= count)
     return [(_x(number - 1, count), str(number)) for number in range(stride, count + 1, stride)]
 
 

@@ -38,7 +38,7 @@ def error(value: float | None) -> str:
 def multiple(value: float | None) -> str:
     if value is None:
         return ""
-    if value < 99.95:
+    if round(value, 1) < 100:
         return f"{value:.1f}"
     return f"{value:,.0f}" if value < 1e6 else f"{value:.1e}"
 

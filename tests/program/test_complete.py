@@ -203,7 +203,7 @@ def test_what_python_read_is_recorded_as_an_assumption(library, reason):
     ],
 )
 def test_what_numpy_read_is_recorded_as_an_assumption(code):
-    assert captured(custom(keras, code), *SEQUENCES[0]).program.assumptions
+    assert "assume" in [node.kind for node in captured(custom(keras, code), *SEQUENCES[0]).program.all_nodes()]
 
 
 @pytest.mark.parametrize("code", [lambda x: x + np.ones((x.shape[1], 1), "float32"), lambda x: x + TABLE[: x.shape[1]]])
