@@ -8,7 +8,10 @@ import pytest
 import tensorflow as tf
 import torch
 
-import parity
+from parity.checks.engine import compare
+from parity.checks.options import Options
+from parity.keras_side.live import LiveRecording
+from tests.recording.held import Held
 
 ROOT = Path(__file__).parents[1]
 NAMES = sorted({path.stem for path in ROOT.glob("models_*/*.py")})
@@ -47,35 +50,28 @@ def test_mlp_has_109_386_parameters_layer_by_layer():
 )
 def test_the_mixer_has_its_published_sizes(sizes, parameters):
     in_keras, in_torch = twin("mixer")
+    image, patch, blocks, *widths = sizes
     with tf.Graph().as_default(), torch.device("meta"):  # shapes without memory
-        assert in_keras.build(*sizes).count_params() == count(in_torch.build(*sizes).parameters()) == parameters
+        # Keras builds slowly, and all blocks are alike.
+        bare, with_one = (in_keras.build(image, patch, n, *widths).count_params() for n in (0, 1))
+        assert bare + blocks * (with_one - bare) == count(in_torch.build(*sizes).parameters()) == parameters
 
 
-def check(name, torch_optimizer=None):
+@pytest.mark.parametrize("name", NAMES)
+def test_the_twins_match_and_train_alike_on_data_that_would_show_a_wrong_learning_rate(name):
     in_keras, in_torch = twin(name)
     keras.utils.set_random_seed(0)
-    return parity.check(
-        in_keras.build(),
-        in_torch.build(),
-        in_keras.inputs(),
-        targets=in_keras.targets(),
-        torch_loss=in_torch.loss(),
-        torch_optimizer=torch_optimizer or in_torch.optimizer,
-    )
+    recording = Held(LiveRecording(in_keras.build(), in_keras.inputs(), targets=in_keras.targets()))
 
+    def check(optimizer):
+        return compare(recording, in_torch.build(), Options("keras", in_torch.loss(), optimizer)).report
 
-@pytest.mark.parametrize("name", NAMES)
-def test_the_twins_match_and_train_alike(name):
-    report = check(name)
-    assert report.ok, str(report)
-
-
-@pytest.mark.parametrize("name", NAMES)
-def test_each_twins_data_would_show_a_wrong_learning_rate(name):
     def too_fast(parameters):
-        optimizer = twin(name)[1].optimizer(parameters)
+        optimizer = in_torch.optimizer(parameters)
         for group in optimizer.param_groups:
             group["lr"] *= 1.1
         return optimizer
 
-    assert [finding.keras_layer for finding in check(name, too_fast).findings] == [None]
+    report = check(in_torch.optimizer)
+    assert report.ok and report.training, str(report)
+    assert [finding.keras_layer for finding in check(too_fast).findings] == [None]

@@ -14,6 +14,7 @@ from parity.keras_side import files
 X = np.random.default_rng(0).normal(size=(4, 3)).astype("float32")
 LIBRARIES = pytest.mark.parametrize("library", [keras, tf_keras], ids=["keras3", "keras2"])
 FORMATS = pytest.mark.parametrize("name", ["a.keras", "a.h5", "a.json"])
+_SAVED = {}
 
 
 def net(library, *extra):
@@ -36,14 +37,21 @@ def saved(model, path, written_as=None):
     return first.rename(path)
 
 
-def edited(model, path, edit):
-    """Save the model, and let `edit` change the configuration in its file."""
+def saved_net(library, path):
+    """Save a plain `net`. Building one takes longer than most tests, so each kind of file is made only once."""
+    if (library, path.name) not in _SAVED:
+        _SAVED[library, path.name] = saved(net(library), path).read_bytes()
+    path.write_bytes(_SAVED[library, path.name])
+    return path
+
+
+def edited(path, edit):
+    """Let `edit` change the configuration in a model's file."""
 
     def changed(text):
         edit(config := json.loads(text))
         return json.dumps(config)
 
-    saved(model, path)
     if path.suffix == ".json":
         path.write_text(changed(path.read_text()))
     elif path.suffix == ".h5":

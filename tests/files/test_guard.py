@@ -8,7 +8,7 @@ import tf_keras
 
 from parity.errors import CannotCheck
 from parity.keras_side import files
-from tests.files.keras_files import FORMATS, LIBRARIES, edited, load, net, replace_member, saved, settings
+from tests.files.keras_files import FORMATS, LIBRARIES, edited, load, net, replace_member, saved, saved_net, settings
 
 pytestmark = pytest.mark.filterwarnings("ignore:You are saving", "ignore:__array__")
 
@@ -24,7 +24,7 @@ def marker(tmp_path, monkeypatch):
 
 
 def with_layer(library, path, entry):
-    return edited(net(library), path, lambda config: config["config"]["layers"].append(entry))
+    return edited(saved_net(library, path), lambda config: config["config"]["layers"].append(entry))
 
 
 @LIBRARIES
@@ -83,7 +83,7 @@ def test_an_object_with_no_settings_is_judged_too(tmp_path, library, marker):
 @LIBRARIES
 def test_a_json_architecture_cannot_act_through_its_unused_loss(tmp_path, library, marker):
     loss = {"class_name": "Loss", "module": "planted_", "config": {}, "registered_name": None}
-    path = edited(net(library), tmp_path / "a.json", lambda config: config.update(compile_config={"loss": loss}))
+    path = edited(saved_net(library, tmp_path / "a.json"), lambda config: config.update(compile_config={"loss": loss}))
 
     load(path)
     with pytest.raises(CannotCheck, match="custom object"):
@@ -125,7 +125,7 @@ def test_a_vocabulary_is_not_read_from_another_file(tmp_path, library, name, lay
         config["config"]["layers"][-1]["class_name"] = layer
 
     with pytest.raises(CannotCheck, match=r"vocabulary from outside itself, at .*words.txt"):
-        load(edited(model, tmp_path / name, point_outside))
+        load(edited(saved(model, tmp_path / name), point_outside))
 
 
 def link(file, other):
@@ -155,7 +155,7 @@ def test_arrays_are_not_read_from_another_file(tmp_path, library, name, point):
             point(file, other)
         return copy.read_bytes()
 
-    path = saved(net(library), tmp_path / name)
+    path = saved_net(library, tmp_path / name)
     if name == "a.keras":
         replace_member(path, "model.weights.h5", pointing_outside)
     else:

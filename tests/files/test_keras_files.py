@@ -12,7 +12,7 @@ import tf_keras
 
 from parity.errors import CannotCheck
 from parity.keras_side import files
-from tests.files.keras_files import FORMATS, LIBRARIES, X, edited, load, net, saved, settings
+from tests.files.keras_files import FORMATS, LIBRARIES, X, edited, load, net, saved, saved_net, settings
 
 pytestmark = pytest.mark.filterwarnings("ignore:You are saving", "ignore:Skipping variable", "ignore:__array__")
 
@@ -115,7 +115,7 @@ def test_a_stock_loss_and_optimizer_come_back(tmp_path, library, name):
 
 @pytest.mark.parametrize("name", ["a.keras", "a.h5", "a.weights.h5"])
 def test_a_truncated_file_says_so(tmp_path, name):
-    path = saved(net(keras), tmp_path / name)
+    path = saved_net(keras, tmp_path / name)
     os.truncate(path, path.stat().st_size // 2)
     with pytest.raises(CannotCheck, match="truncated"):
         load(path)
@@ -137,7 +137,7 @@ def failure(action, *arguments):
 @FORMATS
 @pytest.mark.parametrize(("change", "cause"), [({"colour": "red"}, "colour"), ({"units": -5}, "`units`")])
 def test_a_bad_setting_is_given_as_the_cause(tmp_path, library, name, change, cause):
-    path = edited(net(library), tmp_path / name, lambda config: settings(config, "Dense").update(change))
+    path = edited(saved_net(library, tmp_path / name), lambda config: settings(config, "Dense").update(change))
 
     message = failure(load, path)
 
@@ -148,7 +148,7 @@ def test_a_bad_setting_is_given_as_the_cause(tmp_path, library, name, change, ca
 @LIBRARIES
 @pytest.mark.parametrize("name", ["a.keras", "a.h5"])
 def test_weights_of_another_shape_are_given_as_the_cause(tmp_path, library, name):
-    path = edited(net(library), tmp_path / name, lambda config: settings(config, "Dense").update(units=7))
+    path = edited(saved_net(library, tmp_path / name), lambda config: settings(config, "Dense").update(units=7))
     assert "(3, 7)" in failure(load, path)
 
     other = saved(net(library, library.layers.Dense(2)), tmp_path / name)
@@ -157,7 +157,7 @@ def test_weights_of_another_shape_are_given_as_the_cause(tmp_path, library, name
 
 @LIBRARIES
 def test_missing_weights_are_given_as_the_cause(tmp_path, library):
-    path = saved(net(library), tmp_path / "a.h5")
+    path = saved_net(library, tmp_path / "a.h5")
     with h5py.File(path, "r+") as file:
         del file["model_weights"]
     assert "model_weights" in failure(load, path)
@@ -168,7 +168,7 @@ def test_a_missing_folder_is_given_as_the_cause_of_a_failed_save(tmp_path):
 
 
 def test_a_keras_2_file_says_that_it_needs_tf_keras(tmp_path, monkeypatch):
-    path = saved(net(tf_keras), tmp_path / "a.h5")
+    path = saved_net(tf_keras, tmp_path / "a.h5")
     monkeypatch.setitem(sys.modules, "tf_keras", None)  # Python's own way to make an import fail
     assert "written by Keras 2 and needs tf_keras" in failure(load, path)
 
@@ -178,7 +178,7 @@ def test_files_that_are_not_a_model_say_what_they_are(tmp_path):
     (tmp_path / "exported" / "saved_model.pb").touch()
     (tmp_path / "other.json").write_text('{"hidden_size": 4}')
     np.savez(tmp_path / "x.npz", X)
-    saved(net(keras), tmp_path / "a.weights.h5")
+    saved_net(keras, tmp_path / "a.weights.h5")
 
     for name, message in {
         "exported": "SavedModel.*model.save",

@@ -190,11 +190,7 @@ def from_printed_line(path):
 @LIBRARIES
 @pytest.mark.parametrize("name", ["a.keras", "a b.h5", "a.json"])
 @pytest.mark.filterwarnings("ignore:unclosed file", "ignore:The object being serialized")
-def test_the_line_for_a_lambda_loads_it(
-    tmp_path,
-    library,
-    name,
-):
+def test_the_line_for_a_lambda_loads_it(tmp_path, library, name):
     model = library.Sequential([library.Input((3,)), library.layers.Lambda(lambda x: 2 * x)])
     np.testing.assert_array_equal(from_printed_line(saved(model, tmp_path / name))(X), 2 * X)
 

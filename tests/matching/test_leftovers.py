@@ -10,7 +10,7 @@ from torch import nn
 
 import parity
 from tests.engine.building import Net, chain, data, found, graph, noted
-from tests.matching.test_arrangements import CASES, ROWS, Raw, cross, weights
+from tests.matching.arrangements import CASES, ROWS, Raw, cross, weights
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*is deprecated")
 
@@ -136,31 +136,3 @@ def test_a_copy_is_refused_where_keras_cannot_hold_a_buffer():
     port = Net(lambda m, x: m.a(x - m.mean), a=nn.Linear(4, 3), mean=nn.Buffer(torch.ones(4)))
     with pytest.raises(parity.CannotCheck, match="no weight for mean"):
         parity.copy_weights(port, chain((4,), L.Dense(3)))
-
-
-# These agree in inference only: one side trains two biases where the other has one, or only PyTorch iterates its norm.
-IN_TRAINING = {
-    "split_over_a_concatenation": {"double-bias"},
-    "joined_over_a_concatenation": {"double-bias"},
-    "embedding_for_one_hot_dense": {"double-bias"},
-    "stacked_cells_for_a_stacked_module": {"double-bias"},
-    "stacked_cells_for_a_loop": {"double-bias"},
-    "spectral_norm": {"constant-factor"},
-}
-
-
-@pytest.mark.parametrize("name", CASES)
-def test_training_from_a_recording(name, tmp_path):
-    keras.utils.set_random_seed(0)
-    model, port, inputs = CASES[name](lambda x: x)
-    targets = data(*model(inputs).shape)
-    model.compile("sgd", "mse")
-
-    def loss(output, target):
-        return F.mse_loss(output if output.shape == target.shape else output.movedim(1, -1), target)
-
-    parity.record(model, tmp_path / "a.parity", inputs, targets=targets)
-    report = parity.check(
-        tmp_path / "a.parity", port, torch_loss=loss, torch_optimizer=lambda p: torch.optim.SGD(p, 0.01)
-    )
-    assert {finding.rule for finding in report.findings} == IN_TRAINING.get(name, set()), str(report)

@@ -23,6 +23,9 @@ class Held:
     def probes(self, drawn=()):
         return iter(self.probe_passes)
 
+    def aimed(self, leads):
+        return iter(())
+
     def runs(self, weights=None):
         return iter(self.run_passes)
 
