@@ -1,6 +1,7 @@
 """Pair one Keras step: try the sites that wait for weights, and keep a binding whose result equals the step's."""
 
 import itertools
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
@@ -117,6 +118,8 @@ class Chooser:
             return None
 
         def gap(option: Binding) -> float:
+            if option.data is None and option.output is None:  # it has failed already, and nothing can be measured
+                return math.inf
             mark = board.bind(step, option, force_input=True)
             found = 0.0 if board.has_result(step) else board.gap(step.outputs[0], option.output)
             board.rewind(mark)

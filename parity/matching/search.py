@@ -5,7 +5,7 @@ that agrees, the latest such ties are tried the other way, and the pairing with 
 """
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from parity.matching import scores
 from parity.matching.binding import Choice
@@ -32,11 +32,14 @@ class Search:
                 self._reconsider()
         return self._choices
 
-    def _advance(self) -> None:
+    def _advance(self, earlier: Sequence[Choice] = ()) -> None:
+        """Pair the next step. If it is one of the `earlier` choices, only the binding that it took is tried."""
         position = len(self._choices)
         self._marks.append(self._board.mark())
         if position < self._end:
-            self._choices.append(self._chooser.choose(position, self._picks.get(position)))
+            was_tie = position < len(earlier) and earlier[position].options > 1
+            pick = earlier[position].taken if was_tie else self._picks.get(position)
+            self._choices.append(self._chooser.choose(position, pick))
             return
         while sites := self._board.blocked():
             self._board.release(sites[0])
@@ -46,15 +49,15 @@ class Search:
         """Change earlier ties until the latest trouble is gone. Keep whatever costs least."""
         choices = self._choices
         original = best = self._picks
-        least = self._cost()
+        least, best_choices = self._cost(), list(choices)
         mended = least - choices[-1].trouble + scores.NO_DOUBT
         for change in self._changes():
             if self._budget < 0 or self._board.operations_run > self._most_operations or least <= mended:
                 break
             self._retake({position: pick for position, pick in original.items() if position < min(change)} | change)
             if self._cost() < least - scores.NO_DOUBT:
-                best, least = self._picks, self._cost()
-        self._retake(best)
+                best, least, best_choices = self._picks, self._cost(), list(choices)
+        self._retake(best, best_choices)
 
     def _changes(self) -> Iterator[dict[int, int]]:
         """Other picks for one tie or two, and then for more of the latest ties, as a group of like weights needs."""
@@ -79,7 +82,7 @@ class Search:
     def _cost(self) -> float:
         return sum(choice.trouble + choice.doubt for choice in self._choices)
 
-    def _retake(self, picks: dict[int, int]) -> None:
+    def _retake(self, picks: dict[int, int], earlier: Sequence[Choice] = ()) -> None:
         """Go back to the first position whose pick changes, and pair the steps from there again."""
         count = len(self._choices)
         first = min((p for p in self._picks | picks if self._picks.get(p) != picks.get(p)), default=count)
@@ -88,4 +91,4 @@ class Search:
             self._board.rewind(self._marks[first])
             del self._choices[first:], self._marks[first:]
         for _ in range(first, count):
-            self._advance()
+            self._advance(earlier)
