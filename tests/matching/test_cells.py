@@ -1,4 +1,4 @@
-"""A `Bidirectional` whose directions differ in kind or in size, or that a port holds in two unlike ways."""
+"""Recurrent layers whose two directions are unlike, or whose kernels fit in more than one way."""
 
 import pytest
 import torch
@@ -60,3 +60,17 @@ def test_a_bidirectional_module_of_one_kind_is_a_mismatch():
     port = Net(lambda m, x: torch.cat(list(m.rnn(x)[1]), 1), rnn=nn.GRU(4, 2, batch_first=True, bidirectional=True))
     report = parity.check(bidirectional((L.GRU, 2), (L.LSTM, 2)), port)
     assert [layer for _, layer in found(report)] == ["both"]
+
+
+@pytest.mark.parametrize(("turned", "how"), [(torch.t, "transposed"), (torch.clone, "as is")])
+def test_square_kernels_of_a_cell_are_tried_both_ways_round(turned, how):
+    def forward(m, x):
+        state = x.new_zeros(len(x), 4)
+        for step in x.unbind(1):
+            state = (step @ turned(m.on_input) + state @ turned(m.on_state)).tanh()
+        return state
+
+    port = Net(forward, on_input=torch.randn(4, 4), on_state=torch.randn(4, 4))
+    report = parity.check(chain((3, 4), L.SimpleRNN(4, use_bias=False)), port)
+    assert report.ok, str(report)
+    assert [copy.how for layer in report.layers for copy in layer.mapping] == [how, how]
