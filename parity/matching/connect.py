@@ -1,6 +1,6 @@
 """Work out how the PyTorch model takes Keras's inputs, and pair the two models on the first probe."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 
@@ -13,9 +13,10 @@ from parity.matching.binding import Binding, Pairing
 from parity.matching.choose import Preference
 from parity.matching.feeds import feeds, with_final_activations
 from parity.matching.layouts import is_convolutional
-from parity.matching.leftovers import require_witness
-from parity.matching.links import KerasWeights
+from parity.matching.leftovers import require_proven_differences
+from parity.matching.links import KerasWeights, Link
 from parity.matching.pair import pair
+from parity.matching.pins import require_known
 from parity.program.graph import Graph
 from parity.recording import seeded
 from parity.recording.data import Array, Outline, Pass, Recording
@@ -90,10 +91,10 @@ def connect(
     """
     probes = map(SteppedPass.of, recording.probes())
     first = next(probes)
-    _require_known_pins(pins, first, model)
+    require_known(pins, first, model)
     _require_followed_weights(first, recording.outline)
     connection = _best(recording, model, first, whose, pins, logits)
-    require_witness(connection.pairing, first, recording.outline, connection.model)
+    require_proven_differences(connection.pairing, first, recording.outline, connection.model)
     kept = [index for index, draw in enumerate(first.draws) if not draw and connection.pairing.map.has_weight(index)]
     if kept and whose == "torch":
         probes, trouble = map(SteppedPass.of, recording.probes(kept)), connection.pairing.trouble
@@ -104,13 +105,37 @@ def connect(
 
 def paired_again(connection: Connection, run: SteppedPass, pins: Mapping[str, str]) -> Connection:
     """The connection for a probe on other inputs. It keeps to the same links where the values leave a choice."""
+    return _paired_with(_traced(connection, run), connection, run, pins)
+
+
+def _paired_with(graph: Graph, connection: Connection, run: SteppedPass, pins: Mapping[str, str]) -> Connection:
     keras, before = weights_of(run, connection.recording), {link.key for link in connection.pairing.map.links()}
-    graph = connection.model.call(run.input_arrays, connection.feed).graph
     pairing = pair(
         graph, connection.feed, connection.model, run, connection.outline, keras,
         pins=pins, preferred=lambda binding: all(link.key in before for link in binding.links),
     )  # fmt: skip
     return replace(connection, pairing=pairing, path=graph.path())
+
+
+def _on_probe_weights(connection: Connection, graph: Graph, probe: SteppedPass, pins: Mapping[str, str]) -> Connection:
+    """Pair again if the port takes another path on the probe's weights than in `graph`, which ran on its own.
+
+    A wrong branch spoils the pairing behind it, so each turn may settle only one.
+    """
+    for _ in range(_MOST_BRANCHES if graph.follows_data else 0):
+        try:
+            again = _traced(connection, probe)
+        except CannotCheck:  # the port may check its values, and the earlier trace still serves
+            break
+        if again.path() == graph.path() and again.shapes() == graph.shapes():
+            break
+        graph, connection = again, _paired_with(again, connection, probe, pins)
+    return connection
+
+
+def _traced(connection: Connection, probe: SteppedPass) -> Graph:
+    weights = connection.in_torch(weights_of(probe, connection.recording))
+    return connection.model.call(probe.input_arrays, connection.feed, weights).graph
 
 
 def _starting_with(first: list[SteppedPass], rest: Iterator[SteppedPass]) -> Iterator[SteppedPass]:
@@ -140,10 +165,8 @@ def _best(
             feed = with_final_activations(feed, probe, outline, graph)
             graph = built.call(inputs, feed).graph
         preferred = _copied_already(recording, built) if whose == "own" else None
-        paired = partial(
-            pair, feed=feed, model=built, run=probe, outline=outline, keras=keras, pins=pins, preferred=preferred
-        )
-        connection = _on_its_real_path(Connection(recording, built, feed, paired(graph), graph.path()), probe, paired)
+        pairing = pair(graph, feed, built, probe, outline, keras, pins=pins, preferred=preferred)
+        connection = _on_probe_weights(Connection(recording, built, feed, pairing, graph.path()), graph, probe, pins)
         if best is None or connection.pairing.trouble < best.pairing.trouble:
             best = connection
         if not best.pairing.trouble:
@@ -153,30 +176,16 @@ def _best(
     return best
 
 
-def _on_its_real_path(connection: Connection, probe: SteppedPass, paired: Callable[[Graph], Pairing]) -> Connection:
-    """The first trace ran on the port's own weights. On the probe's it may take other branches, so it is paired again.
-
-    A wrong branch spoils the pairing behind it, and so each turn may settle only one.
-    """
-    keras = weights_of(probe, connection.recording)
-    for _ in range(_MOST_BRANCHES if connection.pairing.graph.branches else 0):
-        try:
-            graph = connection.model.call(probe.input_arrays, connection.feed, connection.in_torch(keras)).graph
-        except CannotCheck:  # the check meets it again, and reports it
-            break
-        if graph.path() == connection.path:
-            break
-        connection = replace(connection, pairing=paired(graph), path=graph.path())
-    return connection
-
-
 def _copied_already(recording: Recording, model: TorchModel) -> Preference:
     """Where branches could be paired either way, weights that were copied by hand say which way was meant."""
 
+    def is_copied(link: Link) -> bool:
+        keras, torch = link.to_torch(recording.weight(link.weight)), link.slot.pick(model.own(link.slot.tensor))
+        return np.allclose(keras, torch, scores.COPIED, 0)
+
     def holds_the_weights(binding: Binding) -> bool:
         links = [link for link in binding.links if not link.only and link.slot.tensor in model.tensors]
-        pairs = ((k.to_torch(recording.weight(k.weight)), k.slot.pick(model.own(k.slot.tensor))) for k in links[:2])
-        return all(np.allclose(keras, torch, scores.COPIED, 0) for keras, torch in pairs)
+        return all(map(is_copied, links[:2]))  # two are enough to tell one layer from another
 
     return holds_the_weights
 
@@ -188,12 +197,3 @@ def _require_followed_weights(probe: SteppedPass, outline: Outline) -> None:
         if index not in used and gradient is not None and gradient.samples.any():
             cause = "the weights are used where they cannot be followed"
             raise CannotPair(cause, "write it with stock layers", outline.weights[index].layer)
-
-
-def _require_known_pins(pins: Mapping[str, str], probe: SteppedPass, model: TorchModel) -> None:
-    modules = {name for name, _ in model.module.named_modules()} | set(model.tensors)
-    for layer, module in pins.items():
-        if not any(f"{step.layer}/".startswith(f"{layer}/") for step in probe.steps):
-            raise CannotCheck(f"mapping names the Keras layer {layer!r}, which the model never calls")
-        if module not in modules:
-            raise CannotCheck(f"mapping names the PyTorch module {module!r}, which the model does not have")

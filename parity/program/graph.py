@@ -1,6 +1,6 @@
 """One traced call of a PyTorch model, as a graph whose operations can be run again in parts.
 
-Beside PyTorch's own operations a graph has two kinds of ours. A "tap" hands its input on unchanged: it gives
+Beside PyTorch's operations a graph has two kinds of its own. A "tap" hands its input on unchanged: it gives
 a weighted operation, or an output, a value of its own that a recorded one can replace. A "code" operation is
 a Python expression that a fix has put there.
 """
@@ -128,3 +128,7 @@ class Graph:
     def path(self) -> list[tuple[str, list[int]]]:
         """Something that is equal for two calls only if they took the same branches."""
         return [(op.kind, op.inputs) for op in self.ops]
+
+    def shapes(self) -> list[tuple[int, ...]]:
+        """After an operation such as `nonzero`, these follow the data too."""
+        return [value.shape for value in self.values]
