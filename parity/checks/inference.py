@@ -181,7 +181,7 @@ class Inference:
         self, run: SteppedPass, keras: KerasWeights, referee: Referee, *, always: bool = False
     ) -> Replay | None:
         """Replay a pass, if both sides took the branches that they were paired on."""
-        fits, trace = self.plan.fits(run), None
+        fits, trace = self.plan.fits(run) and self.plan.has_shapes_of(run), None
         only = self._thresholds.anchors if run.varies == "constants" and self._thresholds else None
         if fits and self.plan.pairing.graph.follows_data:
             try:

@@ -25,7 +25,8 @@ class Evidence:
         samples = list(map(sample, outputs))
         self.probes, self._first = self.probes + 1, self._first or samples
         self._same_outputs &= all(
-            np.allclose(a, b, 1e-6, 0, equal_nan=True) for a, b in zip(samples, self._first, strict=True)
+            a.shape == b.shape and np.allclose(a, b, 1e-6, 0, equal_nan=True)
+            for a, b in zip(samples, self._first, strict=True)
         )
         # A very deep network forgets its input little by little, which leaves each step well tested.
         self._deaf = (

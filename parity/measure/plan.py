@@ -76,6 +76,11 @@ class Plan:
         """Whether Keras took the same steps in another pass."""
         return list(map(_connections, run.steps)) == list(map(_connections, self.steps))
 
+    def has_shapes_of(self, run: SteppedPass) -> bool:
+        """Whether a pass that fits has the same shapes at the anchors. After `nonzero`, shapes follow the values."""
+        compared = {*self.anchored, *self.run.outputs}
+        return all(run.tensors[tensor].shape == self.run.tensors[tensor].shape for tensor in compared)
+
     def _rounding(self, region: list[int]) -> Rounding:
         steps = [self.steps[index] for index in region]
         longest = max(map(self._sum_length, steps), default=1)

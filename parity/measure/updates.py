@@ -59,10 +59,12 @@ class Updates:
 
     def _train(self, factory: Factory) -> Trial:
         """The real steps, from the weights that Keras started with."""
-        keras = torch = {index: sample(self._keras(index)) for index in self._weights}
+        keras = {index: sample(self._keras(index)) for index in self._weights}
         differences: dict[int, UpdateDifference] = {}
         with stepping(self.model, self._replay.weights, factory) as stepper:
             trial = Trial(stepper, settings=[stepper.settings()])
+            # This is not Keras's start where a tensor holds the sum of two weights.
+            torch = {index: self._sampled(index, stepper) for index in self._weights}
             for step, update in enumerate(self.recorded.updates):
                 (loss, gradients), rates = self._gradients(stepper, update), {step: stepper.rates()}
                 stepper.step(gradients)

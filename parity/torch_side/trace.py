@@ -172,7 +172,8 @@ class Tracer(TorchFunctionMode):
         if name == "item" and type(result) is float and graph.values[op.inputs[0]].varies:
             result = Item.of(result, real_args[0])
         is_selection = name == "getitem" and any(tensor.dtype == torch.bool for tensor in actual.values())
-        if name in _DATA_SHAPED or is_selection or not made:
+        is_nonzero = name == "where" and len(args) + len(kwargs) == 1
+        if name in _DATA_SHAPED or is_selection or is_nonzero or not made:
             graph.follows_data |= any(graph.values[value].varies for value in op.inputs)
         if family_of_operation(name) is Convolution and named is not None:
             graph.has_fragile_convolution |= _is_fragile(**real_kwargs)

@@ -85,5 +85,7 @@ def test_a_port_matches_and_is_copied_unless_it_has_a_fault(name, tmp_path):
 @pytest.mark.parametrize("name", IN_TRAINING)
 def test_a_port_that_agrees_only_in_inference_is_found_out_in_training(name, tmp_path):
     model, port, inputs = CASES[name](lambda x: x)
+    for bias in (weight for weight in model.weights if weight.name == "bias"):
+        bias.assign(data(*bias.shape))
     report = parity.check(record(model, inputs, tmp_path / "model.parity"), port, **TRAINING)
     assert rules(report) == IN_TRAINING[name], str(report)
