@@ -12,7 +12,9 @@ OLD_TENSORFLOWS := $(ENVIRONMENTS)/tensorflow-2.10/installed $(ENVIRONMENTS)/ten
 parity: $(INSTALLED)
 	@$(BIN)/parity check
 
+# Many tests start a process, and the Keras worker writes no bytecode of its own.
 test: $(INSTALLED)
+	$(BIN)/python -m compileall -q parity
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 install-test:

@@ -9,3 +9,4 @@ if "PYTEST_XDIST_WORKER" in os.environ:  # the other cores are the other workers
 
 def pytest_collection_finish():
     gc.freeze()  # or each full collection would walk both frameworks
+    gc.set_threshold(20_000)

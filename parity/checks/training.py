@@ -171,6 +171,8 @@ def _statistics(
             result.drafts.append(statistics_rules.other_update(index, step, op))
         elif moved.is_corrected and not drafts:
             result.notes.append(statistics_rules.corrected_variance(index, op, moved))
+    for link in () if faulty else statistics.other_state(replay, inference.connection.pairing.map, recorded, keras):
+        result.drafts.append(statistics_rules.other_state(replay, link))
 
 
 def _loss_and_gradients(

@@ -39,7 +39,7 @@ class Caller:
 
     @contextmanager
     def state_kept(self) -> Iterator[None]:
-        with model_kept(self._model, everything=False), attributes_kept(self._model):
+        with model_kept(self._model), attributes_kept(self._model):
             yield
 
     def tensors(self, arrays: list[Array]) -> list[Any]:

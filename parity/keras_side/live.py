@@ -23,7 +23,7 @@ from parity.keras_side.state import attributes_kept, model_kept, refresh, requir
 from parity.keras_side.training import record_training, trains_without_targets
 from parity.keras_side.uses import Use, uses_of
 from parity.keras_side.variations import Variations
-from parity.program.thresholds import KerasThresholds, has_log, longest_bound, probe_sizes
+from parity.program.thresholds import KerasThresholds, branches_on_values, has_log, longest_bound, probe_sizes
 from parity.recording.blueprint import Blueprint
 from parity.recording.data import Array, Leads, Outline, Pass, Training
 
@@ -33,6 +33,8 @@ _STEPWISE_VALUES = 4_000_000  # activations of the batch that is compared step b
 _END_TO_END_VALUES = 32_000_000  # activations of each later batch, of which only the outputs are compared
 _MOST_FAR_PROBES = 16
 _MOST_AIMED_PROBES = 4  # for one size
+# The sizes of further probes for a model that branches on its values. Some fall between its threshold and another.
+_LADDER = [float(f"{size:.2g}") for size in np.geomspace(0.1, 30, 15)]
 _CHEAP_PROBE_VALUES = 2_000_000  # a model with more values in a pass and its weights gets two far probes at most
 
 
@@ -86,6 +88,8 @@ class LiveRecording:
         assert middle.program is not None
         nodes = list(middle.program.all_nodes())
         yield from self._aimed(probe_sizes(KerasThresholds(middle.program)(nodes), has_log(nodes)))
+        if values < _CHEAP_PROBE_VALUES and branches_on_values(nodes):
+            yield from self._aimed(_LADDER, most=1)
         lengths = Leads(length=longest_bound(nodes, middle.program.values))
         yield from self._varied(lambda variations: [*variations, *variations.led_by(lengths)])
 
@@ -112,7 +116,7 @@ class LiveRecording:
         if self._targets is not None and self._targets.rows != self._inputs.rows:
             raise CannotCheck(f"there are {self._inputs.rows} rows of inputs, but {self._targets.rows} of targets")
         batch = replace(self._inputs, arrays=self._batch.arrays)
-        with self.holding(weights, changing=True), running(), pointwise_without_strides(self._caller.index.layers):
+        with self.holding(weights), running(), pointwise_without_strides(self._caller.index.layers):
             tensors, targets = (
                 self._caller.tensors(batch.arrays),
                 self._targets and self._targets.part(0, self._batch_rows),
@@ -122,14 +126,14 @@ class LiveRecording:
     def blueprint(self) -> Blueprint:
         rows = 2 if self._has_free_rows else None
         arrays = [array[:rows] for array in self._batch.arrays]
-        with self.holding(None, changing=True):
+        with self.holding(None):
             resized = self._variations(is_stateful=False).resized(len(arrays[0]) + 1)
             return blueprint.draw(self._caller, arrays, resized, self._targets)
 
     @contextmanager
-    def holding(self, weights: Sequence[Array] | None, *, changing: bool = False) -> Iterator[None]:
+    def holding(self, weights: Sequence[Array] | None) -> Iterator[None]:
         """Whatever happens to the model's state in here is undone, and it starts with these weights."""
-        with model_kept(self.model, everything=changing or weights is not None), attributes_kept(self.model):
+        with model_kept(self.model), attributes_kept(self.model):
             if weights is not None:
                 self.assign(weights)
             yield
@@ -176,7 +180,7 @@ class LiveRecording:
     def _trial(self, inputs: Inputs) -> tuple[Pass, list[Use]]:
         caller = Caller(self.model, inputs)
         if not declared(self.model):  # a subclassed model may say it is built before its layers are
-            with model_kept(self.model, everything=False):
+            with model_kept(self.model):
                 caller.outputs(inputs.arrays)
         with caller.state_kept():
             run = caller.watched("trial", "data", inputs.arrays, self._seed)
@@ -192,10 +196,10 @@ class LiveRecording:
     def _middle(self, drawn: Sequence[int] = ()) -> Pass:
         return self._probe(MIDDLE, self._seed, drawn)
 
-    def _aimed(self, sizes: Sequence[float]) -> Iterator[Pass]:
+    def _aimed(self, sizes: Sequence[float], most: int = _MOST_AIMED_PROBES) -> Iterator[Pass]:
         for size in sizes:
             with suppress(CannotCheck):  # Keras itself may not take such values
-                yield from self._covering(Range.aimed_at(size), _MOST_AIMED_PROBES if size > 1 else 1, ())
+                yield from self._covering(Range.aimed_at(size), most if size > 1 else 1, ())
 
     def _covering(self, target: Range, most: int, drawn: Sequence[int]) -> Iterator[Pass]:
         """Probes of one range, until every layer has gone far enough in both directions."""
@@ -222,7 +226,7 @@ class LiveRecording:
 
     def _probe_on(self, arrays: list[Array], target: Range, seed: int, drawn: Sequence[int]) -> Pass:
         numbers = [index for index, role in enumerate(self._batch.roles.of) if role == "numbers"]
-        with model_kept(self.model, everything=True), attributes_kept(self.model) as has_changed:
+        with model_kept(self.model), attributes_kept(self.model) as has_changed:
             weights = ProbeWeights(self._caller.index, target, seed, drawn)
             watched = partial(self._caller.watched, f"{target.name} probe", target.kind, arrays, seed)
             run = watched(weights.before_layer, numbers if target is MIDDLE else None)
@@ -242,7 +246,7 @@ class LiveRecording:
             or any(getattr(layer, "stateful", False) for layer in index.layers)
             or any(node.kind != "add_loss" for node in program.effects)
         )
-        with self.holding(None, changing=True):
+        with self.holding(None):
             put_draws(index, middle.draws, middle.seed)
             return make(self._variations(is_stateful=is_stateful))
 

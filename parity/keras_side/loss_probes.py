@@ -107,6 +107,7 @@ class _Head:
         self._has_classes = bool(self._activation) or ((self._is_sparse or self._is_label) and not on_numbers)
         self._is_sparse &= self._has_classes
         self._on_numbers = on_numbers
+        self._takes_zero = on_numbers and not any("percentage" in name for name in names)
         self._find_classes(losses)
 
     def _sums_to_one(self) -> bool:
@@ -172,8 +173,8 @@ class _Head:
             # To a loss of the user's, a whole number among fractions may be a flag, or stand for a missing value.
             is_number = (target % 1 != 0) | self._on_numbers | (not (target % 1).any() and target.min() >= 0)
             target[is_number] *= 1 if size is _RANGES[0] else size.residual if size.residual > 1 else size.residual**2
-            if size is _RANGES[2] and not self._on_numbers and target.min() < 0:
-                target.flat[::3] = 0  # a loss of the user's may take that for a missing value
+            if size is _RANGES[2] and (self._takes_zero or (not self._on_numbers and target.min() < 0)):
+                target.flat[::3] = 0  # either side's loss may take that for a missing value
         return target
 
     def tensors(self, made: _MadeUp) -> list[tuple[Any, Any]]:

@@ -41,21 +41,24 @@ def running() -> Iterator[None]:
 @contextmanager
 def values_kept(variables: list[Any]) -> Iterator[None]:
     """Put the variables' values back afterwards. A read shares a variable's buffer, so keeping one copies nothing."""
-    saved = [(backing(variable), backing(variable).read_value()) for variable in variables]
-    try:
-        yield
-    finally:
-        for variable, value in saved:
-            tf.raw_ops.AssignVariableOp(resource=variable.handle, value=value)
+    with direct_kernels():
+        saved = [(backing(variable), backing(variable).read_value()) for variable in variables]
+        try:
+            yield
+        finally:
+            for variable, value in saved:
+                tf.raw_ops.AssignVariableOp(resource=variable.handle, value=value)
 
 
 @contextmanager
-def model_kept(model: Any, *, everything: bool) -> Iterator[None]:
-    """Put back the state that a call changes, and with `everything` the trainable weights too."""
+def model_kept(model: Any) -> Iterator[None]:
+    """Put back the weights and the states. Even a plain call may assign to a trainable weight."""
     try:
-        variables = list(model.variables if everything else model.non_trainable_variables)
+        variables = list(model.variables)
     except ValueError:  # Keras 2 will not list the weights of a model that has a part which was never called
-        variables = [weight for layer in model._flatten_layers() for weight in layer._non_trainable_weights]
+        variables = [
+            w for layer in model._flatten_layers() for w in (*layer._trainable_weights, *layer._non_trainable_weights)
+        ]
     for layer in model._flatten_layers():
         if getattr(layer, "stateful", False):
             variables += [state for state in tf.nest.flatten(getattr(layer, "states", None)) if state is not None]
@@ -63,8 +66,7 @@ def model_kept(model: Any, *, everything: bool) -> Iterator[None]:
         with values_kept([variable for variable in variables if hasattr(variable, "shape")]):  # not a vocabulary
             yield
     finally:
-        if everything:
-            refresh(model)
+        refresh(model)
 
 
 @contextmanager

@@ -62,7 +62,7 @@ def _record(index: Index, inputs: Any, data: Any, tensors: list[Any], outline: O
     model, stepper = index.model, _Stepper(index, outline.seed)
     metrics = {id(v): (v, v.numpy()) for metric in model.metrics for v in metric.variables}
     try:
-        with model_kept(model, everything=True), optimizers.from_the_start(model):
+        with model_kept(model), optimizers.from_the_start(model):
             updates = [stepper.step(data, tensors, last=turn == _STEPS - 1) for turn in range(_STEPS)]
             settings = {**settings_of(index, stepper.regularisers), **stepper.settings}
         samples = draws.record(model, inputs, stepper.forward)

@@ -82,6 +82,9 @@ def _undone(replay: Replay, value: int, attempt: Attempt, first: Measured | None
     budget = math.inf if _differs_only_at_some_positions(replay, value, attempt) else _MOST_PASSED_OVER
     if (carried := _carry(replay, value, attempt, budget)) is None:
         return None
+    # The anchor only looked like Keras's tensor, which PyTorch arrives at later, as `q` does in `x + (q - x)`.
+    if all(plan.anchors[later].tensor == plan.anchors[value].tensor for later in carried.distances):
+        return carried
     # On large values, a later step may saturate and so hide a real difference. One that the first pass did not see
     # undone is therefore excused only across steps that have no weights and cannot saturate.
     passed = (plan.steps[index] for later in carried.distances.keys() - {value} for index in plan.regions[later])

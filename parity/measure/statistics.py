@@ -1,11 +1,12 @@
-"""Compare how one training step moves a batch norm's running statistics."""
+"""Compare how one training step moves a batch norm's running statistics, and other state that is not trained."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from parity.layers.norms import BatchNorm
-from parity.matching.links import KerasWeights, WeightMap, add_into
+from parity.matching.links import KerasWeights, Link, WeightMap, add_into
 from parity.measure.floor import LIMIT, statistic_floor
 from parity.measure.replay import Replay
 from parity.recording.data import Array, Training
@@ -58,3 +59,38 @@ def _after_one_step(replay: Replay, step: int, name: str) -> Array:
 
         graph.ops[index], target = replace(op, call=updated), op.outputs[0]
     return Segment.of(graph, [target], replay.plan.anchors).forward(replay.given)[0]
+
+
+def other_state(replay: Replay, paired: WeightMap, recorded: Training, keras: KerasWeights) -> Iterator[Link]:
+    """The links of the untrained weights outside a batch norm that the step moves otherwise, such as a codebook."""
+    in_norms = {index for step in replay.run.steps if isinstance(step, BatchNorm) for index in step.weights.values()}
+    for link in paired.links():
+        weight, after = replay.plan.outline.weights[link.weight], recorded.updates[0].weights[link.weight]
+        is_whole = link.slot.size == weight.size and len(paired.by_weight[link.weight]) == 1
+        is_state = not (weight.trainable or link.weight in in_norms or link.only or link.rooted)
+        if is_state and is_whole and after is not None and not _moves_alike(replay, link, keras(link.weight), after):
+            yield link
+
+
+def _moves_alike(replay: Replay, link: Link, before: Array, after: Array) -> bool:
+    """`after` are Keras's samples. An update that draws numbers or reads unpaired state cannot be judged."""
+    graph, name, expected = replay.graph, link.slot.tensor, after - sample(before).astype(np.float64)
+    target = graph.written.get(name, graph.buffers.get(name))
+    if target is None or graph.values[target].op is None:
+        norms = (op for op in graph.ops if op.kind.endswith("_norm"))  # they write to their statistics unseen
+        is_still = rms(expected) <= LIMIT * statistic_floor(0.0, rms(before), replay.plan.epsilon)
+        return is_still or any(target in op.inputs for op in norms)
+    segment = Segment.of(graph, [target], replay.plan.anchors)
+    names = filter(None, (graph.values[start].tensor for start in segment.starts))
+    is_random = any("rand" in graph.ops[index].kind for index in segment.ops)
+    if is_random or not all(map(replay.plan.pairing.map.has_tensor, set(names) - {name})):
+        return True
+
+    def change(*, precise: bool) -> Array:
+        moved = np.zeros(before.shape)
+        add_into(moved, link.pick, link.to_keras(segment.forward(replay.given, precise=precise)[0]))
+        return sample(moved - before)
+
+    exact = change(precise=True)
+    floor = statistic_floor(rms(expected) + rms(after), rms(before), replay.plan.epsilon)
+    return not rms(exact - expected) > LIMIT * (floor + rms(change(precise=False) - exact))

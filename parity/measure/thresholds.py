@@ -47,8 +47,8 @@ class Thresholds:
             self._open += leads
             self._shared += _among(leads, numbers)
         # A condition leads to no output, so it is in no segment. A probe that crosses it is compared end to end.
-        conditions = [value for branch in graph.branches for value in branch.op.inputs]
-        leads = [lead for index in graph.between(conditions, plan.anchors)[0] for lead in self._leads(replay, index)]
+        conditions = set(range(len(graph.ops))) - graph.live_ops().keys() if graph.follows_data else set()
+        leads = [lead for index in sorted(conditions) for lead in self._leads(replay, index)]
         self._open += leads
         self._shared += _among(leads, in_keras(replay.run.program.all_nodes())) if leads else []
 

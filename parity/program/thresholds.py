@@ -80,6 +80,11 @@ def _plain_kind(node: Node) -> str:
     return node.kind.rpartition(".")[2].strip("_")
 
 
+def branches_on_values(nodes: Iterable[Node]) -> bool:
+    """Whether Python has asked if one of a Keras program's tensors is true."""
+    return any(node.kind == "assume" and node.kwargs["by"] == "value" and type(node.args[1]) is bool for node in nodes)
+
+
 def has_log(nodes: Iterable[Node]) -> bool:
     return any(node.kind in ("log", "log2", "log10", "log_") for node in nodes)
 

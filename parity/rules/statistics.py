@@ -3,6 +3,8 @@
 import math
 
 from parity.layers.norms import BatchNorm
+from parity.matching.links import Link
+from parity.measure.replay import Replay
 from parity.measure.statistics import Moved
 from parity.program.edits import SetArguments
 from parity.program.graph import Op
@@ -30,6 +32,14 @@ def other_update(index: int, step: BatchNorm, op: Op) -> Draft:
     )
     advice = f"update them as {step.momentum:g} * old + {1 - step.momentum:.6g} * batch"
     return Draft("running-statistics", message, advice, step=index, op=op)
+
+
+def other_state(replay: Replay, link: Link) -> Draft:
+    graph, name, weight = replay.graph, link.slot.tensor, replay.plan.outline.weights[link.weight]
+    after = graph.written.get(name, graph.buffers.get(name))
+    op = None if after is None else graph.producer(after)
+    message = f"a training step moves {name} otherwise than Keras's {weight.path}" + ("" if op else ": not at all")
+    return Draft("running-statistics", message, "update it as Keras's layer does", layer=weight.layer, op=op)
 
 
 def corrected_variance(index: int, op: Op, moved: Moved) -> Draft:

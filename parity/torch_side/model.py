@@ -158,12 +158,13 @@ class TorchModel:
                 if loss is not None:
                     graph.loss = tracer.add_output(self.loss(loss, result, targets))
             graph.buffers = {name: tracer.value_of(buffer) for name, buffer in self.module.named_buffers()}
+            # The call may have put a new tensor in a buffer's place, or have written to the tracer's copy.
+            latest = {**tracer.held, **{n: b for n, b in self.module.named_buffers() if b is not self._tensors.get(n)}}
+            buffers = {n: to_array(latest[n]) for n in graph.buffers if n in self.tensors and n in latest}
             graph.written = {name: tracer.value_of(p) for name, p in self.parameters().items() if name in tracer.held}
         if not outputs:
             raise CannotCheck(f"the PyTorch model returns {type(result).__name__}, which holds no tensor")
         graph.output_names = names_in(result)
-        floating = (name for name in graph.buffers if name in self.tensors and name in tracer.held)
-        buffers = {name: to_array(tracer.held[name]) for name in floating}
         said = [str(warning.message) for warning in caught]
         return Call(graph, list(map(to_array, outputs)), buffers, said)
 

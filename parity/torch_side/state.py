@@ -3,11 +3,18 @@
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import lru_cache
+from itertools import chain
+from types import SimpleNamespace
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from parity.blame import is_users
+
 _OWN = vars(nn.Module()).keys()  # the attributes that every module has
+_MOST_ENTRIES = 1000  # a larger dict or list is a table, such as a vocabulary, and is not searched
 
 
 def has_own_train(module: nn.Module) -> bool:
@@ -32,13 +39,14 @@ def in_mode(module: nn.Module, *, training: bool) -> Iterator[None]:
 @contextmanager
 def attributes_kept(module: nn.Module) -> Iterator[None]:
     """Undo what is stored on the modules: attributes, the contents of caches, plain tensors and generators."""
-    holders: list[dict | list] = [vars(each) for each in module.modules()]
-    values = [value for holder in holders for value in holder.values()]  # type: ignore[union-attr]
-    holders += [value for value in values if type(value) in (dict, list, OrderedDict)]
+    holders = _holders(module)
+    values = {id(value): value for holder in holders for value in _contents(holder)}
+    own = set(map(id, chain(module.parameters(), module.buffers())))  # too large to copy for every call
     saved = [(holder, holder.copy()) for holder in holders]
     with ExitStack() as stack:
-        stack.enter_context(tensors_kept(value for value in values if isinstance(value, Tensor) and value.is_leaf))
-        for generator in (value for value in values if isinstance(value, torch.Generator)):
+        tensors = (value for key, value in values.items() if isinstance(value, Tensor) and key not in own)
+        stack.enter_context(tensors_kept(tensor for tensor in tensors if tensor.is_leaf))
+        for generator in (value for value in values.values() if isinstance(value, torch.Generator)):
             stack.callback(generator.set_state, generator.get_state())
         try:
             yield
@@ -47,6 +55,33 @@ def attributes_kept(module: nn.Module) -> Iterator[None]:
                 if holder or contents:
                     holder.clear()
                     holder.extend(contents) if isinstance(holder, list) else holder.update(contents)
+
+
+def _holders(module: nn.Module) -> list[dict | list]:
+    """The attributes of each module, and the dicts, the lists and the user's own objects that those lead to."""
+    holders: list[dict | list] = [vars(each) for each in module.modules()]
+    seen = set(map(id, holders))
+    for holder in holders:
+        for value in _contents(holder):
+            cls: type = type(value)
+            inner = vars(value) if _is_users(cls) else value
+            if type(inner) in (dict, list, OrderedDict) and id(inner) not in seen:
+                seen.add(id(inner))
+                holders.append(inner)
+    return holders
+
+
+def _contents(holder: dict | list) -> Iterable[Any]:
+    return () if len(holder) > _MOST_ENTRIES else holder.values() if isinstance(holder, dict) else holder
+
+
+@lru_cache(maxsize=256)
+def _is_users(cls: type) -> bool:
+    """Whether this is a class of the user's whose objects have attributes, and are neither modules nor tensors."""
+    if not cls.__dictoffset__ or issubclass(cls, nn.Module | Tensor | type):
+        return False
+    code = getattr(vars(cls).get("__init__"), "__code__", None)
+    return cls is SimpleNamespace or (code is not None and is_users(code.co_filename))
 
 
 def stored(module: nn.Module) -> dict[tuple[str, str], object]:
@@ -71,6 +106,8 @@ def tensors_kept(tensors: Iterable[Tensor]) -> Iterator[None]:
     finally:
         for tensor, values, gradient, is_trained in saved:
             with torch.inference_mode(tensor.is_inference()):
+                if not tensor.is_leaf:  # a cache that a result was written into
+                    tensor.detach_()
                 tensor.requires_grad_(is_trained).grad = gradient
                 if not torch.equal(tensor, values):
                     tensor.data.copy_(values)

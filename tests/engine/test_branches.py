@@ -33,6 +33,10 @@ def test_a_branch_beyond_the_usual_probes_is_taken_and_named(read):
     assert report.findings[0].line == halved.__code__.co_firstlineno + 1
 
 
+def test_a_branch_on_a_count_of_far_values_is_taken():
+    assert not parity.check(model_with(), port_with(lambda h: h / 2 if int((h > 500).sum()) else h), data(8, 5)).ok
+
+
 def test_a_recording_says_that_it_cannot_reach_the_branch(tmp_path):
     parity.record(model_with(), tmp_path / "model.parity", data(8, 5))
 
@@ -55,6 +59,12 @@ def test_other_code_behind_a_far_branch_that_both_sides_have_is_found():
     assert [rule for rule, _ in found(parity.check(model_with(scaled_above(500.0)), port, data(8, 5)))] == [
         "end-to-end"
     ]
+
+
+def test_a_branch_at_another_threshold_is_found():
+    port = port_with(lambda h: h / h.max() if h.max() > 2 else h)
+
+    assert not parity.check(model_with(scaled_above(1.0)), port, data(8, 5)).ok
 
 
 def test_a_guard_on_the_values_is_no_difference():

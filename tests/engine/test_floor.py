@@ -90,3 +90,16 @@ def test_an_average_of_equal_values_drifts_in_keras(side):
     assert parity.check(model, port, np.full((1, side, side, 1), 0.7)).ok
     port = Net(lambda m, x: m.c(x).sum((2, 3)) / (side * side - 10), c=nn.Conv2d(1, 64, 1))
     assert not parity.check(model, port, np.full((1, side, side, 1), 0.7)).ok
+
+
+def test_a_straight_through_estimator_cancels_on_both_sides():
+    quantised = L.Lambda(lambda x: x + keras.ops.stop_gradient(0.1 * keras.ops.sign(x) - x))
+    model = chain((6,), L.Dense(4), quantised, L.Dense(6))
+
+    def port(size):
+        return Net(
+            lambda m, x: m.b((h := m.a(x)) + (size * h.sign() - h).detach()), a=nn.Linear(6, 4), b=nn.Linear(4, 6)
+        )
+
+    assert parity.check(model, port(0.1)).ok
+    assert not parity.check(model, port(0.1001)).ok

@@ -22,7 +22,7 @@ def compiled(optimizer, library=keras, kind=None):
     library.utils.set_random_seed(0)
     dense = library.layers.Dense
     model = (kind or library.Sequential)([library.Input((4,)), dense(3, "tanh", bias_initializer="ones"), dense(2)])
-    model.compile(optimizer, "mse")
+    model.compile(optimizer, "mse", run_eagerly=True)  # tracing a step takes longer than all the rest
     return model
 
 

@@ -128,6 +128,14 @@ def test_a_loss_that_divides_by_the_size_of_this_batch_is_no_mean():
     assert tried(divided_by(lambda _: ONE_HOT.size)) == [("loss-reduction", True)]
 
 
+def test_a_loss_that_takes_a_target_of_zero_for_a_missing_one():
+    report = train(
+        *small(), data(16, 3), torch_loss=lambda output, target: (output - target)[target != 0].square().mean()
+    )
+
+    assert rules(report) == ["loss-function"]
+
+
 def test_a_warm_up_from_almost_zero_equals_one_from_zero():
     def warming(parameters):
         optimizer = optim.AdamW(parameters, 2e-5, 0.01)

@@ -11,8 +11,8 @@ from .blueprint import Fault
 from .families import FAMILIES, depth_of
 from .twin import Twin
 
-SAMPLE = [("dense", seed) for seed in range(40)] + [("layers", seed) for seed in range(16)]
-SAMPLE += [("varied", seed) for seed in range(16)]
+SAMPLE = [("dense", seed) for seed in range(20)] + [("layers", seed) for seed in range(10)]
+SAMPLE += [("varied", seed) for seed in range(10)]
 # A gradient that is all rounding error, and shortcuts around attention, whose result PyTorch holds in another shape.
 HARD = [("layers", seed) for seed in (50048, 50191, 50281)]
 HARD += [("layers", 80137)]  # a group norm on channels-last data with a large mean

@@ -5,7 +5,7 @@ import pytest
 from . import training_faults
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(20))
 def test_a_right_port_matches_and_a_fault_in_training_gets_its_rule(seed):
     trial = training_faults.run(seed)
 

@@ -88,11 +88,12 @@ def raw_code_watched(library: Any, raw_code: RawCode) -> Iterator[None]:
     with ExitStack() as stack:
         stack.callback(setattr, _current, "raw_code", _current.raw_code)
         _current.raw_code = raw_code
-        for namespace, wrappers in _module_patches():
-            # A function that someone else has replaced meanwhile is left alone.
-            names = [name for name, wrapper in wrappers.items() if namespace.get(name) is wrapper.__wrapped__]
-            stack.callback(namespace.update, {name: namespace[name] for name in names})
-            namespace.update({name: wrappers[name] for name in names})
+        for namespace, originals, wrappers in _module_patches():
+            if not originals.items() <= namespace.items():  # what someone else has replaced meanwhile is left alone
+                originals = {name: item for name, item in originals.items() if namespace.get(name) is item}
+                wrappers = {name: wrappers[name] for name in originals}
+            stack.callback(namespace.update, originals)
+            namespace.update(wrappers)
         for module, name in functions.older_functions():  # these modules have a cache, which only `setattr` renews
             stack.callback(setattr, module, name, getattr(module, name))
             setattr(module, name, watched(getattr(module, name)))
@@ -193,11 +194,13 @@ def _wrappers() -> dict[Any, Any]:
 
 
 @lru_cache(maxsize=None)
-def _module_patches() -> list[tuple[dict[str, Any], dict[str, Any]]]:
-    return [
-        (vars(module), {name: watched(item) for name, item in vars(module).items() if watched(item) is not item})
-        for module in functions.namespaces()
-    ]
+def _module_patches() -> list[tuple[dict[str, Any], ...]]:
+    """For each module that has known functions: its namespace, those functions by name, and their wrappers."""
+    patches: list[tuple[dict[str, Any], ...]] = []
+    for namespace in map(vars, functions.namespaces()):
+        if originals := {name: item for name, item in namespace.items() if watched(item) is not item}:
+            patches.append((namespace, originals, {name: watched(item) for name, item in originals.items()}))
+    return patches
 
 
 @lru_cache(maxsize=4)

@@ -15,7 +15,7 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any
@@ -36,6 +36,13 @@ def first_line(statement: Any) -> int:
     return min(each.lineno for each in (statement, *getattr(statement, "decorator_list", ())))
 
 
+@lru_cache(maxsize=32)
+def _parsed(file: str, text: str) -> tuple[Any, dict[Any, Any]]:
+    """The tree, and the parent of each node. Edits are made to the text, so every check can share these."""
+    tree = compile(text, file, "exec", ast.PyCF_ONLY_AST, dont_inherit=True)
+    return tree, {child: node for node in ast.walk(tree) for child in ast.iter_child_nodes(node)}
+
+
 class Source:
     """Positions are offsets into `text`, which keeps its line endings."""
 
@@ -46,8 +53,7 @@ class Source:
         self.lines = io.StringIO(self.text, newline="").readlines()
         self.starts = [0, *accumulate(map(len, self.lines))]
         self.newline = next((line[len(line.rstrip("\r\n")) :] for line in self.lines), "") or "\n"
-        self.tree: Any = compile(self.text, file, "exec", ast.PyCF_ONLY_AST, dont_inherit=True)
-        self.parents: dict[Any, Any] = {c: node for node in ast.walk(self.tree) for c in ast.iter_child_nodes(node)}
+        self.tree, self.parents = _parsed(file, self.text)
 
     def piece(self, node: Any) -> Piece:
         return Piece(self, node)
