@@ -197,7 +197,7 @@ def _wrappers() -> dict[Any, Any]:
 def _module_patches() -> list[tuple[dict[str, Any], ...]]:
     """For each module that has known functions: its namespace, those functions by name, and their wrappers."""
     patches: list[tuple[dict[str, Any], ...]] = []
-    for namespace in map(vars, functions.namespaces()):
+    for namespace in (vars(module) for module in functions.namespaces()):
         if originals := {name: item for name, item in namespace.items() if watched(item) is not item}:
             patches.append((namespace, originals, {name: watched(item) for name, item in originals.items()}))
     return patches
