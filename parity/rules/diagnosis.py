@@ -24,6 +24,7 @@ from parity.rules import (
     recurrent,
     resizing,
     structure,
+    written_weights,
 )
 from parity.rules.difference import StepDifference, tried_fixes
 from parity.rules.draft import Draft
@@ -64,6 +65,20 @@ _TRUSTED = ("lookup", "recurrent-output", "wrong-axis")
 
 
 def diagnose(difference: StepDifference) -> list[Draft]:
+    """Writes to weights are set apart first, since the search would offer to delete them."""
+    if not (undoing := written_weights.undoing(difference)):
+        return _causes(difference)
+    writes = attempted(written_weights.findings, difference)
+    if writes and difference.is_mended_by(undoing):
+        return writes
+    # A write may also be the port's way to do what Keras's code does, so it is blamed only if that explains more.
+    with_writes, left = _causes(difference), difference.after(undoing)
+    others = _causes(left) if left else []
+    is_simpler = len(others) < len(with_writes) or not _any_certain(with_writes)
+    return [*writes, *others] if _any_certain(others) and is_simpler else with_writes
+
+
+def _causes(difference: StepDifference) -> list[Draft]:
     """Ask the rules. Unless one has a small fix that works, search the code too, and then ask the last rules."""
     by_rule = _first_certain(difference, [FIRST_TRIALS, SETTINGS, *((rule,) for rule in TRIALS)])
     if any(draft.is_tried for draft in by_rule) and not _replaces_much(difference, by_rule):

@@ -84,3 +84,18 @@ def test_a_buffer_that_is_written_twice_is_followed_and_left_alone():
 
     assert parity.check(chain((4,), L.Dense(3), L.Rescaling(2.0)), right, data(6, 4)).ok
     assert right.scale == 0
+
+
+@pytest.mark.parametrize(("constraint", "activation"), [(keras.constraints.MaxNorm(0.25), None), (None, "tanh")])
+def test_a_write_that_only_the_port_has_is_named_and_never_deleted(constraint, activation):
+    def forward(m, x):
+        m.linear.weight.data = torch.renorm(m.linear.weight.data, 2, 0, 0.25)
+        return m.linear(x)
+
+    model = chain((4,), L.Dense(3, activation, kernel_constraint=constraint))
+    findings = {each.rule: each for each in parity.check(model, Net(forward, linear=nn.Linear(4, 3))).findings}
+
+    write = findings.pop("written-weight")
+    assert ("MaxNorm" in write.message) == bool(constraint)
+    assert not write.edit and not write.verified
+    assert list(findings) == ["missing-activation"] * bool(activation)

@@ -16,6 +16,7 @@ _ADVICE = {
     "padding": 'pad or crop as PyTorch does, in a layer of its own, and use padding="valid"',
     "padding-index": "no Keras setting keeps one row from training: waive it, or multiply that row's output by zero",
     "double-bias": "Keras's layer has one bias: waive it, or freeze the second one in PyTorch",
+    "written-weight": "assign the same values to the weight in call(); a constraint would act only after each update",
     "learning-rate": "use learning_rate={torch}",
     "optimizer-type": "use keras.optimizers.{torch}",
     "optimizer-epsilon": "use epsilon={torch}; where the formulas differ, no Keras setting is exact, so waive it",
