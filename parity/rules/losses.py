@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,12 +12,28 @@ from parity.program.edits import SetArguments
 from parity.recording.data import Training
 from parity.rules.draft import Draft, Tried
 from parity.rules.guard import attempted
-from parity.torch_side.losses import equivalent
+from parity.torch_side.losses import UseLoss, equivalent
 from parity.torch_side.model import LossError
 
 _CLIPPED_AT = 1e-7  # where Keras clips probabilities
 _NO_CLASS = -100  # PyTorch's default for `ignore_index`
 _TAKE_LOGITS = ("cross_entropy", "binary_cross_entropy_with_logits", "log_softmax")
+
+
+@dataclass(frozen=True)
+class _UseBesidePenalty:
+    """The stock form is only one term of this loss, so no edit may put it in the place of the whole."""
+
+    form: UseLoss
+
+    def __str__(self) -> str:
+        return f"{self.form}, and keep the penalty as a term beside it"
+
+
+def penalised(loss: Loss) -> set[str]:
+    """The paired tensors that PyTorch's loss reads by itself, and not through the model's outputs."""
+    names = (loss.replay.graph.values[start].tensor for start in loss.segment.starts)
+    return {name for name in names if name and loss.replay.plan.pairing.map.has_tensor(name)}
 
 
 def refused(error: LossError, recorded: Training) -> Draft:
@@ -56,11 +72,18 @@ class LossDifference:
     def is_cross_entropy(self) -> bool:
         return "entropy" in self.settings["name"].lower()
 
+    @property
+    def has_penalty(self) -> bool:
+        """Whether PyTorch's loss reads the weights, or Keras's layers add a term that no optimizer can make up for."""
+        settings = self.loss.recorded.settings
+        return bool(penalised(self.loss) or settings["activity"] or settings.get("added"))
+
     def draft(self, rule: str, message: str, fix: object = None) -> Draft:
         """A finding about the loss. Unless it has a fix of its own, that is the stock form of Keras's loss."""
         if fix is None:
             is_right = self.form and self.is_reproduced and not self.probes.of_form(self.form, logits=self.logits)
-            fix = Tried(self.form) if is_right else self.form
+            fix = _UseBesidePenalty(self.form) if self.form and self.has_penalty else self.form
+            fix = Tried(fix) if is_right else fix
         values = f"{self.loss.recorded.loss:.7g}", f"{self.loss.value:.7g}"
         op = next((replace(op, scope="") for op in reversed(self.ops.values()) if op.span), None)
         fix = fix or f"compute what Keras's {self.settings['name']} does"

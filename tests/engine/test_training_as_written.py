@@ -233,3 +233,19 @@ def test_dropout_inside_a_recurrent_layer():
     report = train(model, port(0.3), data(16, 5, 4), ONE_HOT)
     assert report.ok and "draws-not-shared" in noted(report), str(report)
     assert rules(train(model, port(0.6), data(16, 5, 4), ONE_HOT)) == ["randomness"]
+
+
+def penalised(loss):
+    """The one finding for a loss of the port, the output and the target, where Keras penalises the kernel."""
+    model, port = chain((4,), L.Dense(3, kernel_regularizer=keras.regularizers.L2(1e-4))), nn.Linear(4, 3)
+    model.compile(keras.optimizers.SGD(0.1), "mse")
+    training = {"torch_loss": lambda *both: loss(port, *both), "torch_optimizer": lambda p: torch.optim.SGD(p, 0.1)}
+    (finding,) = parity.check(model, port, X, targets=data(16, 3), **training).findings
+    return finding
+
+
+def test_the_fix_of_a_loss_keeps_its_penalty():
+    finding = penalised(lambda m, out, y: F.l1_loss(out, y) + 1e-4 * m.weight.square().sum())
+
+    assert "F.mse_loss" in finding.fix and "keep the penalty" in finding.fix
+    assert not finding.edit
