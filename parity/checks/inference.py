@@ -11,9 +11,10 @@ from parity.checks import backward
 from parity.checks.referee import Referee
 from parity.checks.step_by_step import StepByStep
 from parity.checks.waivers import Waivers
-from parity.errors import CannotCheck
+from parity.errors import CannotCheck, some
 from parity.layers.stepped import SteppedPass
 from parity.matching.connect import Connection, weights_of
+from parity.matching.leftovers import MORE_ROWS, fed, starved
 from parity.matching.links import KerasWeights
 from parity.measure import whole_call
 from parity.measure.evidence import Evidence
@@ -58,6 +59,7 @@ class Inference:
         self._unreached: list[tuple[int, Draft]] = []  # each counts only if no pass shows a fault at its anchor
         self._has_non_finite_outputs = False
         self._thresholds: Thresholds | None = None
+        self._starved = starved(self.plan.pairing.graph)  # the tensors that no pass has given a row
 
     @property
     def plan(self) -> Plan:
@@ -94,6 +96,8 @@ class Inference:
             return "the models have no weights in common, so there is nothing to prove equal"
         if self.evidence.is_constant:
             return "the output does not change with the inputs on any probe, so agreement proves nothing"
+        if self._starved:
+            return f"no row reaches {some(sorted(self._starved), 4)} in PyTorch on any pass: {MORE_ROWS}"
         if layer := self.steps.unproven():
             return (
                 f"the layer {layer!r} could not be judged: its values are not finite, or rounding changes them too much"
@@ -187,6 +191,8 @@ class Inference:
             try:
                 fits = referee.traced.graph.path() == self.connection.path
                 trace = referee.traced.graph if fits else None
+                if self._starved and only is None:
+                    self._starved -= fed(referee.traced.graph)
             except CannotCheck:
                 if run.kind not in ("small", "far"):
                     raise

@@ -9,7 +9,7 @@ import math
 from collections import Counter
 from dataclasses import dataclass
 
-from parity.errors import CannotPair
+from parity.errors import CannotPair, some
 from parity.layers.code import Custom
 from parity.layers.convolution import Convolution, TransposedConvolution
 from parity.layers.step import Step
@@ -17,8 +17,11 @@ from parity.layers.stepped import SteppedPass
 from parity.matching.binding import Pairing
 from parity.matching.differences import ConstantWeight, MissingLayer, OtherSize
 from parity.matching.sites import Site
+from parity.program.graph import Graph
 from parity.recording.data import Outline
 from parity.torch_side.model import TorchModel
+
+MORE_ROWS = "give more rows as inputs, so that each branch or expert gets some"
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,11 @@ def require_proven_differences(pairing: Pairing, run: SteppedPass, outline: Outl
             "keep the weights apart under eval(), as in training",
             steps[0].layer,
         )
+    if steps and (skipped := _skipped(left, pairing, run, model)):
+        raise CannotPair(
+            f"PyTorch's code follows the values, and no row of the probe reaches {some(skipped, 4)}",
+            MORE_ROWS,
+        )
     if steps and left.torch and _may_correspond(left, pairing, outline, model):
         paths = ", ".join(outline.weights[weight].path for weight in steps[0].weights.values())
         advice = "give its layout with parity.register_layout" if isinstance(steps[0], Custom) else ""
@@ -60,6 +68,35 @@ def require_proven_differences(pairing: Pairing, run: SteppedPass, outline: Outl
             advice or "give it a PyTorch layer of its own, with the same sizes",
             steps[0].layer,
         )
+
+
+def fed(graph: Graph) -> set[str]:
+    """The tensors that meet some data in this call."""
+    return _meeting_data(graph, is_empty=False)
+
+
+def starved(graph: Graph) -> set[str]:
+    """The tensors that are applied only to empty selections, so that any code around them would agree with Keras's."""
+    return _meeting_data(graph, is_empty=True) - fed(graph) if graph.follows_data else set()
+
+
+def _meeting_data(graph: Graph, *, is_empty: bool) -> set[str]:
+    values = graph.values
+    results = ((op, values[op.outputs[0]]) for op in graph.live_ops().values())
+    ops = (op for op, result in results if result.varies and (not result.size) == is_empty)
+    fixed = [value for op in ops for value in op.inputs if not values[value].varies]
+    return {name for start in graph.between(fixed)[1] if (name := values[start].tensor)}
+
+
+def _skipped(left: Leftovers, pairing: Pairing, run: SteppedPass, model: TorchModel) -> list[str]:
+    """The tensors that the port may have left out only on these rows, as a mixture does an expert that gets none.
+
+    Keras's counterparts then have no effect on the same rows. A layer that the port never calls does have one.
+    """
+    idle = [each for each in run.weight_gradients if each and not (each.samples.any() or each.projections.any())]
+    if not pairing.graph.follows_data or not left.keras or len(idle) < len(left.keras):
+        return []
+    return [name for name, tensor in model.tensors.items() if tensor.trainable and name not in pairing.graph.tensors]
 
 
 def _require_plain_weights(pairing: Pairing, run: SteppedPass, model: TorchModel) -> None:

@@ -63,3 +63,35 @@ def test_a_guard_on_the_values_is_no_difference():
         return h.nan_to_num() if h.isnan().any() else h
 
     assert parity.check(model_with(), port_with(guarded), data(8, 5)).ok
+
+
+class Mixture(L.Layer):
+    def __init__(self, count):
+        super().__init__()
+        self.gate, self.experts = L.Dense(count), [L.Dense(3, "tanh") for _ in range(count)]
+
+    def call(self, x):
+        chosen = ops.one_hot(ops.argmax(self.gate(x), -1), len(self.experts)) * ops.softmax(self.gate(x))
+        return sum(chosen[:, n : n + 1] * expert(x) for n, expert in enumerate(self.experts))
+
+
+def mixture(count, *, called=None, skips=True, factor=1):
+    def forward(m, x):
+        (share, chosen), out = m.gate(x).softmax(-1).max(-1), x.new_zeros(len(x), 3)
+        for n, expert in enumerate(m.experts[:called]):
+            rows = chosen == n
+            if not skips or rows.any():
+                out[rows] = expert(x[rows]).tanh() * share[rows, None].pow(factor)
+        return out
+
+    return Net(forward, gate=nn.Linear(5, count), experts=nn.ModuleList(nn.Linear(5, 3) for _ in range(count)))
+
+
+@pytest.mark.parametrize("skips", [True, False])
+def test_an_expert_that_gets_no_row_gives_no_verdict(skips):
+    with pytest.raises(parity.CannotCheck, match="give more rows"):
+        parity.check(chain((5,), Mixture(5)), mixture(5, skips=skips), data(3, 5))
+
+
+def test_an_expert_that_is_never_called_is_missing():
+    assert "missing-layer" in dict(found(parity.check(chain((5,), Mixture(3)), mixture(3, called=2), data(64, 5))))
