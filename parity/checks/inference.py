@@ -263,6 +263,8 @@ class Inference:
                 seeds[index] = anchor.arrangement.to_torch(seeded.cotangent(output.shape, probe.seed, position))
         by_value = {replay.graph.outputs[index]: seed for index, seed in seeds.items()}
         self.further_drafts += [*gradients.frozen(plan, self.connection.model), *gradients.scaled_by_frequency(plan)]
+        if not plan.pairing.has_every_output and self.steps.waivers.standing(self.steps.drafts):
+            return  # no gradient flows into an output of another shape, so every weight would seem cut off
         found, real = (
             backward.step_by_step(replay, lambda _: by_value, self.steps.faulty_steps),
             backward.RealBackward(referee, replay, seeds),

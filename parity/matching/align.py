@@ -88,18 +88,23 @@ class Aligner:
         near = sorted(entries[low:high], key=lambda entry: (round(abs(entry[0] - size) / size, 6), entry[1]))
         return list(itertools.islice(filter(None, (self.match(tensor, value) for _, tensor in near)), 2))
 
-    def nearest(self, tensor: int, value: Array, usual: tuple[int, ...], *, reordered: bool) -> Anchor | None:
+    def nearest(
+        self, tensor: int, value: Array, usual: tuple[int, ...], *, reordered: bool, or_none: bool = False
+    ) -> Anchor | None:
         """The likeliest layout for a value that is known to differ from the tensor.
 
         That is the one whose axes start as `usual` does, unless the values are clearly more alike in another.
+        With `or_none` the sizes fit only by chance, if at all, so a layout needs values that are alike.
         """
         options, array = list(self.arrangements(tensor, value.shape)), self._tensors[tensor]
-        if len(options) < 2:
+        if not options or (len(options) == 1 and not or_none):
             return Anchor(tensor, options[0]) if options else None
         plain = max(options, key=lambda o: (o.axes[: len(usual)] == usual, (o.order is not None) == reordered))
         likeness = {option: _likeness(array, option.to_keras(value)) for option in options}
         best = max(options, key=likeness.__getitem__)
         chance = max(scores.LEAST_LIKENESS, scores.CHANCE_LIKENESS / math.sqrt(value.size))
+        if or_none:
+            return Anchor(tensor, best) if likeness[best] > max(chance, scores.SURE_LIKENESS) else None
         return Anchor(tensor, best if likeness[best] > max(likeness[plain], 0) + chance else plain)
 
 

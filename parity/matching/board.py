@@ -85,7 +85,9 @@ class Board:
         if anchor := self.match(tensor, value):
             return anchor
         reordered = tensor in self.aligner.flattened and was_flattened_channels_first(self.graph, value)
-        return self.aligner.nearest(tensor, self.values[value], self._usual_axes(tensor, value), reordered=reordered)
+        usual = self._usual_axes(tensor, value)
+        is_odd = self._has_other_sizes(tensor, value, usual)
+        return self.aligner.nearest(tensor, self.values[value], usual, reordered=reordered, or_none=is_odd)
 
     def gap(self, tensor: int, value: int | None) -> float:
         """The relative distance between a Keras tensor and a value."""
@@ -275,6 +277,17 @@ class Board:
             return channels_at(1, len(shape))
         last = next(reversed(self.anchors.values())).arrangement
         return (1, 0) if last.axes[:2] == (1, 0) and last.keras_shape[:2] == shape[:2] else (0,)
+
+    def _has_other_sizes(self, tensor: int, value: int, usual: tuple[int, ...]) -> bool:
+        """Whether an image has other sizes than the tensor, both in the usual layout and in the last one.
+
+        If the height and the width are padded the wrong way round, a transposition fits their sizes and means nothing.
+        """
+        keras, torch = self.run.tensors[tensor].shape, self.values[value].shape
+        if not len(keras) == len(torch) == len(usual) > 3:
+            return False
+        last = next(reversed(self.anchors.values())).arrangement.axes
+        return all(tuple(keras[axis] for axis in axes) != torch for axes in (usual, last) if len(axes) == len(keras))
 
     def _run(self, op: Op) -> list[Array]:
         if op.kind == "tap" and op.inputs[0] in self.values:

@@ -31,6 +31,7 @@ MASKED = 1e8  # a score this far below zero has had a mask added to it
 # A wrong value is given another layout than the usual one only if its correlation is higher by both of these.
 LEAST_LIKENESS = 0.25
 CHANCE_LIKENESS = 4  # divided by the root of the number of values, which is about what chance gives
+SURE_LIKENESS = 0.6  # where the usual layout does not fit; a shifted image and its transpose share a diagonal
 
 # Limits on the work.
 SAMPLES = 96  # values that are compared before a whole array is

@@ -218,3 +218,11 @@ def test_the_fix_for_a_pooled_gate_keeps_its_axes():
     (finding,) = parity.check(model, Net(lambda m, x: x * m.a(x.sum(2, keepdim=True)), a=nn.Conv1d(3, 3, 1))).findings
 
     assert (finding.fix, finding.verified) == ("use x.mean(dim=(2,), keepdim=True)", True)
+
+
+@pytest.mark.parametrize(("keras_pads", "pads"), [(((0, 1), (2, 1)), (0, 1, 2, 1)), (((0, 0), (1, 1)), (0, 0, 1, 1))])
+def test_padding_with_height_and_width_exchanged(keras_pads, pads):
+    model = chain((8, 8, 2), L.ZeroPadding2D(keras_pads), L.Conv2D(4, 3, 2, name="conv"), L.ReLU(), L.Conv2D(2, 1))
+    port = S(nn.ZeroPad2d(pads), nn.Conv2d(2, 4, 3, 2), nn.ReLU(), nn.Conv2d(4, 2, 1))
+
+    assert found(parity.check(model, port)) == [("padding", "conv")]
