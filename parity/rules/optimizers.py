@@ -11,6 +11,7 @@ from parity.recording import stages
 from parity.rules import optimizer_settings, schedules
 from parity.rules.draft import Draft, Tried, tried
 from parity.rules.guard import attempted
+from parity.rules.losses import penalised
 from parity.rules.optimizer_replacement import equal_optimizer, penalty_factors
 from parity.torch_side.optimizer_fixes import CLIPPING, AddPenalty, Freeze, with_keras_epsilon
 from parity.torch_side.optimizing import Factory
@@ -122,18 +123,31 @@ def _double_bias(updates: Updates, trial: Trial, factory: Factory) -> Iterator[D
 
 def _penalty(updates: Updates, trial: Trial, factory: Factory) -> Iterator[Draft]:
     keras, torch, penalties = updates.recorded.penalty, updates.loss.penalty, penalty_factors(updates)
-    fix = AddPenalty(penalties)
-    if penalties and not updates.run(fix.applied(factory, updates.model)).differences:
-        name, factors = next(iter(penalties.items()))
+    in_loss = penalised(updates.loss) if updates.loss.sets_penalty_apart else set()
+    lacking = {name: factors for name, factors in penalties.items() if not (torch and name in in_loss)}
+    fix = AddPenalty(lacking)
+    if lacking and not updates.run(fix.applied(factory, updates.model)).differences:
+        name, factors = next(iter(lacking.items()))
         message = (
             f"Keras's regulariser adds a penalty on {name} to the loss, and PyTorch has neither it nor a weight decay"
         )
         if set(factors) == {"l2"}:
             message += f" (weight_decay={2 * factors['l2']:g} on those tensors is the same, except in AdamW)"
         yield Draft("penalty", message, Tried(fix), factors, "none")
+    elif extra := _wrongly_penalised(updates, trial, in_loss - penalties.keys()):
+        message = f"PyTorch's loss has a penalty on {some(extra, 4)}, where Keras has no regulariser"
+        yield Draft("penalty", message, "penalise only the weights that Keras does", "none", some(extra, 4))
     elif keras and torch and abs(torch / keras - 1) > _OTHER_PENALTY:
         message = f"the penalty on the weights in PyTorch's loss is {torch / keras:.3g} times Keras's"
         yield Draft("penalty", message, "use the factors of Keras's regularisers", f"{keras:.4g}", f"{torch:.4g}")
+
+
+def _wrongly_penalised(updates: Updates, trial: Trial, names: set[str]) -> list[str]:
+    """The tensors whose updates differ, if all are among these. Their penalty may also stand for Keras's decay."""
+    failing = {link.slot.tensor for weight in _failing(trial) for link in updates.map.by_weight[weight]}
+    has_decay = updates.recorded.settings["optimizer"].get("weight_decay")
+    is_apart = updates.loss.penalty or failing < updates.probing.tensors  # a wrong setting would move all of them
+    return sorted(failing) if failing <= names and is_apart and not has_decay else []
 
 
 def _penalty_behind_a_constraint(updates: Updates, trial: Trial) -> Iterator[Draft]:
@@ -200,6 +214,9 @@ def _with_replacement(drafts: list[Draft], updates: Updates, factory: Factory) -
         return [replace(draft, fix=draft.fix or advice) for draft in drafts]
     fixed = fix.applied(factory, updates.model)
     agrees = not updates.run(fixed).differences and not rates.compare(updates, fixed).difference
+    if not agrees and penalised(updates.loss) and [draft.rule for draft in drafts] == ["optimizer-update"]:
+        advice = "compare the penalty in the loss with Keras's regularisers, since an equal optimizer differs too"
+        return [replace(drafts[0], fix=advice)]
     offered = [replace(draft, fix=fix if agrees else draft.fix or fix) for draft in drafts]
     return tried(offered, agrees and fix.is_complete)
 

@@ -249,3 +249,9 @@ def test_the_fix_of_a_loss_keeps_its_penalty():
 
     assert "F.mse_loss" in finding.fix and "keep the penalty" in finding.fix
     assert not finding.edit
+
+
+def test_a_penalty_on_one_weight_too_many_is_not_blamed_on_the_optimizer():
+    finding = penalised(lambda m, out, y: F.mse_loss(out, y) + 1e-4 * sum(p.square().sum() for p in m.parameters()))
+
+    assert finding.rule == "penalty" and "on bias" in finding.message
