@@ -8,8 +8,9 @@ import numpy as np
 
 from parity.layers.attention import heads_of
 from parity.layers.embedding import Embedding
+from parity.layers.moves import MOVES
 from parity.program.edits import Fix, InTurn, ReplaceFunction, SetConstant
-from parity.program.graph import Op
+from parity.program.graph import Graph, Op
 from parity.program.nodes import leaves
 from parity.program.thresholds import COMPARISONS
 from parity.recording.data import Array
@@ -18,6 +19,7 @@ from parity.rules.draft import Draft
 from parity.rules.operations import TESTS
 from parity.torch_side import stock
 
+_KEEP_IDS = MOVES | {"long", "int"}
 _HIDING = -1e3  # a softmax gives nothing to a score that is this far down
 
 
@@ -83,13 +85,21 @@ def _with_zero(difference: StepDifference, index: int, op: Op) -> Draft:
 
 
 def only_in_torch(difference: StepDifference) -> Iterator[Draft]:
-    values, steps = difference.graph.values, [difference.plan.steps[index] for index in difference.region]
+    steps = [difference.plan.steps[index] for index in difference.region]
     if any(step.is_masked or not COMPARISONS.isdisjoint(step.description) for step in steps):
         return
     for op in (op for op in difference.ops.values() if op.kind in COMPARISONS and len(op.inputs) == 1):
-        if values[op.inputs[0]].varies and not values[op.inputs[0]].floating:
+        if _holds_ids(difference.graph, op.inputs[0]):
             number = next(leaves((op.args, op.kwargs), int), 0)
             message = f"PyTorch makes a mask by comparing the ids with {number}, and no mask reaches this step in Keras"
             advice = "treat that id like any other; or mask it in Keras too, as mask_zero=True does"
             yield difference.draft("mask", message, advice, "not masked", "masked", op=op)
             return
+
+
+def _holds_ids(graph: Graph, value: int) -> bool:
+    """Whether a value has integers that the model was given, and not ones that it computes, as a router does."""
+    computing = (op for index in graph.between([value])[0] if (op := graph.ops[index]).kind not in _KEEP_IDS)
+    operands = (graph.values[operand] for op in computing for operand in op.inputs)
+    given = graph.values[value]
+    return given.varies and not given.floating and not any(each.varies and each.floating for each in operands)

@@ -95,3 +95,9 @@ def test_an_expert_that_gets_no_row_gives_no_verdict(skips):
 
 def test_an_expert_that_is_never_called_is_missing():
     assert "missing-layer" in dict(found(parity.check(chain((5,), Mixture(3)), mixture(3, called=2), data(64, 5))))
+
+
+def test_the_choices_of_a_router_are_not_taken_for_ids():
+    report = parity.check(chain((5,), Mixture(3)), mixture(3, factor=0), data(64, 5))
+
+    assert not report.ok and "mask" not in dict(found(report))
