@@ -128,3 +128,18 @@ def test_caches_are_left_as_they_were():
 
     assert parity.check(chain((4,), L.Dense(3)), right, data(6, 4)).ok
     assert (right.history.results, right.cache.any(), right.cache.requires_grad) == ([], False, False)
+
+
+@pytest.mark.parametrize(("constraint", "activation"), [(keras.constraints.MaxNorm(0.25), None), (None, "tanh")])
+def test_a_write_that_only_the_port_has_is_named_and_never_deleted(constraint, activation):
+    def forward(m, x):
+        m.linear.weight.data = torch.renorm(m.linear.weight.data, 2, 0, 0.25)
+        return m.linear(x)
+
+    model = chain((4,), L.Dense(3, activation, kernel_constraint=constraint))
+    findings = {each.rule: each for each in parity.check(model, Net(forward, linear=nn.Linear(4, 3))).findings}
+
+    write = findings.pop("written-weight")
+    assert ("MaxNorm" in write.message) == bool(constraint)
+    assert not write.edit and not write.verified
+    assert list(findings) == ["missing-activation"] * bool(activation)
