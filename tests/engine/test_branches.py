@@ -1,6 +1,8 @@
 """Ports whose Python code branches on the values of a tensor."""
 
+import keras
 import pytest
+import torch
 from keras import layers as L
 from keras import ops
 from torch import nn
@@ -99,6 +101,8 @@ def mixture(count, *, called=None, skips=True, factor=1):
 
 @pytest.mark.parametrize("skips", [True, False])
 def test_an_expert_that_gets_no_row_gives_no_verdict(skips):
+    keras.utils.set_random_seed(1)  # other weights may send one of the rows to that expert
+    torch.manual_seed(1)
     with pytest.raises(parity.CannotCheck, match="give more rows"):
         parity.check(chain((5,), Mixture(5)), mixture(5, skips=skips), data(3, 5))
 
