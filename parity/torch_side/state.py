@@ -4,7 +4,6 @@ from collections import OrderedDict
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import lru_cache
-from itertools import chain
 from types import SimpleNamespace
 from typing import Any
 
@@ -14,6 +13,8 @@ from torch import Tensor, nn
 from parity.blame import is_users
 
 _OWN = vars(nn.Module()).keys()  # the attributes that every module has
+_HOLDERS = {dict, list, OrderedDict}
+_UNCHANGING = {bool, int, float, str, tuple, type(None)}
 _MOST_ENTRIES = 1000  # a larger dict or list is a table, such as a vocabulary, and is not searched
 
 
@@ -39,14 +40,11 @@ def in_mode(module: nn.Module, *, training: bool) -> Iterator[None]:
 @contextmanager
 def attributes_kept(module: nn.Module) -> Iterator[None]:
     """Undo what is stored on the modules: attributes, the contents of caches, plain tensors and generators."""
-    holders = _holders(module)
-    values = {id(value): value for holder in holders for value in _contents(holder)}
-    own = set(map(id, chain(module.parameters(), module.buffers())))  # too large to copy for every call
+    holders, tensors, generators = _reachable(module)
     saved = [(holder, holder.copy()) for holder in holders]
     with ExitStack() as stack:
-        tensors = (value for key, value in values.items() if isinstance(value, Tensor) and key not in own)
         stack.enter_context(tensors_kept(tensor for tensor in tensors if tensor.is_leaf))
-        for generator in (value for value in values.values() if isinstance(value, torch.Generator)):
+        for generator in generators:
             stack.callback(generator.set_state, generator.get_state())
         try:
             yield
@@ -57,22 +55,31 @@ def attributes_kept(module: nn.Module) -> Iterator[None]:
                     holder.extend(contents) if isinstance(holder, list) else holder.update(contents)
 
 
-def _holders(module: nn.Module) -> list[dict | list]:
-    """The attributes of each module, and the dicts, the lists and the user's own objects that those lead to."""
-    holders: list[dict | list] = [vars(each) for each in module.modules()]
-    seen = set(map(id, holders))
+def _reachable(module: nn.Module) -> tuple[list[Any], list[Tensor], list[torch.Generator]]:
+    """What the modules' attributes lead to, through dicts, lists and the user's own objects.
+
+    The first are those dicts and lists. Parameters and buffers are left out, as too large to copy for every call.
+    """
+    holders: list[Any] = [vars(each) for each in module.modules()]
+    seen = {id(each) for holder in holders for each in (*holder["_parameters"].values(), *holder["_buffers"].values())}
+    tensors, generators = [], []
     for holder in holders:
-        for value in _contents(holder):
+        if not 0 < len(holder) <= _MOST_ENTRIES:
+            continue
+        for value in holder if type(holder) is list else holder.values():
             cls: type = type(value)
-            inner = vars(value) if _is_users(cls) else value
-            if type(inner) in (dict, list, OrderedDict) and id(inner) not in seen:
-                seen.add(id(inner))
-                holders.append(inner)
-    return holders
-
-
-def _contents(holder: dict | list) -> Iterable[Any]:
-    return () if len(holder) > _MOST_ENTRIES else holder.values() if isinstance(holder, dict) else holder
+            if cls in _UNCHANGING or id(value) in seen:
+                continue
+            seen.add(id(value))
+            if cls in _HOLDERS:
+                holders.append(value)
+            elif _is_users(cls):
+                holders.append(vars(value))
+            elif issubclass(cls, Tensor):
+                tensors.append(value)
+            elif cls is torch.Generator:
+                generators.append(value)
+    return holders, tensors, generators
 
 
 @lru_cache(maxsize=256)
