@@ -60,8 +60,9 @@ def _reachable(module: nn.Module) -> tuple[list[Any], list[Tensor], list[torch.G
 
     The first are those dicts and lists. Parameters and buffers are left out, as too large to copy for every call.
     """
-    holders: list[Any] = [vars(each) for each in module.modules()]
-    seen = {id(each) for holder in holders for each in (*holder["_parameters"].values(), *holder["_buffers"].values())}
+    modules = list(module.modules())
+    holders: list[Any] = [vars(each) for each in modules]
+    seen = {id(tensor) for each in modules for tensor in (*each._parameters.values(), *each._buffers.values())}
     tensors, generators = [], []
     for holder in holders:
         if not 0 < len(holder) <= _MOST_ENTRIES:

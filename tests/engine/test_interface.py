@@ -220,3 +220,9 @@ def test_a_frozen_extra_bias_is_harmless_only_at_zero():
         parity.copy_weights(port, model)
     parity.copy_weights(model, port)
     assert parity.check(model, port, weights="own").ok
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_a_traced_module_is_refused_by_name():
+    with pytest.raises(parity.CannotCheck, match="TorchScript"):
+        parity.check(chain((3,), L.Dense(2)), torch.jit.trace(nn.Linear(3, 2), torch.ones(1, 3)))
