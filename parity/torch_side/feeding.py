@@ -44,7 +44,7 @@ class Feed:
         return module(*args, **kwargs)
 
     def _call(self, module: nn.Module, tensors: list[Any]) -> Any:
-        parameters, names = inspect.signature(module.forward).parameters, self.names
+        parameters, names = _parameters(module), self.names
         if names and set(names) <= set(parameters):
             return module(**dict(zip(names, tensors, strict=True)))
         if names and len(parameters) > len(tensors) > 1 and (keywords := _by_meaning(names, list(parameters))):
@@ -75,7 +75,13 @@ def are_crossed(names: Sequence[str], module: Any) -> bool:
 
 
 def parameter_names(module: Any) -> list[str]:
-    return list(inspect.signature(module.forward).parameters)
+    return list(_parameters(module))
+
+
+def _parameters(module: Any) -> Mapping[str, inspect.Parameter]:
+    """Those of `forward`. A traced module has no signature, and is called by position."""
+    is_traced = isinstance(module.forward, torch.ScriptMethod) and not hasattr(module.forward, "__wrapped__")
+    return {} if is_traced else inspect.signature(module.forward).parameters
 
 
 def tensors_in(result: Any) -> list[Tensor]:
