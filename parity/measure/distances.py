@@ -83,7 +83,8 @@ def _undone(replay: Replay, value: int, attempt: Attempt, first: Measured | None
     if (carried := _carry(replay, value, attempt, budget)) is None:
         return None
     # The anchor only looked like Keras's tensor, which PyTorch arrives at later, as `q` does in `x + (q - x)`.
-    if all(plan.anchors[later].tensor == plan.anchors[value].tensor for later in carried.distances):
+    arrives = carried.distances.keys() - carried.passed_over  # empty at a loose end, where nothing follows
+    if arrives and all(plan.anchors[later].tensor == plan.anchors[value].tensor for later in carried.distances):
         return carried
     # On large values, a later step may saturate and so hide a real difference. One that the first pass did not see
     # undone is therefore excused only across steps that have no weights and cannot saturate.
