@@ -1,7 +1,7 @@
 """Have TensorFlow run each eager operation as a plain kernel.
 
 By default it wraps each in a function of its own, and optimises that function on first use. For a small model this
-takes as long as all the rest of a recording. The kernels are the same either way.
+takes as long as all the rest of a recording.
 """
 
 from __future__ import annotations

@@ -126,14 +126,14 @@ class LiveRecording:
     def blueprint(self) -> Blueprint:
         rows = 2 if self._has_free_rows else None
         arrays = [array[:rows] for array in self._batch.arrays]
-        with self.holding(None):
+        with self._caller.state_kept():
             resized = self._variations(is_stateful=False).resized(len(arrays[0]) + 1)
             return blueprint.draw(self._caller, arrays, resized, self._targets)
 
     @contextmanager
     def holding(self, weights: Sequence[Array] | None) -> Iterator[None]:
         """Whatever happens to the model's state in here is undone, and it starts with these weights."""
-        with model_kept(self.model), attributes_kept(self.model):
+        with self._caller.state_kept():
             if weights is not None:
                 self.assign(weights)
             yield
@@ -246,7 +246,7 @@ class LiveRecording:
             or any(getattr(layer, "stateful", False) for layer in index.layers)
             or any(node.kind != "add_loss" for node in program.effects)
         )
-        with self.holding(None):
+        with self._caller.state_kept():
             put_draws(index, middle.draws, middle.seed)
             return make(self._variations(is_stateful=is_stateful))
 

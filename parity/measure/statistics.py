@@ -75,7 +75,7 @@ def other_state(replay: Replay, paired: WeightMap, recorded: Training, keras: Ke
 def _moves_alike(replay: Replay, link: Link, before: Array, after: Array) -> bool:
     """`after` are Keras's samples. An update that draws numbers or reads unpaired state cannot be judged."""
     graph, name, expected = replay.graph, link.slot.tensor, after - sample(before).astype(np.float64)
-    target = graph.written.get(name, graph.buffers.get(name))
+    target = graph.final_value(name)
     if target is None or graph.values[target].op is None:
         norms = (op for op in graph.ops if op.kind.endswith("_norm"))  # they write to their statistics unseen
         is_still = rms(expected) <= LIMIT * statistic_floor(0.0, rms(before), replay.plan.epsilon)

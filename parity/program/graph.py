@@ -108,6 +108,10 @@ class Graph:
         index = self.values[value].op
         return None if index is None else self.ops[index]
 
+    def final_value(self, name: str) -> int | None:
+        """The value of a buffer, or of a parameter that the call writes to, when the call ends."""
+        return self.written.get(name, self.buffers.get(name))
+
     def between(self, targets: Iterable[int], cuts: Container[int] = ()) -> tuple[list[int], list[int]]:
         """The operations that compute `targets` from `cuts`, and the values that they start from."""
         values = self.values

@@ -36,7 +36,7 @@ def other_update(index: int, step: BatchNorm, op: Op) -> Draft:
 
 def other_state(replay: Replay, link: Link) -> Draft:
     graph, name, weight = replay.graph, link.slot.tensor, replay.plan.outline.weights[link.weight]
-    after = graph.written.get(name, graph.buffers.get(name))
+    after = graph.final_value(name)
     op = None if after is None else graph.producer(after)
     message = f"a training step moves {name} otherwise than Keras's {weight.path}" + ("" if op else ": not at all")
     return Draft("running-statistics", message, "update it as Keras's layer does", layer=weight.layer, op=op)
